@@ -1,0 +1,1 @@
+"""A streaming learner for ad click logs."""

@@ -1,0 +1,96 @@
+"""The one type that carries rows from any reader to everything downstream."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+Array = np.ndarray
+Rows = slice | Array  # a run of rows, a mask, or rising indices
+
+
+class Place(NamedTuple):
+    """A point between two rows of a log: how many (decompressed) bytes and lines lie before it."""
+
+    offset: int = 0
+    line: int = 0
+
+
+class Fault(NamedTuple):
+    """Why a row can't be used."""
+
+    line: int
+    reason: str
+    text: bytes  # the row as it was written
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    """The way back to the rows' text, unquoted. Cell (r, c) is `data[starts[r, c]:ends[r, c]]`; an absent one is empty."""
+
+    names: tuple[str, ...]  # normalised, in this log's own order
+    titles: tuple[str, ...]  # the same as the log spelled them
+    data: Array  # uint8, with 64 readable bytes past the last cell
+    starts: Array  # int32 [rows, columns]
+    ends: Array  # int32 [rows, columns]
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return replace(self, starts=self.starts[rows], ends=self.ends[rows])
+
+    def cell(self, row: int, column: str) -> bytes:
+        at = self.names.index(column)
+        return self.data[self.starts[row, at] : self.ends[row, at]].tobytes()
+
+
+@dataclass(frozen=True, slots=True)
+class Lists:
+    """The items of multi-valued columns. Row r has those from `starts[r]` to `starts[r + 1]`, and `starts[0]` is 0."""
+
+    starts: Array  # int64 [rows + 1]
+    hashes: Array  # uint32 [items]
+    columns: Array  # uint16 [items]: an index into `Schema.multi`, rising within a row
+
+    def __getitem__(self, rows: Rows) -> "Lists":
+        firsts, sizes = self.starts[:-1][rows], np.diff(self.starts)[rows]
+        starts = np.concatenate(([0], np.cumsum(sizes)))
+        items = np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
+        return Lists(starts, self.hashes[items], self.columns[items])
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Consecutive data rows of one log, bad ones included. Every array is C-contiguous, and nobody writes to it."""
+
+    source: str  # the log's name, for messages
+    lines: Array  # int64 [rows]: the line on which each row starts, from 1, header included
+    hashes: Array  # uint32 [rows, Schema.fields]: all 32 bits; a learner masks them
+    numbers: Array  # float64 [rows, Schema.numeric]: finite, or NaN where missing
+    labels: Array  # float32 [rows]: 0 or 1, or an aggregated row's share of clicks; 0 where labels aren't read
+    weights: Array  # float32 [rows]: how many real impressions the row stands for, sampling undone
+    times: Array  # float64 [rows]: seconds since 1970, UTC or as written; NaN without a time
+    lists: Lists | None = None
+    cells: Cells | None = None  # only for a caller that asked: otherwise the reader reuses its buffer
+    faults: dict[int, Fault] = field(default_factory=dict)  # by row; such a row's other entries mean nothing
+    end: Place = field(default_factory=Place)  # just past the last row: where reading would go on
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        """Some of the rows. `end` stays that of the whole batch."""
+        kept = np.arange(len(self))[rows].tolist() if self.faults else []
+        return replace(
+            self,
+            **{
+                name: getattr(self, name)[rows] for name in ("lines", "hashes", "numbers", "labels", "weights", "times")
+            },
+            lists=self.lists and self.lists[rows],
+            cells=self.cells and self.cells[rows],
+            faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},
+        )
+
+    def sound(self) -> Array:
+        """A mask of the rows without a fault."""
+        mask = np.ones(len(self), bool)
+        mask[list(self.faults)] = False
+        return mask

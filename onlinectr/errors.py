@@ -1,0 +1,29 @@
+"""Failures that a user can mend. Each message names the cause and, where there is one, the mend."""
+
+
+class OnlinectrError(Exception):
+    """A failed run."""
+
+
+class UsageError(OnlinectrError, ValueError):
+    """The options make no sense, whatever the log holds."""
+
+
+class DataError(OnlinectrError, ValueError):
+    """A log can't be read or learned from."""
+
+
+class ModelError(OnlinectrError):
+    """A model file can't be read or written."""
+
+
+class StartAgain(DataError):
+    """Late rows overturned an early guess.
+
+    A run over files starts again with `options` added, and says `note`. A pipe can't, so it fails with the message.
+    """
+
+    def __init__(self, message: str, note: str, options: dict[str, object]) -> None:
+        super().__init__(message)
+        self.note = note
+        self.options = options

@@ -1,0 +1,63 @@
+"""A disk cache for compiled kernels.
+
+numba's own misses edits in other files, fails on a read-only install and raises on a damaged entry. Here an entry is
+named by all that went into it and carries a checksum, so a stale or damaged one is simply a miss.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import pickle
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import compiler, serialize
+from numba.core.caching import NullCache
+from platformdirs import user_cache_path
+
+log = logging.getLogger(__name__)
+
+PACKAGE = Path(__file__).parent.parent
+IMPORT = re.compile(rb"^from onlinectr\.([\w.]+) import", re.MULTILINE)
+
+
+@functools.cache
+def source_digest(path: Path) -> bytes:
+    """A digest of a module and, in turn, of each that it takes names from."""
+    source = path.read_bytes()
+    imported = (PACKAGE.joinpath(*name.decode().split(".")).with_suffix(".py") for name in IMPORT.findall(source))
+    return hashlib.sha256(source + b"".join(source_digest(module) for module in imported if module.exists())).digest()
+
+
+class KernelCache(NullCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(OSError):
+            entry = self.entry(signature, context.codegen()).read_bytes()
+            if entry[:32] == hashlib.sha256(entry[32:]).digest():
+                return compiler.CompileResult._rebuild(context, *pickle.loads(entry[32:]))
+        log.info("compiling for this machine, which only a first run needs")
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        payload = serialize.dumps(compiled._reduce())
+        path = self.entry(signature, compiled.codegen)
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+                draft.write(hashlib.sha256(payload).digest() + payload)
+            Path(draft.name).replace(path)
+
+    def entry(self, signature: Any, codegen: Any) -> Path:
+        source = source_digest(Path(self.function.__code__.co_filename))
+        key = source, str(signature), codegen.magic_tuple(), sys.version, numba.__version__, numba.config.BOUNDSCHECK
+        folder = Path(numba.config.CACHE_DIR or user_cache_path("onlinectr"))
+        return folder / f"{self.function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.nbc"

@@ -1,0 +1,30 @@
+"""All numba policy.
+
+Compiled code has no runtime: it can't allocate or return arrays, and in exchange counts no references, loads sooner and
+costs less to call. Its caller owns every array. Kernels take names from other modules as
+`from onlinectr.module import name`, which is how the cache sees what they depend on.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from onlinectr.native.cache import KernelCache
+
+Compiled = Callable[..., Any]
+
+# No reassociation, so sums don't depend on where a batch ends; and nothing that assumes away NaN or infinity.
+POLICY = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Compiled:
+    """Compile a function that Python calls, on first use, and keep it on disk."""
+    dispatcher = numba.njit(**POLICY)(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
+
+
+def inline(function: Callable[..., Any]) -> Compiled:
+    """Compile a function into the kernels that call it. Python must not call it."""
+    return numba.njit(**POLICY, forceinline=True, no_cpython_wrapper=True)(function)

@@ -1,0 +1,51 @@
+"""A log's columns and their roles, fixed once and stored in the model."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+
+def normalise(name: str) -> str:
+    """The name by which a column is matched, ordered and hashed."""
+    return name.strip().lower()
+
+
+class Field(NamedTuple):
+    """One feature of every row: a column's value, a number's bin, or a time's hour of day."""
+
+    column: str
+    kind: Literal["value", "bin", "hour"]
+
+    @property
+    def name(self) -> str:
+        return self.column if self.kind == "value" else f"{self.column}#{self.kind}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Names are normalised, and each tuple is sorted. A column in doubt is both categorical and numeric.
+
+    It is stored as JSON, and comes back through `Schema(**...)` with its lists made tuples.
+    """
+
+    label: str
+    time: str | None = None
+    id: str | None = None
+    weight: str | None = None
+    impressions: str | None = None
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    multi: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    negative_rate: float = 1.0
+    titles: dict[str, str] = field(default_factory=dict, compare=False)  # each name as the log spelled it
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        """The columns of `Batch.hashes`."""
+        values = [Field(column, "value") for column in self.categorical]
+        bins = [Field(column, "bin") for column in self.numeric]
+        return tuple(sorted(values + bins + ([Field(self.time, "hour")] if self.time else [])))
+
+    def title(self, column: str) -> str:
+        return self.titles.get(column, column)
