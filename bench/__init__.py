@@ -1,0 +1,1 @@
+"""Benchmarks and the simulated logs that they run on. Run each as `python -m bench.NAME`."""
