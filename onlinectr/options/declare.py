@@ -1,12 +1,16 @@
 """How a group of options is declared, and how it is filled from whatever a user gave."""
 
 import dataclasses
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import click
 
 from onlinectr.errors import UsageError
+
+
+Given = Mapping[str, Any]  # the options that a user stated, by name; nothing is in it by default
 
 
 class Names(click.ParamType):
@@ -40,20 +44,32 @@ class Group:
     """Options that belong together. A subclass checks their combinations in `__post_init__`."""
 
     @classmethod
-    def pick(cls, given: Mapping[str, Any]) -> Self:
+    def pick(cls, given: Given) -> Self:
         """This group's share of the options that a user gave, converted and checked."""
-        values = {}
-        for field in dataclasses.fields(cls):
-            if (value := given.get(field.name)) is not None:
-                try:
-                    values[field.name] = field.metadata["kind"].convert(value, None, None)
-                except click.BadParameter as error:
-                    raise UsageError(f"{flag(field.name)}: {error.message}") from None
-                if values[field.name] != values[field.name]:  # click's ranges let NaN through
-                    raise UsageError(f"{flag(field.name)}: {value} is not a number")
-        return cls(**values)
+        names = (field.name for field in dataclasses.fields(cls))
+        return cls(**{name: cls.convert(name, given[name]) for name in names if given.get(name) is not None})
+
+    @classmethod
+    def convert(cls, name: str, value: Any) -> Any:
+        try:
+            converted = cls.__dataclass_fields__[name].metadata["kind"].convert(value, None, None)
+        except click.BadParameter as error:
+            raise UsageError(f"{flag(name)}: {error.message}") from None
+        except (TypeError, AttributeError):
+            raise UsageError(f"{flag(name)} can't be {value!r}") from None
+        if converted != converted:  # click's ranges let NaN through
+            raise UsageError(f"{flag(name)}: {value} is not a number")
+        return converted
 
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults: `pick` makes the same group of them."""
         fields = dataclasses.fields(self)
         return {field.name: value for field in fields if (value := getattr(self, field.name)) != field.default}
+
+
+def check_names(given: Given, groups: Iterable[type[Group]]) -> None:
+    """Refuse a name that none of the groups has. The command line does this for itself."""
+    known = [field.name for group in groups for field in dataclasses.fields(group)]
+    for name in given.keys() - known:
+        hint = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
+        raise UsageError(f"there is no option {name!r}{hint}")

@@ -1,0 +1,25 @@
+"""Which options each command takes, under the headings of its --help."""
+
+from onlinectr.options.declare import Group
+from onlinectr.options.learning import Learning
+from onlinectr.options.noise import Noise
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.options.running import Deciding, Explaining, Recording, Sampling, Saving, Screening, Validation
+
+Sections = dict[str, tuple[type[Group], ...]]
+
+READING = (Layout, Screening)
+FIT: Sections = {
+    "Model file": (Saving,),
+    "Hold-out": (Validation,),
+    "Learning": (Learning,),
+    "Columns": (Roles,),
+    "Reading": READING,
+    "Noise": (Noise,),
+    "Output": (Recording,),
+}
+PREDICT: Sections = {"Reading": READING, "Output": (Explaining,)}
+EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding,)}
+
+# The options that name a file which a run writes. `predict` and `eval` only read their model.
+OUTPUTS = ("model", "predictions", "rejects", "noise_out")

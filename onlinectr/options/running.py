@@ -1,0 +1,82 @@
+"""Options that belong to one run. A model doesn't remember them."""
+
+import datetime
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from onlinectr.errors import UsageError
+from onlinectr.options.declare import FILE, Group, option
+
+
+class Day(click.ParamType):
+    """A date, or a day's number counting from 1."""
+
+    name = "day"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | datetime.date:
+        text = str(value)
+        if text.isdecimal() and len(text) <= 5 and int(text) > 0:
+            return int(text)
+        try:
+            return datetime.date.fromisoformat(text)
+        except ValueError:
+            self.fail(f"{text!r} is neither a day's number, from 1, nor a date such as 2014-10-30")
+
+
+@dataclass(frozen=True)
+class Validation(Group):
+    holdout_day: int | datetime.date | None = option(
+        None, Day(), "Hold out this day: a date, or a number that counts the log's earliest day as 1.", "DAY"
+    )
+    holdout_last: int | None = option(None, click.IntRange(1), "Hold out the last N rows.", "N")
+    learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
+    passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
+
+    def __post_init__(self) -> None:
+        if self.holdout_day and self.holdout_last:
+            raise UsageError("give --holdout-day or --holdout-last, not both")
+        if self.learn_holdout and not (self.holdout_day or self.holdout_last):
+            raise UsageError("--learn-holdout needs --holdout-day or --holdout-last")
+
+
+@dataclass(frozen=True)
+class Saving(Group):
+    model: str | None = option(None, FILE, "Save the model here.", "PATH")
+    overwrite: bool = option(False, click.BOOL, "Replace the model if it exists.")
+    resume: bool = option(False, click.BOOL, "Go on training the model, with the options that it remembers.")
+
+    def __post_init__(self) -> None:
+        if self.overwrite and self.resume:
+            raise UsageError("give --overwrite or --resume, not both")
+        if self.resume and not self.model:
+            raise UsageError("--resume needs --model")
+
+
+@dataclass(frozen=True)
+class Screening(Group):
+    strict: bool = option(False, click.BOOL, "Fail at the first bad row.")
+    rejects: str | None = option(None, FILE, "Write the bad rows here, with their reasons.", "PATH")
+
+
+@dataclass(frozen=True)
+class Recording(Group):
+    predictions: str | None = option(None, FILE, "Write each row's prediction, from before it was learned.", "PATH")
+
+
+@dataclass(frozen=True)
+class Sampling(Group):
+    negative_rate: float = option(
+        1.0, click.FloatRange(1e-6, 1), "The share of non-clicks that these logs kept, if they were sampled.", "R"
+    )
+
+
+@dataclass(frozen=True)
+class Deciding(Group):
+    threshold: float = option(0.5, click.FloatRange(0, 1), "Count a probability above P as a predicted click.", "P")
+
+
+@dataclass(frozen=True)
+class Explaining(Group):
+    uncertainty: bool = option(False, click.BOOL, "Add a column with the variance of each score, in logit units.")
