@@ -1,0 +1,1 @@
+"""From examples to probabilities: the learners, and the online mix of them."""

@@ -1,0 +1,31 @@
+"""The learners by name. Each is imported only by a run that uses it."""
+
+import importlib
+
+from onlinectr.errors import UsageError
+from onlinectr.features.pipeline import Features
+from onlinectr.learners.contract import Learner
+from onlinectr.options.learning import Learning
+
+# Each name is a module beside this one, with the options that only some learners use.
+LEARNERS: dict[str, tuple[str, ...]] = {
+    "ftrl": ("alpha", "beta", "l1", "l2", "half_life"),
+}
+DEFAULT = ("ftrl",)
+ALL = ("ftrl",)
+
+
+def chosen(options: Learning) -> tuple[str, ...]:
+    """The learners that the options ask for, in the table's order."""
+    if unknown := set(options.learner) - {*LEARNERS, "all"}:
+        raise UsageError(f"--learner: there is no {min(unknown)!r}; choose from {', '.join(LEARNERS)} or all")
+    asked = {*(options.learner or DEFAULT), *(ALL if "all" in options.learner else ())}
+    for name in options.stated():
+        users = [learner for learner, used in LEARNERS.items() if name in used]
+        if users and asked.isdisjoint(users):
+            raise UsageError(f"--{name.replace('_', '-')} has no effect without --learner {' or '.join(users)}")
+    return tuple(name for name in LEARNERS if name in asked)
+
+
+def build(name: str, options: Learning, features: Features) -> Learner:
+    return importlib.import_module(f"onlinectr.learners.{name}").build(options, features)
