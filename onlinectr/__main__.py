@@ -1,0 +1,3 @@
+from onlinectr.cli.main import main
+
+main()

@@ -1,0 +1,21 @@
+import sys
+
+from onlinectr.cli.command import check_paths, command, model_option
+from onlinectr.options.commands import PREDICT
+from onlinectr.options.declare import Given
+
+
+@command("predict", PREDICT)
+@model_option
+def predict(paths: tuple[str, ...], given: Given, model_path: str) -> None:
+    """Write each row's click probability, as CSV."""
+    check_paths(paths, given, model_path)
+
+    from onlinectr import store
+    from onlinectr.runs import scoring
+    from onlinectr.cli.progress import progress_bar
+    from onlinectr.sources.logs import logs_at
+
+    # A buffer of our own writes every byte, even where Python runs unbuffered.
+    with progress_bar(not sys.stdout.isatty()) as tell, open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        scoring.predict(store.load(model_path), logs_at(paths), given, out, tell)

@@ -1,0 +1,44 @@
+"""A model: how to read a log, what has been learned from it, and how well that went."""
+
+from typing import Any
+
+from onlinectr.batch import Array, Batch
+from onlinectr.evaluation.metrics import Scorecard
+from onlinectr.features.pipeline import Features
+from onlinectr.learners.ensemble import Ensemble, Scores
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Layout
+from onlinectr.schema import Schema
+
+
+class Model:
+    def __init__(self, layout: Layout, schema: Schema, options: Learning) -> None:
+        self.layout = layout
+        self.schema = schema
+        self.options = options
+        self.features = Features(schema, options)
+        self.ensemble = Ensemble(options, self.features)
+        self.progressive = Scorecard(self.ensemble.names)
+        # What a run needs in order to go on where it stopped. Both are saved as they are, in the model's own file.
+        self.notes: dict[str, Any] = {}
+        self.extras: dict[str, Array] = {}
+
+    @property
+    def base_rate(self) -> float:
+        """The click rate of the rows learned."""
+        return self.progressive.whole.rate
+
+    def learn(self, batch: Batch) -> Scores:
+        """Score each row, then learn from it."""
+        scores = self.ensemble.learn(self.features.learn(batch))
+        self.progressive.add(batch, scores.probabilities, scores.members)
+        return scores
+
+    def predict(self, batch: Batch) -> Scores:
+        return self.ensemble.predict(self.features.apply(batch))
+
+    def arrays(self) -> dict[str, Array]:
+        """All that learning changes, as live arrays."""
+        parts = {"features": self.features.arrays(), "learners": self.ensemble.arrays()}
+        parts["progressive"] = self.progressive.arrays()
+        return {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}

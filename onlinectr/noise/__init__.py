@@ -1,0 +1,1 @@
+"""Rows that are better not learned: single unlikely ones, sources such as bots, and stretches such as outages."""

@@ -1,0 +1,71 @@
+"""The rows of one `fit`: read and routed once, and again as often as later passes need."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from onlinectr.errors import DataError
+from onlinectr.evaluation.holdout import LastRows, holdout_for
+from onlinectr.evaluation.metrics import Tally
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.learning import Learning
+from onlinectr.options.running import Validation
+from onlinectr.routing import Fate, Routed, RowCounts
+from onlinectr.runs import feed
+from onlinectr.runs.screening import screen_for
+from onlinectr.sources.logs import Log
+from onlinectr.spool import Spool
+from onlinectr.training import Progress, Tell
+
+
+class Course:
+    """It makes the model too, unless one is resumed, since the log's first rows decide the columns."""
+
+    def __init__(self, logs: Sequence[Log], given: Given, resumed: Model | None, keep_cells: bool, tell: Tell) -> None:
+        self.logs = logs
+        self.given = given
+        self.tell = tell
+        self.holdout = holdout_for(Validation.pick(given), all(log.rereadable for log in logs))
+        self.reader = feed.read(logs, given, resumed, keep_cells=keep_cells)
+        self.model = resumed or Model(self.reader.layout, self.reader.schema, Learning.pick(given))
+        self.counts = RowCounts()
+        self.held: Spool[Routed] = Spool()
+
+    def hold_out_last_tenth(self) -> None:
+        rows = sum(routed.count(Fate.TRAINED) for routed in self.told("counting rows", self.reread()))
+        if rows < 10:
+            raise DataError(f"{rows} usable rows are too few to hold a tenth out")
+        self.holdout = LastRows(rows // 10, rows)
+
+    def first(self, files: contextlib.ExitStack) -> Iterator[Routed]:
+        """Every row, screened and counted, with the held-out ones set aside."""
+        screen = screen_for(self.model.schema, self.given, files)
+
+        def screened() -> Iterator[Routed]:
+            yield from screen.route(self.reader)
+            screen.judge()
+
+        for routed in self.told("learning", self.holdout.route(screened()), self.model.progressive.whole):
+            self.counts.add(routed)
+            if routed.count(Fate.HELD_OUT):
+                self.held.push(Routed.of(routed.rows(Fate.HELD_OUT), Fate.HELD_OUT))
+            yield routed
+
+    def again(self, doing: str, keep_cells: bool = False) -> Iterator[Routed]:
+        """The same rows, with the same fates. Rows that have been added to the logs since are left out."""
+        left = self.counts.summary()["read"]
+        for routed in self.told(doing, self.holdout.route(self.reread(keep_cells))):
+            yield routed if len(routed.batch) <= left else Routed(routed.batch[:left], routed.fates[:left])
+            if (left := left - len(routed.batch)) <= 0:
+                return
+        raise DataError("the log has lost rows since it was first read")
+
+    def reread(self, keep_cells: bool = False) -> Iterator[Routed]:
+        return map(Routed.of, feed.read(self.logs, self.given, self.model, keep_cells=keep_cells))
+
+    def told(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
+        rows = 0
+        for routed in stream:
+            yield routed
+            rows += len(routed.batch)
+            self.tell(Progress(doing, self.logs, rows, tally))

@@ -1,0 +1,69 @@
+"""A second pass without the flagged rows, and the choice between the two models."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from onlinectr.evaluation.metrics import Figures, Tally
+from onlinectr.model import Model
+from onlinectr.noise.flags import REASONS, Findings, Flagged
+from onlinectr.noise.rows import RowFlags
+from onlinectr.outputs.flagged import NoiseFile
+from onlinectr.routing import Fate, Routed
+from onlinectr.runs.course import Course
+from onlinectr.training import score, train
+
+
+def flagged_rows(course: Course, findings: Findings, doing: str, file: NoiseFile | None = None) -> Iterator[Flagged]:
+    """Read the log again, and write out what was flagged."""
+    for flagged in findings.replay(course.again(doing, keep_cells=bool(file or findings.sources))):
+        if file:
+            at = np.flatnonzero(flagged.reasons)
+            file.write(flagged.rows[at], [REASONS[reason] for reason in flagged.reasons[at]], flagged.probabilities[at])
+        yield flagged
+
+
+def without_noise(stream: Iterator[Flagged]) -> Iterator[Routed]:
+    return (Routed.of(flagged.rows).divert(flagged.reasons > 0, Fate.SKIPPED) for flagged in stream)
+
+
+def second_model(first: Model, stream: Iterator[Flagged]) -> Model:
+    second = Model(first.layout, first.schema, first.options)
+    for _ in train(second, without_noise(stream)):
+        pass
+    return second
+
+
+def compare(course: Course, findings: Findings, first: Model, second: Model) -> tuple[Figures, Figures]:
+    """Both models on the whole hold-out, on its rows outside the sources, and on those that the first doesn't flag."""
+    rule = RowFlags(first.schema, findings.search.threshold)
+    rule.state[:] = findings.search.rows.state
+    tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
+    for _, rows, scores in score(first, course.held):
+        genuine = ~findings.index.mask(rows.hashes)
+        masks = slice(None), genuine, genuine & ~rule.flag(rows, scores)
+        for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):
+            for tally, mask in zip(own, masks, strict=True):
+                tally.add(probabilities[mask], rows.labels[mask], rows.weights[mask])
+    one, two = (
+        whole.figures(first.base_rate)
+        | {"outside_sources": outside.figures(first.base_rate), "auc_unflagged": unflagged.auc()}
+        for whole, outside, unflagged in tallies
+    )
+    return one, two
+
+
+def choose(first: Figures, second: Figures, dropped: int, keep: str | None) -> dict[str, Any]:
+    """Which model is kept, and why."""
+    one, two = first["outside_sources"]["logloss"], second["outside_sources"]["logloss"]
+    if keep:
+        kept, why = keep, f"--keep {keep} said so"
+    elif not dropped:
+        kept, why = "first", "no row was flagged, so the two are the same"
+    elif one is None:
+        kept, why = "first", "no held-out row lies outside the flagged sources, so there is nothing to judge by"
+    else:
+        kept = "second" if two < one else "first"
+        why = f"its log loss on held-out rows outside flagged sources is {min(one, two):.5f}, against {max(one, two):.5f}"
+    return {"dropped": dropped, "kept": kept, "why": why, "first": first, "second": second}

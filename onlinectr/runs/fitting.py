@@ -1,0 +1,150 @@
+"""`fit`: a first pass, whatever further passes were asked for, the hold-out, and the model file."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from onlinectr import store
+from onlinectr.errors import DataError, StartAgain, UsageError
+from onlinectr.model import Model
+from onlinectr.noise.flags import Findings, Search
+from onlinectr.options.commands import FIT
+from onlinectr.options.declare import Given
+from onlinectr.options.learning import Learning
+from onlinectr.options.noise import Noise
+from onlinectr.options.running import Saving, Validation
+from onlinectr.outputs.files import create
+from onlinectr.outputs.flagged import NoiseFile
+from onlinectr.routing import Routed
+from onlinectr.runs import denoising
+from onlinectr.runs.course import Course
+from onlinectr.runs.passes import more_passes
+from onlinectr.runs.resuming import resume
+from onlinectr.runs.summary import add_figures, add_shares, columns, timing
+from onlinectr.runs.watchers import need_cells, watchers_for
+from onlinectr.sources.logs import Log
+from onlinectr.sources.rereading import rereadable
+from onlinectr.training import Summary, Tell, assess, score, train
+
+log = logging.getLogger(__name__)
+
+
+def fit(logs: Sequence[Log], given: Given, tell: Tell) -> tuple[Model, Summary]:
+    began = time.perf_counter()
+    check(given)
+    saving, noise = Saving.pick(given), Noise.pick(given)
+    with contextlib.ExitStack() as held:
+        if saving.model:
+            held.enter_context(store.writing(saving.model))
+        if noise.denoise or noise.noise_out or Validation.pick(given).passes > 1:
+            logs = [rereadable(one, held) for one in logs]
+        while True:
+            try:
+                with contextlib.ExitStack() as files:
+                    attempt = Fit(logs, given, tell, files)
+                    summary = attempt.run()
+                break
+            except StartAgain as again:
+                if not all(one.rereadable for one in logs):
+                    raise
+                log.warning(again.note)
+                given = {**given, **again.options}
+                attempt = None  # type: ignore[assignment]  # frees its tables before the next attempt makes new ones
+        if saving.model:
+            store.save(attempt.model, saving.model)
+    return attempt.model, summary | {"timing": timing(began, summary["rows"]["read"])}
+
+
+def check(given: Given) -> None:
+    """Refuse what makes no sense, before any reading."""
+    saving = Saving.pick(given)
+    for groups in FIT.values():
+        for group in groups:
+            if not (saving.resume and group is Learning):
+                group.pick(given)
+    if saving.model and os.path.exists(saving.model) and not (saving.overwrite or saving.resume):
+        raise UsageError(f"{saving.model} exists; give --overwrite to replace it, or --resume to go on training it")
+    if saving.resume and (Noise.pick(given).denoise or Validation.pick(given).passes > 1):
+        raise UsageError("--denoise and --passes train a model from the start, so they can't be used with --resume")
+
+
+class Fit:
+    """One attempt. `model` is whichever is best so far."""
+
+    def __init__(self, logs: Sequence[Log], given: Given, tell: Tell, files: contextlib.ExitStack) -> None:
+        self.validation, self.noise, saving = Validation.pick(given), Noise.pick(given), Saving.pick(given)
+        resumed = resume(saving.model, given) if saving.model and saving.resume else None
+        self.course = Course(logs, given, resumed, need_cells(given), tell)
+        self.model = self.course.model
+        self.files = files
+        self.watchers = watchers_for(self.model, given, files)
+
+    def run(self) -> Summary:
+        course, validation = self.course, self.validation
+        chooses = ["--denoise"] * (self.noise.denoise and not self.noise.keep) + ["--passes"] * (validation.passes > 1)
+        borrowed = (self.noise.denoise or validation.passes > 1) and not (validation.holdout_day or validation.holdout_last)
+        if borrowed:
+            course.hold_out_last_tenth()
+        findings = self.first_pass()
+        summary: Summary = {"rows": course.counts.summary(), "progressive": None, "holdout": None}
+        base_rate = self.model.base_rate
+        add_figures(summary, "progressive", self.model.progressive, base_rate)
+        summary["noise"] = self.second_pass(findings)
+
+        def rows(doing: str) -> Iterator[Routed]:
+            if summary["noise"]["kept"] == "first":
+                return course.again(doing)
+            return denoising.without_noise(denoising.flagged_rows(course, findings, doing))
+
+        if validation.passes > 1:
+            summary["passes"] = more_passes(self.model, course, rows, validation.passes)
+        add_shares(summary, self.model)
+        learn_holdout = bool(validation.learn_holdout or borrowed)
+        if course.held:
+            add_figures(summary, "holdout", assess(self.model, score(self.model, course.held), self.watchers), base_rate)
+            summary["holdout"] = course.holdout.describe() | summary["holdout"]
+            summary["holdout"] |= {"learned": learn_holdout, "chose": chooses}
+        summary["columns"] = columns(self.model.schema)
+        for watcher in self.watchers:
+            watcher.finish(self.model, summary)
+        if learn_holdout:
+            self.learn_holdout(findings if summary["noise"]["kept"] == "second" else None)
+        return summary
+
+    def first_pass(self) -> Findings:
+        search = Search(self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out))
+        tally = self.model.progressive.whole
+        for step in train(self.model, self.course.first(self.files)):
+            search.add(step.rows, step.scores)
+            for watcher in self.watchers:
+                watcher.trained(step)
+        if not search.seen:
+            raise DataError("there is no usable row to train on")
+        if not tally.clicks:
+            label = self.model.schema.title(self.model.schema.label)
+            raise DataError(f"none of the {search.seen:,} training rows is a click; if {label} isn't the label, give --label")
+        return Findings(search)
+
+    def second_pass(self, findings: Findings) -> Summary:
+        """Write out the flagged rows and train without them, as far as either was asked for."""
+        file = NoiseFile(create(self.noise.noise_out, self.files)) if self.noise.noise_out else None
+        first = second = self.model
+        if self.noise.denoise and (findings.flagged or findings.sources):
+            second = denoising.second_model(first, denoising.flagged_rows(self.course, findings, "second pass", file))
+        elif file:
+            for _ in denoising.flagged_rows(self.course, findings, "writing noise", file):
+                pass
+        if not self.noise.denoise:
+            return findings.summary() | {"dropped": 0, "kept": "first", "first": None, "second": None}
+        one, two = denoising.compare(self.course, findings, first, second)
+        verdict = denoising.choose(one, two, findings.flagged, self.noise.keep)
+        self.model = second if verdict["kept"] == "second" else first
+        return findings.summary() | verdict
+
+    def learn_holdout(self, findings: Findings | None) -> None:
+        """A model that was trained without the sources doesn't learn them from the hold-out either."""
+        for routed in self.course.held:
+            batch = routed.batch
+            self.model.learn(batch[~findings.index.mask(batch.hashes)] if findings else batch)

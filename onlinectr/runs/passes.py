@@ -1,0 +1,35 @@
+"""More passes over the same rows, for as long as the hold-out gains."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from onlinectr.features.pipeline import Features
+from onlinectr.model import Model
+from onlinectr.routing import Routed
+from onlinectr.runs.course import Course
+from onlinectr.training import assess, score, train
+
+
+def more_passes(model: Model, course: Course, rows: Callable[[str], Iterator[Routed]], most: int) -> dict[str, Any]:
+    """Leave the model as it was after its best pass. Its progressive figures stay those of the first."""
+
+    def loss() -> float:
+        tally = assess(model, score(model, course.held)).whole
+        return tally.loss / (tally.weight or 1)
+
+    losses, best = [loss()], 1
+    for number in range(2, most + 1):
+        before = {name: array.copy() for name, array in model.arrays().items()}
+        for name, array in Features(model.schema, model.options).arrays().items():
+            model.features.arrays()[name][...] = array  # counts start afresh, or a row would count its own future
+        for _ in train(model, rows(f"pass {number}")):
+            pass
+        losses.append(loss())
+        improved = losses[-1] < losses[-2]
+        for name, array in model.arrays().items():
+            if not improved or name.startswith("progressive."):
+                array[...] = before[name]
+        if not improved:
+            break
+        best = number
+    return {"kept": best, "holdout_logloss": losses}

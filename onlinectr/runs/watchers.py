@@ -1,0 +1,53 @@
+"""The optional onlookers of `fit` and `eval`."""
+
+import contextlib
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.running import Recording
+from onlinectr.outputs.files import create
+from onlinectr.outputs.predictions import Ids, PredictionFile, ids_of
+from onlinectr.routing import Fate
+from onlinectr.spool import Spool, Tape
+from onlinectr.training import Step, Summary, Watcher
+
+
+class Recorder(Watcher):
+    """Writes each row's prediction in the log's order, so lines from the first held-out row on wait for the end."""
+
+    def __init__(self, file: PredictionFile) -> None:
+        self.file = file
+        self.waiting: Spool[tuple[Ids | None, Array, Array]] = Spool()
+        self.held = Tape()
+
+    def trained(self, step: Step) -> None:
+        ids = ids_of(step.routed.batch, self.file.schema.id)
+        values = np.full((1, len(step.routed.batch)), np.nan, np.float32)
+        values[0, step.routed.mask(Fate.TRAINED)] = step.scores.probabilities
+        if (held := step.routed.mask(Fate.HELD_OUT)).any() or self.waiting:
+            self.waiting.push((ids, values, held))
+        else:
+            self.file.write(ids, values)
+
+    def held_out(self, step: Step) -> None:
+        self.held.write(step.scores.probabilities)
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        self.held.rewind()
+        for ids, values, held in self.waiting:
+            values[0, held] = self.held.read(np.count_nonzero(held))
+            self.file.write(ids, values)
+
+
+def need_cells(given: Given) -> bool:
+    return bool(Recording.pick(given).predictions)
+
+
+def watchers_for(model: Model, given: Given, files: contextlib.ExitStack) -> list[Watcher]:
+    watchers: list[Watcher] = []
+    if path := Recording.pick(given).predictions:
+        watchers.append(Recorder(PredictionFile(create(path, files), model.schema)))
+    return watchers

@@ -1,0 +1,170 @@
+"""The model file: safetensors, with one JSON entry that describes the model and holds a checksum of everything."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from onlinectr.batch import Array
+from onlinectr.errors import ModelError
+from onlinectr.model import Model
+from onlinectr.native.jit import kernel
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Layout
+from onlinectr.schema import Schema
+
+FORMAT = 1
+ENTRY = "onlinectr"
+TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the file has that slot's row
+EXTRAS = "extras."
+
+
+@kernel
+def mark_touched(table: Array, touched: Array) -> None:
+    words, width = table.reshape(table.size), table.shape[1]
+    for slot in range(len(table)):
+        bits = np.uint32(0)
+        for word in range(width):
+            bits |= words[np.uint64(slot * width + word)]
+        touched[slot] = bits != 0
+
+
+def touched_slots(table: Array) -> Array:
+    """A mask of a table's rows that aren't all zeros."""
+    touched = np.empty(len(table), bool)
+    mark_touched(table.view(np.uint32), touched)
+    return touched
+
+
+def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:
+    """The arrays, with each table cut down to its touched slots unless the copy would cost more than it saves."""
+    for name, array in arrays.items():
+        is_table = array.ndim == 2 and len(array) > 64 and array.size and array.itemsize >= 4
+        if is_table and np.count_nonzero(touched := touched_slots(array)) < 0.75 * len(array):
+            yield name + TOUCHED, np.packbits(touched)
+            array = array.compress(touched, axis=0)
+        yield name, array
+
+
+def checksum(description: dict[str, Any], tensors: Iterable[tuple[str, Array]]) -> int:
+    total = zlib.crc32(orjson.dumps(description, option=orjson.OPT_SORT_KEYS))
+    for name, tensor in tensors:
+        total = zlib.crc32(f"{name}{tensor.dtype.str}{tensor.shape}".encode(), total)
+        total = zlib.crc32(tensor.reshape(-1).view(np.uint8), total)
+    return total
+
+
+def save(model: Model, path: str | Path) -> None:
+    """Replace the file in one step, or leave it as it was. The caller holds `writing(path)`."""
+    tensors = dict(packed(model.arrays()))
+    tensors |= {EXTRAS + name: np.ascontiguousarray(array) for name, array in model.extras.items()}
+    description = {
+        "format": FORMAT,
+        "layout": model.layout.stated(),
+        "schema": dataclasses.asdict(model.schema),
+        "options": dataclasses.asdict(model.options),
+        "notes": model.notes,
+    }
+    description["checksum"] = checksum(description, sorted(tensors.items()))
+    try:
+        with replacing(Path(path).resolve()) as draft:
+            save_file(tensors, draft, {ENTRY: orjson.dumps(description, option=orjson.OPT_SORT_KEYS).decode()})
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"can't write {path}, which is left as it was: {error}") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` once it is safely on disk.
+
+    safetensors writes through a private temporary file of its own. A folder with a fixed name lets the next save
+    sweep up whatever a killed one left.
+    """
+    folder = path.with_name(f".{path.name}.draft")
+    draft = folder / "model"
+    try:
+        folder.mkdir(exist_ok=True)
+        draft.touch()
+        mode = (path if path.exists() else draft).stat().st_mode
+        yield draft
+        draft.chmod(mode)
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def writing(path: str | Path) -> Iterator[None]:
+    """Keep any other writer off a model, and find out before a long run whether it can be saved at all."""
+    from filelock import FileLock, Timeout
+
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise ModelError(f"can't write {path}: there is no folder {target.parent}")
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(FileLock(target.with_name(f".{target.name}.lock"), timeout=0))
+        except Timeout:
+            raise ModelError(f"{path} is locked: another onlinectr is writing it") from None
+        except OSError as error:
+            raise ModelError(f"can't write {path}: {error.strerror}") from None
+        yield
+
+
+def load(path: str | Path) -> Model:
+    description, tensors = read(path)
+    schema = {name: tuple(value) if isinstance(value, list) else value for name, value in description["schema"].items()}
+    model = Model(Layout.pick(description["layout"]), Schema(**schema), Learning.pick(description["options"]))
+    model.notes = description["notes"]
+    model.extras = {name.removeprefix(EXTRAS): tensors.pop(name) for name in list(tensors) if name.startswith(EXTRAS)}
+    try:
+        for name, array in model.arrays().items():
+            if name + TOUCHED in tensors:
+                array[np.unpackbits(tensors.pop(name + TOUCHED), count=len(array)).view(bool)] = tensors.pop(name)
+            else:
+                array[...] = tensors.pop(name).reshape(array.shape)
+    except (KeyError, ValueError) as error:
+        raise ModelError(f"{path} doesn't hold the state that its options call for: {error}") from None
+    return model
+
+
+def read(path: str | Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    """A file's description and tensors, checked."""
+    damaged = f"{path} is damaged, or is no onlinectr model"
+    try:
+        Path(path).open("rb").close()  # safetensors reports any failure to open as a missing file
+        with safe_open(path, "numpy") as file:
+            description = orjson.loads(file.metadata()[ENTRY])
+            if description["format"] > FORMAT:
+                raise ModelError(
+                    f"{path} has format {description['format']}, from a later version of onlinectr; "
+                    f"this one reads up to {FORMAT}, so upgrade it"
+                )
+            tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
+        expected = description.pop("checksum")
+    except OSError as error:
+        raise ModelError(f"can't read {path}: {error.strerror or error}") from None
+    except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ModelError(f"{damaged} ({error})") from None
+    if checksum(description, tensors.items()) != expected:
+        raise ModelError(f"{damaged} (its checksum is wrong)")
+    return description, tensors
