@@ -10,7 +10,14 @@ from onlinectr.cli.terminal import figure, show, table
 
 Summary = dict[str, Any]
 
-FIGURES = {"logloss": "log loss", "ne": "NE", "auc": "AUC", "brier": "Brier", "ece": "ECE", "calibration": "calibration"}
+FIGURES = {
+    "logloss": "log loss",
+    "ne": "NE",
+    "auc": "AUC",
+    "brier": "Brier",
+    "ece": "ECE",
+    "calibration": "calibration",
+}
 PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
 
 
@@ -40,7 +47,9 @@ def columns(summary: Summary) -> Iterator[str]:
 
 def rows(summary: Summary) -> Iterator[str]:
     (_, read), *fates = summary["rows"].items()
-    yield f"{read:,} rows read: " + ", ".join(f"{number:,} {fate.replace('_', ' ')}" for fate, number in fates if number)
+    yield f"{read:,} rows read: " + ", ".join(
+        f"{number:,} {fate.replace('_', ' ')}" for fate, number in fates if number
+    )
 
 
 def scores(part: str) -> Any:
@@ -54,7 +63,10 @@ def scores(part: str) -> Any:
         lines = {"constant": summary["constant"][part]} | members | ({"mix": whole} if len(members) > 1 else {})
         if "constant" in members:
             lines = {"training rate": summary["constant"][part]} | lines
-        grid = [["", *FIGURES.values()], *([f"  {name}", *(figure(own[key]) for key in FIGURES)] for name, own in lines.items())]
+        grid = [
+            ["", *FIGURES.values()],
+            *([f"  {name}", *(figure(own[key]) for key in FIGURES)] for name, own in lines.items()),
+        ]
         if part == "progressive" and len(members) > 1:
             weights = [figure(summary["learners"].get(name, {}).get("weight"), ".2f") for name in lines]
             grid = [[*row, weight] for row, weight in zip(grid, ["weight", *weights], strict=True)]
@@ -66,7 +78,10 @@ def scores(part: str) -> Any:
 def confusion(summary: Summary) -> Iterator[str]:
     if matrix := (holdout := summary.get("holdout") or {}).get("confusion"):
         yield f"At a threshold of {holdout['threshold']:g}: accuracy {figure(holdout['accuracy'])}"
-        body = ([f"  {name}", *(f"{cell:,.0f}" for cell in row)] for name, row in zip(("no click", "click"), matrix, strict=True))
+        body = (
+            [f"  {name}", *(f"{cell:,.0f}" for cell in row)]
+            for name, row in zip(("no click", "click"), matrix, strict=True)
+        )
         yield from table([["", "predicted no click", "predicted click"], *body])
 
 
@@ -80,7 +95,11 @@ def noise(summary: Summary) -> Iterator[str]:
     if not (found := summary.get("noise")):
         return
     reasons = found["reasons"]
-    groups = "".join(f"; {reasons[key]:,} in {name}" for key, name in (("stretch", "stretches"), ("source", "sources")) if reasons.get(key))
+    groups = "".join(
+        f"; {reasons[key]:,} in {name}"
+        for key, name in (("stretch", "stretches"), ("source", "sources"))
+        if reasons.get(key)
+    )
     yield (
         f"Noise: {found['flagged']:,} rows flagged ({reasons['row']:,} as unlikely, "
         f"where chance alone would give {found['expected_by_chance']:,.1f}{groups})"
@@ -119,7 +138,9 @@ def closing(summary: Summary, saved: str | None) -> Iterator[str]:
         yield f"The hold-out chose the model for {' and '.join(holdout['chose'])}, so its figures are a little optimistic."
     if saved and "learned" in holdout:
         lacks = "It lacks the held-out rows; --learn-holdout learns them after scoring."
-        yield f"Saved {saved}. " + ("It learned the held-out rows after they were scored." if holdout["learned"] else lacks)
+        yield f"Saved {saved}. " + (
+            "It learned the held-out rows after they were scored." if holdout["learned"] else lacks
+        )
     elif saved:
         yield f"Saved {saved}."
     yield f"{summary['timing']['seconds']:.2f} s, {summary['timing']['rows_per_second']:,.0f} rows a second"

@@ -24,7 +24,9 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
-        "  ".join(cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)).rstrip()
+        "  ".join(
+            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
         for row in cells
     ]
 

@@ -104,7 +104,9 @@ class Findings:
             if batch.cells:
                 column = self.search.schema.fields[self.sources[owner].field].column
                 self.values[owner] = batch.cells.cell(row, column).decode(errors="backslashreplace")
-        self.totals += [np.bincount(owners, part, len(self.sources)) for part in (None, counts * batch.labels[rows], counts)]
+        self.totals += [
+            np.bincount(owners, part, len(self.sources)) for part in (None, counts * batch.labels[rows], counts)
+        ]
         return rows
 
     @property
@@ -121,7 +123,9 @@ class Findings:
                 "clicks": count(clicks),
                 "expected_clicks": round(source.expected_rate * shown, 3),
             }
-            for source, value, (rows, clicks, shown) in zip(self.sources, self.values, self.totals.T.tolist(), strict=True)
+            for source, value, (rows, clicks, shown) in zip(
+                self.sources, self.values, self.totals.T.tolist(), strict=True
+            )
         ]
         sources.sort(key=lambda source: source["expected_clicks"] - source["clicks"])
         return {

@@ -23,7 +23,9 @@ SUSPECT_ODDS = 6  # times the log's odds of a click
 SOURCE_ODDS = 12  # times the odds that the rest of the model gives
 ORDINARY_ODDS, PROOF = 3, 12  # the log-likelihood ratio by which a value must beat ordinary good luck
 SLOTS = 1 << 19
-COUNTER = np.dtype([("hash", np.uint32), ("field", np.uint16), ("credit", np.uint16), ("clicks", "f4"), ("trials", "f4")])
+COUNTER = np.dtype(
+    [("hash", np.uint32), ("field", np.uint16), ("credit", np.uint16), ("clicks", "f4"), ("trials", "f4")]
+)
 
 
 class Source(NamedTuple):
@@ -57,7 +59,9 @@ def beyond(clicks: Array, trials: Array, rate: Array | float, times: float) -> A
     """Which counts have `times` the odds of `rate`, and are proved to have more than ordinary odds."""
     odds, misses = rate / (1 - rate), trials - clicks
     lucky = ORDINARY_ODDS * odds / (1 + ORDINARY_ODDS * odds)
-    proof = clicks * np.log((clicks + 1e-9) / (trials * lucky)) + misses * np.log((misses + 1e-9) / (trials * (1 - lucky)))
+    proof = clicks * np.log((clicks + 1e-9) / (trials * lucky)) + misses * np.log(
+        (misses + 1e-9) / (trials * (1 - lucky))
+    )
     return (clicks > times * odds * misses) & (proof > PROOF)
 
 

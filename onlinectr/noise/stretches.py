@@ -21,7 +21,9 @@ CELL_ROWS = 16
 
 MARK = np.dtype([(name, np.float64) for name in ("row", "time", "clicks", "trials", "predicted")])  # totals so far
 USUAL = np.dtype([("clicks", np.float64), ("trials", np.float64)])
-TEST = np.dtype([(name, np.float64) for name in ("ratio", "log_ratio", "evidence", "peak", "surprise", "most", "usual")])
+TEST = np.dtype(
+    [(name, np.float64) for name in ("ratio", "log_ratio", "evidence", "peak", "surprise", "most", "usual")]
+)
 
 
 class Stretch(NamedTuple):
@@ -66,7 +68,9 @@ def reset(test: np.void) -> None:
 
 
 @inline
-def close_cell(before: np.void, now: np.void, usual: np.void, tests: Array, spans: Array, found: Array, count: int) -> int:
+def close_cell(
+    before: np.void, now: np.void, usual: np.void, tests: Array, spans: Array, found: Array, count: int
+) -> int:
     clicks, trials = now["clicks"] - before["clicks"], now["trials"] - before["trials"]
     rate, calm = usual["clicks"] / usual["trials"], True
     for at in range(len(tests) if usual["clicks"] >= FEWEST_CLICKS else 0):
@@ -86,7 +90,10 @@ def close_cell(before: np.void, now: np.void, usual: np.void, tests: Array, span
         if total > test["peak"]:
             test["peak"], test["usual"] = total, rate
             copy_mark(now, spans[at, 1])
-        foreseen, lasting = total > ONSET and test["most"] <= SURPRISE, total > SUSPICION and now["row"] > 3 * start["row"]
+        foreseen, lasting = (
+            total > ONSET and test["most"] <= SURPRISE,
+            total > SUSPICION and now["row"] > 3 * start["row"],
+        )
         if foreseen or lasting:  # this is the usual rate now
             usual["clicks"] = usual["trials"] = 0
             for other in tests:

@@ -95,7 +95,9 @@ def lines(ids: Ids | None, values: Array) -> memoryview:
 class PredictionFile:
     """The first rows decide whether there is an id column. `with_ids` says so for a file that has its header already."""
 
-    def __init__(self, file: BinaryIO, schema: Schema, more: tuple[str, ...] = (), with_ids: bool | None = None) -> None:
+    def __init__(
+        self, file: BinaryIO, schema: Schema, more: tuple[str, ...] = (), with_ids: bool | None = None
+    ) -> None:
         self.file = file
         self.schema = schema
         self.titles = (schema.title(schema.label), *more)

@@ -65,5 +65,7 @@ def choose(first: Figures, second: Figures, dropped: int, keep: str | None) -> d
         kept, why = "first", "no held-out row lies outside the flagged sources, so there is nothing to judge by"
     else:
         kept = "second" if two < one else "first"
-        why = f"its log loss on held-out rows outside flagged sources is {min(one, two):.5f}, against {max(one, two):.5f}"
+        why = (
+            f"its log loss on held-out rows outside flagged sources is {min(one, two):.5f}, against {max(one, two):.5f}"
+        )
     return {"dropped": dropped, "kept": kept, "why": why, "first": first, "second": second}

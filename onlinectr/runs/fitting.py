@@ -84,7 +84,9 @@ class Fit:
     def run(self) -> Summary:
         course, validation = self.course, self.validation
         chooses = ["--denoise"] * (self.noise.denoise and not self.noise.keep) + ["--passes"] * (validation.passes > 1)
-        borrowed = (self.noise.denoise or validation.passes > 1) and not (validation.holdout_day or validation.holdout_last)
+        borrowed = (self.noise.denoise or validation.passes > 1) and not (
+            validation.holdout_day or validation.holdout_last
+        )
         if borrowed:
             course.hold_out_last_tenth()
         findings = self.first_pass()
@@ -103,7 +105,9 @@ class Fit:
         add_shares(summary, self.model)
         learn_holdout = bool(validation.learn_holdout or borrowed)
         if course.held:
-            add_figures(summary, "holdout", assess(self.model, score(self.model, course.held), self.watchers), base_rate)
+            add_figures(
+                summary, "holdout", assess(self.model, score(self.model, course.held), self.watchers), base_rate
+            )
             summary["holdout"] = course.holdout.describe() | summary["holdout"]
             summary["holdout"] |= {"learned": learn_holdout, "chose": chooses}
         summary["columns"] = columns(self.model.schema)
@@ -124,7 +128,9 @@ class Fit:
             raise DataError("there is no usable row to train on")
         if not tally.clicks:
             label = self.model.schema.title(self.model.schema.label)
-            raise DataError(f"none of the {search.seen:,} training rows is a click; if {label} isn't the label, give --label")
+            raise DataError(
+                f"none of the {search.seen:,} training rows is a click; if {label} isn't the label, give --label"
+            )
         return Findings(search)
 
     def second_pass(self, findings: Findings) -> Summary:

@@ -36,4 +36,6 @@ def check_role(path: str | Path, schema: Schema, role: str, stated: str | tuple[
 def conflict(path: str | Path, name: str, kept: object) -> UsageError:
     value = ",".join(map(str, kept)) if isinstance(kept, tuple) else kept
     had = "without it" if value in (None, "") or value is False else f"with {flag(name)} {value}"
-    return UsageError(f"{flag(name)} conflicts with {path}, which was trained {had}; leave it out, or train a new model")
+    return UsageError(
+        f"{flag(name)} conflicts with {path}, which was trained {had}; leave it out, or train a new model"
+    )

@@ -1,0 +1,34 @@
+import os
+import pty
+import subprocess
+import sys
+
+from onlinectr.cli.terminal import printable
+from tests.conftest import COMMAND
+
+
+def test_help_imports_nothing_heavy():
+    program = (
+        "import sys; from onlinectr.cli.main import cli, run\n"
+        "assert not any(run([*words, '--help']) for words in [[], *([name] for name in cli.commands)])\n"
+        "assert not {'numpy', 'numba', 'rich'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], stdout=subprocess.DEVNULL).returncode == 0
+
+
+def test_a_terminal_without_a_log_is_told_so():
+    near, far = pty.openpty()
+    done = subprocess.run([*COMMAND, "fit"], stdin=far, capture_output=True, timeout=60)
+    os.close(near), os.close(far)
+    assert done.returncode == 2 and b"no log" in done.stderr
+
+
+def test_the_summary_shows_each_learner_beside_the_constant(cli, sample):
+    out = cli("fit", sample, "--holdout-day", 10, "--model", "m", "--bits", 16).out
+    for name in ("constant", "ftrl", "adpredictor", "mix"):
+        assert out.count(f"\n  {name} ") == 2
+    assert "2024-03-10" in out and "lacks the held-out rows" in out
+
+
+def test_control_characters_are_spelled_out():
+    assert printable("a\x1b[31m\n\u202eé") == r"a\x1b[31m\n\u202eé"

@@ -1,0 +1,54 @@
+"""On a copy of the cache's own code beside two tiny modules, so that each compile is quick."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+PROGRAM = "import logging; logging.basicConfig(level='INFO'); from onlinectr.outer import twice; print(twice(5))"
+OUTER = """from onlinectr.inner import step
+from onlinectr.native.jit import kernel
+@kernel
+def twice(x):
+    return step(step(x))
+"""
+INNER = "from onlinectr.native.jit import inline\n@inline\ndef step(x):\n    return x + {}\n"
+
+
+@pytest.fixture
+def start(tmp_path):
+    package = tmp_path / "onlinectr"
+    shutil.copytree(ROOT / "onlinectr/native", package / "native")
+    (package / "__init__.py").touch()
+    (package / "outer.py").write_text(OUTER)
+    (package / "inner.py").write_text(INNER.format(1))
+
+    def start(cache=tmp_path / "cache"):
+        settings = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=settings, text=True, **pipes)
+
+    return start
+
+
+def outcome(process):
+    out, err = process.communicate()
+    return out.strip() or err, "compiling" in err
+
+
+def test_stale_and_damaged_entries_are_compiled_again(start, tmp_path):
+    assert {outcome(process)[0] for process in [start() for _ in range(8)]} == {"7"}
+    assert outcome(start()) == ("7", False)
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9] + b"damaged!!")
+    assert outcome(start()) == ("7", True)
+    (tmp_path / "onlinectr/inner.py").write_text(INNER.format(2))
+    assert outcome(start()) == ("9", True)
+
+
+def test_it_runs_with_nowhere_to_write(start):
+    assert outcome(start(cache=f"{os.devnull}/cache")) == ("7", True)

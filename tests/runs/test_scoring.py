@@ -1,0 +1,100 @@
+import csv
+import io
+import select
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import COMMAND
+
+
+@pytest.fixture
+def model(cli, sample):
+    assert cli("fit", sample, "--model", "m", "--bits", 16).status == 0
+    return "m"
+
+
+def rows_of(text):
+    return list(csv.reader(io.StringIO(text, newline="")))
+
+
+def write(name, rows):
+    with open(name, "w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return name
+
+
+def test_a_kaggle_submission(cli, public_data):
+    cli("fit", public_data / "real/avazu_10_days.csv", "--model", "m", "--bits", 18)
+    test = public_data / "real/avazu_day_11_unlabelled.csv"
+    header, *rows = rows_of(cli("predict", "--model", "m", test).out)
+    assert header == ["id", "click"]
+    assert [row[0] for row in rows] == [row[0] for row in rows_of(test.read_text())[1:]]
+    assert all(0 < float(row[1]) < 1 for row in rows)
+
+
+def test_columns_are_matched_by_name(cli, model, sample):
+    rows = rows_of(sample.read_text())[:50]
+    plain = cli("predict", "--model", model, write("a.csv", rows)).out
+    assert cli("predict", "--model", model, write("b.csv", [[*row[:1:-1], row[0]] for row in rows])).out == plain
+    result = cli("predict", "--model", model, write("c.csv", [row[:-1] for row in rows]))
+    assert result.status == 1 and "c21" in result.err.lower()
+
+
+def test_ids_are_echoed_byte_for_byte(cli, model, sample):
+    header, row, *_ = rows_of(sample.read_text())
+    ids = ["00012345678901234567890", "=1+1", 'a,"b"', "two\nlines", "", "1.0", "é"]
+    out = cli("predict", "--model", model, write("a.csv", [header, *([name, *row[1:]] for name in ids)])).out
+    assert [row[0] for row in rows_of(out)[1:]] == ids
+
+
+def test_a_bad_row_keeps_its_line_even_without_ids(cli, model, sample):
+    rows = [row[1:] for row in rows_of(sample.read_text())[:4]]
+    rows[2].pop()
+    out = rows_of(cli("predict", "--model", model, write("a.csv", rows)).out)
+    assert out[0] == ["click"] and [bool(row[0]) for row in out[1:]] == [True, False, True]
+
+
+def test_uncertainty_is_higher_for_unseen_values(cli, model, sample):
+    header, row, *_ = rows_of(sample.read_text())
+    write("a.csv", [header, row, [*row[:3], *["unseen"] * (len(row) - 3)]])
+    titles, seen, unseen = rows_of(cli("predict", "--model", model, "a.csv", "--uncertainty").out)
+    assert titles == ["id", "click", "uncertainty"] and 0 < float(seen[2]) < float(unseen[2])
+
+
+def start(*words):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen([*COMMAND, *map(str, words)], bufsize=0, **pipes)
+
+
+def test_a_slow_pipe_is_answered_row_by_row(model, sample):
+    header, *rows = sample.read_bytes().splitlines(keepends=True)
+    with start("predict", "--model", model) as process:
+        process.stdin.write(header)
+        for row in rows[:2]:
+            process.stdin.write(row)
+            assert select.select([process.stdout], [], [], 60)[0]
+            line = process.stdout.readline()
+            line = process.stdout.readline() if line == b"id,click\n" else line
+            assert line.startswith(row.split(b",")[0] + b",0.")
+    assert process.returncode == 0
+
+
+def test_a_closed_pipe_is_no_error(model, sample):
+    with start("predict", "--model", model, *[sample] * 20) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert b"rror" not in process.stderr.read()
+    assert process.returncode == 0
+
+
+def test_an_interrupt_ends_the_run_and_saves_nothing(model, sample):
+    before = Path(model).read_bytes()
+    with start("fit", "--model", model, "--resume") as process:
+        for _ in range(5):  # more than a pipe holds, so the command is surely running
+            process.stdin.write(sample.read_bytes())
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130 and b"Traceback" not in process.stderr.read()
+    assert Path(model).read_bytes() == before
