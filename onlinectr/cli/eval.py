@@ -11,9 +11,9 @@ def evaluate(paths: tuple[str, ...], given: Given, model_path: str, as_json: boo
     check_paths(paths, given, model_path)
 
     from onlinectr import store
-    from onlinectr.runs import scoring
     from onlinectr.cli.progress import progress_bar
     from onlinectr.cli.summary import print_summary
+    from onlinectr.runs import scoring
     from onlinectr.sources.logs import logs_at
 
     with progress_bar() as tell:

@@ -16,9 +16,9 @@ def fit(paths: tuple[str, ...], given: Given, config: str | None, as_json: bool)
     given = configured(config, given, FIT)
     check_paths(paths, given, config)
 
-    from onlinectr.runs import fitting
     from onlinectr.cli.progress import progress_bar
     from onlinectr.cli.summary import print_summary
+    from onlinectr.runs import fitting
     from onlinectr.sources.logs import logs_at
 
     with progress_bar() as tell:

@@ -12,8 +12,8 @@ def predict(paths: tuple[str, ...], given: Given, model_path: str) -> None:
     check_paths(paths, given, model_path)
 
     from onlinectr import store
-    from onlinectr.runs import scoring
     from onlinectr.cli.progress import progress_bar
+    from onlinectr.runs import scoring
     from onlinectr.sources.logs import logs_at
 
     # A buffer of our own writes every byte, even where Python runs unbuffered.

@@ -2,8 +2,10 @@
 
 from onlinectr.options.declare import Group
 from onlinectr.options.learning import Learning
+from onlinectr.options.live import LIVE, LIVE_OUTPUTS, Watching
 from onlinectr.options.noise import Noise
 from onlinectr.options.reading import Layout, Roles
+from onlinectr.options.reporting import Reporting
 from onlinectr.options.running import Deciding, Explaining, Recording, Sampling, Saving, Screening, Validation
 
 Sections = dict[str, tuple[type[Group], ...]]
@@ -16,10 +18,11 @@ FIT: Sections = {
     "Columns": (Roles,),
     "Reading": READING,
     "Noise": (Noise,),
-    "Output": (Recording,),
+    "Output": (Recording, Reporting),
+    "Live logs": LIVE,
 }
-PREDICT: Sections = {"Reading": READING, "Output": (Explaining,)}
-EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding,)}
+PREDICT: Sections = {"Reading": READING, "Output": (Explaining,), "Live models": (Watching,)}
+EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding, Reporting)}
 
 # The options that name a file which a run writes. `predict` and `eval` only read their model.
-OUTPUTS = ("model", "predictions", "rejects", "noise_out")
+OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", *LIVE_OUTPUTS)

@@ -9,7 +9,6 @@ import click
 
 from onlinectr.errors import UsageError
 
-
 Given = Mapping[str, Any]  # the options that a user stated, by name; nothing is in it by default
 
 

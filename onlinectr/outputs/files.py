@@ -35,6 +35,6 @@ def check_apart(inputs: Sequence[str], outputs: dict[str, str | None]) -> None:
 
 def create(path: str, files: contextlib.ExitStack) -> BinaryIO:
     try:
-        return files.enter_context(open(path, "wb"))  # noqa: SIM115 - `files` closes it
+        return files.enter_context(open(path, "wb"))
     except OSError as error:
         raise OnlinectrError(f"can't write {path}: {error.strerror}") from None

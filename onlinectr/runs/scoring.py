@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from onlinectr.runs import feed
 from onlinectr.errors import DataError
 from onlinectr.evaluation.metrics import add_confusion, count
 from onlinectr.model import Model
@@ -16,11 +15,12 @@ from onlinectr.options.declare import Given
 from onlinectr.options.running import Deciding, Explaining
 from onlinectr.outputs.predictions import PredictionFile, ids_of
 from onlinectr.routing import Fate, RowCounts
+from onlinectr.runs import feed
 from onlinectr.runs.screening import screen_for
-from onlinectr.sources.logs import Log
 from onlinectr.runs.summary import add_figures, timing
-from onlinectr.training import Progress, Step, Summary, Tell, Watcher, assess, score
 from onlinectr.runs.watchers import need_cells, watchers_for
+from onlinectr.sources.logs import Log
+from onlinectr.training import Progress, Step, Summary, Tell, Watcher, assess, score
 
 log = logging.getLogger(__name__)
 
