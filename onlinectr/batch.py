@@ -41,6 +41,11 @@ class Cells:
         at = self.names.index(column)
         return self.data[self.starts[row, at] : self.ends[row, at]].tobytes()
 
+    def column(self, name: str) -> list[bytes]:
+        at, data = self.names.index(name), self.data.data
+        bounds = zip(self.starts[:, at].tolist(), self.ends[:, at].tolist(), strict=True)
+        return [bytes(data[start:end]) for start, end in bounds]
+
 
 @dataclass(frozen=True, slots=True)
 class Lists:

@@ -39,6 +39,9 @@ class Schema:
     ignored: tuple[str, ...] = ()
     negative_rate: float = 1.0
     titles: dict[str, str] = field(default_factory=dict, compare=False)  # each name as the log spelled it
+    time_style: str = "plain"  # how to read a time that could mean two things
+    spaced: tuple[str, ...] = ()  # the multi-valued columns whose items are parted by spaces
+    guessed: tuple[str, ...] = field(default=(), compare=False)  # the features whose role nobody stated
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -46,6 +49,11 @@ class Schema:
         values = [Field(column, "value") for column in self.categorical]
         bins = [Field(column, "bin") for column in self.numeric]
         return tuple(sorted(values + bins + ([Field(self.time, "hour")] if self.time else [])))
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The columns that a prediction depends on."""
+        return tuple(sorted({field.column for field in self.fields}.union(self.multi)))
 
     def title(self, column: str) -> str:
         return self.titles.get(column, column)

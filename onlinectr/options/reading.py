@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import click
 
-from onlinectr.options.declare import NAMES, Group, option
+from onlinectr.errors import UsageError
+from onlinectr.options.declare import NAMES, Group, flag, option
+from onlinectr.schema import normalise
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,13 @@ class Layout(Group):
     delimiter: str | None = option(None, click.STRING, "The separator, where it isn't found unaided.", "CHAR")
     columns: tuple[str, ...] = option((), NAMES, "Names for the columns of a log without a header.", "NAMES")
     time_format: str | None = option(None, click.STRING, "How times are written, as for strptime.", "FORMAT")
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        mark = self.delimiter
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0'):
+            raise UsageError(f"--delimiter: {mark!r} can't part cells. Give one ASCII mark, such as ';' or '\\t'")
 
 
 @dataclass(frozen=True)
@@ -34,3 +43,17 @@ class Roles(Group):
     negative_rate: float = option(
         1.0, click.FloatRange(1e-6, 1), "The share of non-clicks that the log kept, if it was sampled.", "R"
     )
+
+    def __post_init__(self) -> None:
+        for name, options in self.by_column().items():
+            if len(options) > 1 and options != ["numeric", "categorical"]:
+                raise UsageError(f"the column {name!r} can't be both {flag(options[0])} and {flag(options[1])}")
+
+    def by_column(self) -> dict[str, list[str]]:
+        """The options that name each column, by its normalised name."""
+        options: dict[str, list[str]] = {}
+        for role, value in self.stated().items():
+            names = (value,) if isinstance(value, str) else value if isinstance(value, tuple) else ()
+            for name in dict.fromkeys(map(normalise, names)):
+                options.setdefault(name, []).append(role)
+        return options

@@ -1,0 +1,73 @@
+"""What each feature's hash is: MurmurHash3 (x86, 32 bits), seeded by its field's name. See docs/hashing.md."""
+
+import mmh3
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.native.bytes import float_bits, word_at
+from onlinectr.native.jit import inline
+
+U32, U64 = np.uint32, np.uint64
+CODE_SIZE = 4  # a bin or an hour is hashed as a little-endian integer of this many bytes
+
+
+def seed_of(name: str) -> int:
+    """The seed of a field, by `Field.name`, or of a multi-valued column."""
+    return mmh3.hash(name.encode(), 0, signed=False)
+
+
+def hash_of(name: str, value: bytes | int) -> int:
+    """The hash of a field's tidied text, or of its bin or hour. A missing value is the empty text."""
+    text = value if isinstance(value, bytes) else value.to_bytes(CODE_SIZE, "little")
+    return mmh3.hash(text, seed_of(name), signed=False)
+
+
+@inline
+def bin_of(number: float) -> U64:
+    """A number's sign, exponent and first two bits of mantissa: four bins to each doubling."""
+    return float_bits(number + 0.0) >> U64(50)  # the sum makes -0.0 plain zero
+
+
+@inline
+def _rotate(x: U32, by: int) -> U32:
+    return U32(U32(x << U32(by)) | U32(x >> U32(32 - by)))
+
+
+@inline
+def _scramble(block: U32) -> U32:
+    return U32(_rotate(U32(block * U32(0xCC9E2D51)), 15) * U32(0x1B873593))
+
+
+@inline
+def _absorb(state: U32, scrambled: U32) -> U32:
+    return U32(_rotate(U32(state ^ scrambled), 13) * U32(5) + U32(0xE6546B64))
+
+
+@inline
+def _finish(state: U32, size: U32) -> U32:
+    state = U32(state ^ size)
+    state = U32(U32(state ^ (state >> U32(16))) * U32(0x85EBCA6B))
+    state = U32(U32(state ^ (state >> U32(13))) * U32(0xC2B2AE35))
+    return U32(state ^ (state >> U32(16)))
+
+
+@inline
+def hash_short(low: U32, high: U32, size: U32, seed: U32) -> U32:
+    """The hash of up to eight bytes, padded with zeros. It has no branch, so a loop over it runs on vectors."""
+    first, second = _scramble(low), _scramble(high)
+    state = _absorb(seed, first) if size >= U32(4) else U32(seed ^ first)
+    state = _absorb(state, second) if size >= U32(8) else U32(state ^ second)
+    return _finish(state, size)
+
+
+@inline
+def hash_text(data: Array, start: int, end: int, seed: U32) -> U32:
+    state, at = seed, start
+    while at + 8 <= end:
+        word = word_at(data, at)
+        state = _absorb(_absorb(state, _scramble(U32(word))), _scramble(U32(word >> U64(32))))
+        at += 8
+    word = word_at(data, at) & ((U64(1) << U64(8 * (end - at))) - U64(1))
+    first, second = _scramble(U32(word)), _scramble(U32(word >> U64(32)))
+    state = _absorb(state, first) if end - at >= 4 else U32(state ^ first)
+    return _finish(U32(state ^ second), U32(end - start))

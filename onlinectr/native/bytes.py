@@ -1,0 +1,92 @@
+"""Intrinsics that look at many bytes at once. The IR is portable: LLVM picks AVX-512, AVX2 or NEON.
+
+Positions never wrap around, and are checked only under NUMBA_BOUNDSCHECK, like numba's own.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+PADDING = 128  # readable bytes that every buffer has past its text
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+Typed = tuple[Any, Any]  # a signature, and the function that writes its IR
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, width: int) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    if numba.config.BOUNDSCHECK:
+        for at in (args[1], builder.add(args[1], I64(width - 1))):
+            cgutils.do_boundscheck(context, builder, at, array.nitems)
+    return builder.load(builder.bitcast(builder.gep(array.data, [args[1]]), kind.as_pointer()), align=1)
+
+
+@intrinsic
+def byte_at(typing: Any, data: Any, at: Any) -> Typed:
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(_load(context, builder, signature, args, I8, 1), I64)
+
+    return types.int64(data, types.int64), write
+
+
+@intrinsic
+def word_at(typing: Any, data: Any, at: Any) -> Typed:
+    """Eight bytes, the first of them lowest."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load(context, builder, signature, args, I64, 8)
+
+    return types.uint64(data, types.int64), write
+
+
+@intrinsic
+def matches(typing: Any, data: Any, at: Any, byte: Any) -> Typed:
+    """A mask of 64 bits, with bit i set where `data[at + i] == byte`."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(I8, 64)
+        first = builder.insert_element(vector(None), builder.trunc(args[2], I8), I32(0))
+        wanted = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
+        found = builder.icmp_unsigned("==", _load(context, builder, signature, args, vector, 64), wanted)
+        return builder.bitcast(found, I64)
+
+    return types.uint64(data, types.int64, types.int64), write
+
+
+@intrinsic
+def lowest_bit(typing: Any, mask: Any) -> Typed:
+    """The index of the lowest set bit, or 64."""
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def count_bits(typing: Any, mask: Any) -> Typed:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def float_bits(typing: Any, number: Any) -> Typed:
+    return types.uint64(types.float64), lambda context, builder, _, args: builder.bitcast(args[0], I64)
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing: Any, size: Any, dtype: Any) -> Typed:
+    """An uninitialised array of a constant size on the stack. It must not leave the function that made it."""
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item = context.get_data_type(kind.dtype)
+        width = I64(context.get_abi_sizeof(item))
+        room = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
+        room.align = 64
+        array = context.make_array(kind)(context, builder)
+        data = builder.bitcast(room, item.as_pointer())
+        populate_array(array, data, [I64(size.literal_value)], [width], width, meminfo=None)
+        return array._getvalue()
+
+    return kind(size, dtype), write

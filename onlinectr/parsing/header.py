@@ -1,0 +1,158 @@
+"""Finds the separator and the columns of delimited text. It looks no further ahead than it must, for a pipe's sake."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onlinectr.errors import DataError
+from onlinectr.options.reading import Layout
+from onlinectr.parsing.blocks import Text
+from onlinectr.parsing.delimited import Delimited
+from onlinectr.parsing.limits import TITLE_LINES, check_width
+from onlinectr.parsing.messages import listed, shown
+from onlinectr.parsing.names import CRITEO, LABELS, usual
+from onlinectr.schema import normalise
+
+DELIMITERS = ",\t;|"
+NUMBER = re.compile(r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*")
+BLANK = re.compile(rb'[\0-\x20,;|"]*')
+WITNESSES = 5  # rows that settle whether all are longer than the header
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a log's columns before it is read. Names are normalised."""
+
+    label: str | None
+    columns: frozenset[str]  # that the header should have
+    optional: frozenset[str]  # that a log without a header may leave out
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    delimiter: str
+    first: int  # lines before it
+    last: int  # and those with its own
+
+
+def read_header(text: Text, layout: Layout, expected: Expected) -> tuple[Delimited, tuple[str, ...]]:
+    """Takes all that lies before the first data row. Also gives the names used for a log without a header."""
+    delimiters = (layout.delimiter or "") + DELIMITERS
+    tables = []
+    for line, content in enumerate(itertools.islice(text.lines(), TITLE_LINES + 1)):
+        if BLANK.fullmatch(content):
+            continue
+        if found := re.fullmatch(rb'"?sep=([\t -~])"?\s*', content):
+            delimiters = found[1].decode() + delimiters
+            continue
+        rows = [next(_rows(text, line, delimiter)) for delimiter in delimiters if delimiter.encode() in content]
+        rows.sort(key=lambda row: (row.delimiter != layout.delimiter, -len(row.cells)))
+        rows = rows or [next(_rows(text, line, delimiters[0]))]
+        for row in rows:
+            if _is_header(text, row, layout, expected):
+                return _format(text, row, _fit_to_rows(text, row, expected), row.last), ()
+        for row in rows:
+            if names := _names_for(row.cells, layout, expected):
+                return _format(text, row, names, row.first), layout.columns or CRITEO
+        tables.append(rows[0])
+    row = _first_of_table(text.source, tables, layout)
+    return _format(text, row, _fit_to_rows(text, row, expected), row.last), ()
+
+
+def _rows(text: Text, line: int, delimiter: str) -> Iterator[Row]:
+    """The rows from a line on. Only the first may be blank."""
+    lines = (content.decode(errors="replace") for content in itertools.islice(text.lines(), line, line + TITLE_LINES))
+    reader, before = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "), 0
+    try:
+        for cells in reader:
+            if not before or any(cell.strip() for cell in cells):
+                yield Row(cells, delimiter, line + before, line + reader.line_num)
+            before = reader.line_num
+    except csv.Error:  # a cell too long for a name
+        yield Row([""], delimiter, line + before, line + before + 1)
+
+
+def _rows_after(text: Text, row: Row) -> Iterator[list[str]]:
+    return (later.cells for later in itertools.islice(_rows(text, row.first, row.delimiter), 1, None))
+
+
+def _is_header(text: Text, row: Row, layout: Layout, expected: Expected) -> bool:
+    def has_names(cells: list[str]) -> bool:
+        names = set(map(normalise, cells))
+        if known := expected.columns or set(map(normalise, layout.columns)):
+            return 2 * len(names & known) > len(known - expected.optional)
+        return expected.label in names if expected.label else bool(usual(LABELS, names))
+
+    if not has_names(row.cells):
+        return False
+    # A title or a row of group names may have a column's name in it by chance.
+    below = next(_rows_after(text, row), row.cells)
+    if has_names(below) and len(set(below)) > len(set(row.cells)):
+        return False
+    return len(row.cells) > 2 or len(below) <= len(row.cells) + 1
+
+
+def _names_for(cells: list[str], layout: Layout, expected: Expected) -> tuple[str, ...]:
+    """The names of the columns, if this is the first row of a log without a header."""
+    names = layout.columns
+    counts = cells[-39:-26]
+    if not names and len(cells) in (39, 40) and all(not cell or NUMBER.fullmatch(cell) for cell in counts):
+        names = CRITEO if all(re.fullmatch(r"([0-9a-f]{8})?", cell) for cell in cells[-26:]) else ()
+    fewer = tuple(name for name in names if normalise(name) not in expected.optional)
+    return next((option for option in (names, fewer) if len(option) == len(cells)), ())
+
+
+def _first_of_table(source: str, rows: list[Row], layout: Layout) -> Row:
+    """The header of a log in which no name was known, for the sake of a message that lists its columns."""
+    if not rows:
+        raise DataError(f"{source} has no header in its first {TITLE_LINES} lines")
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    row = next(row for row in rows if len(row.cells) >= width - 1 and len(row.cells) >= min(width, 2))
+    if width == 1:
+        raise DataError(
+            f"{source}: no comma, tab, semicolon or | parts the columns of {shown(row.cells[0])}. "
+            "Name the separator with --delimiter"
+        )
+    if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in row.cells) >= width or NUMBER.fullmatch(row.cells[0]):
+        given = f", but {len(layout.columns)} are named" if layout.columns else ""
+        raise DataError(f"{source} has no header. It has {width} columns{given}: name each with --columns")
+    return row
+
+
+def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]:
+    """The header's names, with an empty one for an index or a last separator that only the rows have."""
+    titles = tuple(cell.strip() for cell in header.cells)
+    rows = _rows_after(text, header)
+    first = next(rows, header.cells)
+    if len(first) < len(titles) and not any(titles[len(first) :]):
+        return titles[: len(first)]
+    if len(first) != len(titles) + 1:
+        return titles
+    sample = [first, *itertools.islice(rows, WITNESSES - 1)]
+    longer = [cells for cells in sample if len(cells) == len(first)]
+    if 2 * len(longer) <= len(sample):
+        return titles
+    indexed = len({cells[0] for cells in longer}) == len(longer)
+    if any(cells[-1].strip() for cells in longer):
+        if indexed:
+            return ("", *titles)
+        raise DataError(f"{text.source}: the rows have {len(first)} cells, but the header names only {len(titles)}")
+    names = list(map(normalise, titles))
+    for label in [expected.label] if expected.label in names else usual(LABELS, names)[:1]:
+        at = names.index(label or "")
+        fits = [all(cells[at + shift].strip() in ("0", "1") for cells in longer) for shift in (0, 1)]
+        if indexed and fits == [False, True]:
+            return ("", *titles)
+    return (*titles, "")
+
+
+def _format(text: Text, row: Row, titles: tuple[str, ...], lines: int) -> Delimited:
+    check_width(text.source, len(titles))
+    if twice := [name for name, count in Counter(map(normalise, titles)).items() if name and count > 1]:
+        raise DataError(f"{text.source}, line {row.first + 1}: more than one column is called {listed(twice)}")
+    text.take(sum(map(len, itertools.islice(text.lines(), lines))), lines)
+    return Delimited(text.source, ord(row.delimiter), titles)

@@ -1,0 +1,183 @@
+"""Settles each column's role, from the options, the usual names and the first rows."""
+
+import logging
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from onlinectr.errors import DataError, UsageError
+from onlinectr.options.declare import flag
+from onlinectr.options.reading import Roles
+from onlinectr.parsing.clocks import styles_that_read
+from onlinectr.parsing.messages import listed, shown
+from onlinectr.parsing.names import CODE, COUNT, IDS, INDEX, LABELS, TIME_LIKE, TIMES, usual
+from onlinectr.parsing.times import EPOCH, PLAIN, STYLES, YYMMDDHH
+from onlinectr.parsing.values import MISSING_WORDS
+from onlinectr.schema import Schema
+
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 1000
+PADDING = bytes(range(33))
+MOSTLY = 0.9
+
+NUMBER = re.compile(rb"[-+]?(\d+|(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]\d+|(?i:inf|infinity))")
+DECIMAL_COMMA = re.compile(rb"[-+]?\d+,\d+([eE][-+]?\d+)?")
+THOUSANDS_POINT = re.compile(rb"-?[1-9]\d{0,2}\.\d{3}")
+# Numbers as they are written for people: with thousands apart, a decimal comma, a currency or a sign of another kind.
+DRESSED = re.compile(
+    r"[-+]?\d{1,3}([,'\s]\d{3})+([.,]\d+)?|[-+]?\d{1,3}(\.\d{3})+,\d+|[-+]?\d+,\d{1,2}|[-+]?0,\d+"
+    r"|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|\([\d.,]+\)|[\d.,]+-|\u2212[\d.,]+|-?\d+[.,]\d+\s[^\W\d]{1,4}"
+)
+DATE_LIKE = re.compile(rb".*\d[-/.:]\w+[-/.:]\d.*")
+JSON_LIST = re.compile(rb"\[.*\]", re.DOTALL)
+
+
+@dataclass
+class Column:
+    """The distinct values in a column's first rows, each with where it was first seen."""
+
+    title: str
+    values: dict[bytes, str]
+
+    def add(self, cells: list[bytes], places: list[str]) -> None:
+        for cell, place in dict(zip(reversed(cells), reversed(places), strict=True)).items():
+            if (value := cell.strip(PADDING)) and value not in MISSING_WORDS:
+                self.values.setdefault(value, place)
+
+    def example(self, values: list[bytes]) -> str:
+        value = min(values, key=lambda value: (len(self.values[value]), self.values[value]))
+        return f"{self.values[value]}: {self.title} has {shown(value)}"
+
+
+def needs_sample(roles: Roles, names: list[str]) -> bool:
+    """Whether any role depends on more than the names and a first row."""
+    unstated = {name for name in names if not INDEX.fullmatch(name)} - set(roles.by_column())
+    for stated, candidates in ((roles.label, LABELS), (roles.id, IDS)):
+        unstated -= set(() if stated else usual(candidates, unstated)[:1])
+    return bool(unstated or roles.multi)
+
+
+def settle_roles(
+    source: str, roles: Roles, columns: dict[str, Column], *, decimal_comma: bool, time_format: bool
+) -> Schema:
+    stated = roles.by_column()
+    for name, options in stated.items():
+        if name not in columns:
+            titles = listed(column.title for column in columns.values())
+            raise DataError(f"{source} has no column {shown(name)} for {flag(options[0])}. Its columns are {titles}")
+
+    def named(option: str) -> list[str]:
+        return [name for name, options in stated.items() if option in options]
+
+    free = {name for name in columns if name not in stated and not INDEX.fullmatch(name)}
+    label = next(iter(named("label") or usual(LABELS, free)), None)
+    if label is None:
+        titles = listed(column.title for column in columns.values())
+        raise DataError(
+            f"{source}: which column says whether a row was clicked? Name it with --label. There are {titles}"
+        )
+    row_id = next(iter(named("id") or usual(IDS, free)), None)
+    free -= {label, row_id}
+    time, style = _find_time(named("time"), free, columns, time_format)
+    free -= {time}
+    if decimal_comma:
+        _refuse_thousands_points([columns[name] for name in sorted(free.union(named("numeric")))])
+    guesses = {name: _guess(name, columns[name], decimal_comma) for name in sorted(free)}
+
+    def having(role: str) -> tuple[str, ...]:
+        return tuple(sorted(named(role) + [name for name, guess in guesses.items() if role in guess]))
+
+    if not (time or having("categorical") or having("numeric") or having("multi")):
+        raise UsageError(f"{source} has no column left to learn from")
+    return Schema(
+        label=label,
+        time=time,
+        id=row_id,
+        weight=next(iter(named("weight")), None),
+        impressions=next(iter(named("impressions")), None),
+        categorical=having("categorical"),
+        numeric=having("numeric"),
+        multi=having("multi"),
+        ignored=having("ignore"),
+        negative_rate=roles.negative_rate,
+        titles={name: column.title for name, column in sorted(columns.items()) if name},
+        time_style=STYLES[style],
+        spaced=tuple(name for name in having("multi") if _is_spaced(columns[name])),
+        guessed=tuple(guesses),
+    )
+
+
+def _find_time(
+    stated: list[str], free: set[str], columns: dict[str, Column], formatted: bool
+) -> tuple[str | None, int]:
+    for name in stated or usual(TIMES, free) + sorted(filter(TIME_LIKE.fullmatch, free)):
+        column = columns[name]
+        values = list(column.values)
+        dated = 2 * sum(bool(DATE_LIKE.fullmatch(value)) for value in values) > len(values)
+        styles = styles_that_read(values, name) if values else []
+        if styles == [EPOCH] and not stated and min(map(len, values)) < 9:  # an hour, a weekday or a duration
+            styles = []
+        sure = bool(stated) or (bool(usual(TIMES, [name])) and dated and any(len(value) > 8 for value in values))
+        if formatted and (sure or styles or any(len(value) > 4 for value in values)):
+            return name, PLAIN
+        if len(styles) == 1 or (stated and not values):
+            return name, next(iter(styles), PLAIN)
+        if styles:
+            formats = "%y%m%d%H or %Y%m%d" if YYMMDDHH in styles else "'%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
+            raise DataError(
+                f"{column.example(values)}, which can be read as more than one date. "
+                f"Say which with --time-format, such as {formats}"
+            )
+        if sure:
+            raise DataError(
+                f"{column.example(values)}, which can't be read as a time. Say how with --time-format, "
+                "or leave the column out with --ignore"
+            )
+    return None, PLAIN
+
+
+def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:
+    both = ("categorical", "numeric")
+    values = list(column.values)
+    if values and all(map(JSON_LIST.fullmatch, values)):
+        return ("multi",)
+    if CODE.fullmatch(name):
+        return ("categorical",)
+    plain = {value: value.replace(b",", b".") if decimal_comma else value for value in values}
+    numbers = [text for text in plain.values() if NUMBER.fullmatch(text)]
+    others = [value for value, text in plain.items() if not NUMBER.fullmatch(text)]
+    if others and all(DRESSED.fullmatch(value.decode(errors="replace")) for value in others):
+        raise DataError(
+            f"{column.example(others)}, which is not a plain number. Write numbers as in -1234.5, "
+            "or name the column with --categorical or --multi"
+        )
+    if len(numbers) < MOSTLY * len(values) or any(re.match(rb"0\d", text) for text in numbers):
+        return ("categorical",)
+    amounts = set(map(float, numbers))
+    fractions = any(amount % 1 > 0 for amount in amounts)
+    if others and fractions:
+        log.warning("%s, which is not a number, so the column is read as categories too", column.example(others))
+    if others:
+        return both
+    if fractions or COUNT.fullmatch(name) or amounts == {0}:
+        return ("numeric",)
+    return ("categorical",) if amounts and (amounts <= {0, 1} or min(map(abs, amounts)) > 1e15) else both
+
+
+def _refuse_thousands_points(columns: list[Column]) -> None:
+    """Beside decimal commas, 1.234 is most likely over a thousand."""
+    if any(DECIMAL_COMMA.fullmatch(value) for column in columns for value in column.values):
+        for column in columns:
+            pointed = [value for value in column.values if b"." in value and NUMBER.fullmatch(value)]
+            if pointed and all(map(THOUSANDS_POINT.fullmatch, pointed)):
+                raise DataError(
+                    f"{column.example(pointed)} in a log with decimal commas, so its point may part thousands. "
+                    "Write numbers without that, or name the column with --categorical"
+                )
+
+
+def _is_spaced(column: Column) -> bool:
+    """Whether only spaces part a list's items."""
+    marks = Counter(b"".join(column.values))
+    return marks[ord(" ")] > 0 and not any(marks[mark] for mark in b",;|[")
