@@ -36,11 +36,11 @@ class Source(NamedTuple):
 
 @kernel
 def count_values(counters: Array, hashes: Array, fields: Array, labels: Array, counts: Array) -> None:
-    """A value takes a slot with a click, which isn't counted, and keeps it while it outclicks its rivals for the slot."""
+    """A value takes a slot with a click, which isn't counted, and keeps it while it outclicks its rivals."""
     for row in range(len(labels)):
         ahead, clicks = min(row + 4, len(labels) - 1), counts[row] * labels[row]
         for field in fields:
-            prefetch(counters, hashes[ahead, field] % SLOTS)
+            prefetch(counters, np.int64(hashes[ahead, field] % SLOTS))
             counter = counters[hashes[row, field] % SLOTS]
             if counter["hash"] == hashes[row, field]:
                 if counter["trials"] < 2**23:  # float32 would stall, and the rate is long since known

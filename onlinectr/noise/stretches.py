@@ -108,7 +108,7 @@ def close_cell(
 
 @kernel
 def scan(state: tuple[Array, ...], rows: tuple[Array, ...], found: Array) -> tuple[int, int]:
-    """Take in rows. `found` gets the stretches that they end, then those still going on; return where each kind stops."""
+    """`found` gets the stretches that these rows end, then those still going on. Return where each kind stops."""
     (marks, usual, tests, spans), (probabilities, labels, counts, times) = state, rows
     before, now = marks[0], marks[1]
     row = count = 0

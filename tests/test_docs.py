@@ -1,0 +1,41 @@
+"""Every `sh` and `python` block of the manual runs, page by page, in a folder that has the sample logs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def steps(page):
+    """The page's blocks in order. Python blocks share their names, so a run of them is one program."""
+    merged = []
+    for language, code in BLOCK.findall(page.read_text()):
+        if merged and merged[-1][0] == language == "python":
+            code = merged.pop()[1] + code
+        merged.append((language, code))
+    return merged
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if steps(page)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    shutil.copytree(ROOT / "sample_logs", tmp_path / "sample_logs")
+    settings = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in steps(page):
+        command = ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", code]
+        done = subprocess.run(command, cwd=tmp_path, env=settings, stdin=subprocess.DEVNULL, capture_output=True)
+        assert done.returncode == 0, f"{code}\n{done.stderr.decode()}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
