@@ -45,7 +45,7 @@ class RowFlags:
     def __init__(self, schema: Schema, threshold: float | None) -> None:
         self.schema = schema
         self.threshold = math.nan if threshold is None else threshold
-        self.state = np.array([2.0, 1.0, 0.5, 0.0])
+        self.state = np.array([2.0, 1.0, 0.0, 0.0])
 
     @property
     def expected_by_chance(self) -> float:

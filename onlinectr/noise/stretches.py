@@ -52,11 +52,15 @@ def copy_mark(source: np.void, target: np.void) -> None:
 
 
 @inline
-def report(test: np.void, span: Array, found: Array, count: int) -> int:
-    """Add the test's stretch to the `count` in `found`, if it has proved one."""
+def report(tests: Array, spans: Array, at: int, found: Array, count: int) -> int:
+    """Add a test's stretch to the `count` in `found`, if it has proved one that is no part of another's."""
+    test = tests[at]
     if test["peak"] <= PROOF or test["most"] <= SURPRISE:
         return count
-    start, stop, out = span[0], span[1], found[count]
+    for other in tests:
+        if other["evidence"] > test["peak"]:
+            return count
+    start, stop, out = spans[at, 0], spans[at, 1], found[count]
     out[0], out[1], out[2], out[3] = start["row"], stop["row"], start["time"], stop["time"]
     out[4], out[5] = stop["clicks"] - start["clicks"], (stop["trials"] - start["trials"]) * test["usual"]
     return count + 1
@@ -77,7 +81,7 @@ def close_cell(
         test, start = tests[at], spans[at, 0]
         total = test["evidence"] + evidence(clicks, rate * trials, test["ratio"], test["log_ratio"])
         if total <= max(test["peak"] - PROOF, 0):
-            count = report(test, spans[at], found, count)
+            count = report(tests, spans, at, found, count)
             reset(test)
             continue
         if test["evidence"] == 0:
@@ -124,7 +128,7 @@ def scan(state: tuple[Array, ...], rows: tuple[Array, ...], found: Array) -> tup
             count = close_cell(before, now, usual[0], tests, spans, found, count)
     ended = count
     for test in range(len(tests)):
-        count = report(tests[test], spans[test], found, count)
+        count = report(tests, spans, test, found, count)
     return ended, count
 
 
