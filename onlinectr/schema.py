@@ -55,5 +55,11 @@ class Schema:
         """The columns that a prediction depends on."""
         return tuple(sorted({field.column for field in self.fields}.union(self.multi)))
 
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that has a role, or is ignored."""
+        singles = filter(None, (self.label, self.id, self.weight, self.impressions))
+        return tuple(sorted({*singles, *self.features, *self.ignored}))
+
     def title(self, column: str) -> str:
         return self.titles.get(column, column)

@@ -41,6 +41,10 @@ class Block:
 WholeRows = Callable[[Array], int]
 
 
+def rows_per_block(columns: int) -> int:
+    return min(BLOCK_LINES, max(BLOCK_CELLS // max(columns, 1), ROW_LINES + 1))
+
+
 class Text:
     """The unread part of a stream. Lines can be looked at before they are taken."""
 
@@ -57,6 +61,13 @@ class Text:
         while self._end - self._begin < size and not self.ended:
             self._read()
         return self._buffer[self._begin : min(self._begin + size, self._end)].tobytes()
+
+    def rest(self) -> Iterator[bytes]:
+        """All the unread bytes, for a format that isn't text after all."""
+        yield self._buffer[self._begin : self._end - self._added].tobytes()
+        room = memoryview(bytearray(BLOCK_BYTES))
+        while not self.ended and (size := self.stream.readinto(room)):
+            yield bytes(room[:size])
 
     def lines(self) -> Iterator[bytes]:
         """The next lines, with their ends. None of them is taken."""
@@ -88,9 +99,9 @@ class Text:
             self._begin += min(ahead, held)
             self.place = place
 
-    def blocks(self, columns: int, whole_rows: WholeRows | None = None) -> Iterator[Block]:
-        """All the rest. A row is a line, unless `whole_rows` says otherwise."""
-        most = min(BLOCK_LINES, max(BLOCK_CELLS // columns, ROW_LINES + 1))
+    def next_block(self, columns: int, whole_rows: WholeRows | None = None) -> Block | None:
+        """None at the end. A row is a line, unless `whole_rows` says otherwise."""
+        most = rows_per_block(columns)
         while True:
             unread = self._buffer[self._begin : self._end + PADDING]
             held = self._end - self._begin
@@ -102,13 +113,12 @@ class Text:
             if size:
                 start = self.place
                 self.take(size, lines)
-                yield Block(unread[: size + PADDING], start, self.place, quoted)
-            elif held > 2 * ROW_BYTES:
+                return Block(unread[: size + PADDING], start, self.place, quoted)
+            if held > 2 * ROW_BYTES:
                 raise too_long(self.source, self.place.line + 1 + count_lines(unread, held, most)[1])
-            elif self.ended:
-                return
-            if lines < most // 2 and not self.ended:
-                self._read()
+            if self.ended:
+                return None
+            self._read()
 
     def _read(self) -> None:
         """Blocks are views of the buffer, so it is only ever added to, or left for a new one."""

@@ -15,7 +15,7 @@ from onlinectr.errors import DataError
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, word_at
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.blocks import CR, LF, QUOTE, Block
-from onlinectr.parsing.formats import Located
+from onlinectr.parsing.formats import Format, Located
 from onlinectr.parsing.limits import ROW_BYTES, ROW_LINES, too_long
 from onlinectr.schema import normalise
 
@@ -29,18 +29,12 @@ IRREGULAR, UNCLOSED, UNFINISHED, HEADER, TOO_LONG = range(-1, -6, -1)
 
 
 @dataclass(frozen=True)
-class Delimited:
-    source: str
+class Delimited(Format):
     delimiter: int
-    titles: tuple[str, ...]
 
     @property
     def decimal_comma(self) -> bool:
         return self.delimiter == ord(";")
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return tuple(map(normalise, self.titles))
 
     @cached_property
     def sketch(self) -> Array:

@@ -2,9 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 from onlinectr.batch import Array, Cells, Place
+from onlinectr.schema import normalise
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """How the keys in some rows differ from the columns, where each row names its own."""
+
+    strange: dict[str, int] = field(default_factory=dict)  # no column: each with its first line
+    absent: frozenset[str] = frozenset()  # columns that none of the rows has
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,17 +26,29 @@ class Located:
     end: Place
     written: Callable[[int], bytes]  # a row as the log has it
     flaws: dict[int, str] = field(default_factory=dict)  # why a row's cells can't be trusted
-    strangers: dict[str, int] = field(default_factory=dict)  # keys that are no column, each with its first line
+    keys: Keys = field(default_factory=Keys)
 
 
-class Format(Protocol):
+@dataclass(frozen=True)
+class Format:
     """How one log is written. It can be pickled, and `locate` depends on nothing else."""
 
-    @property
-    def titles(self) -> tuple[str, ...]:
-        """The columns' names as the log spells them. An index column has an empty one."""
+    source: str
+    titles: tuple[str, ...]  # the columns' names as the log spells them; an index column's is empty
+
+    keyed: ClassVar[bool] = False  # whether each row names its own columns, so that `titles` may be any that are wanted
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(normalise, self.titles))
 
     @property
-    def decimal_comma(self) -> bool: ...
+    def decimal_comma(self) -> bool:
+        return False
 
-    def locate(self, block: Any) -> Located: ...
+    def surveyed(self, block: Any, rows: int) -> Self:
+        """The format with all the columns of a block's first rows."""
+        return self
+
+    def locate(self, block: Any) -> Located:
+        raise NotImplementedError

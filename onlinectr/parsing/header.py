@@ -11,8 +11,8 @@ from onlinectr.errors import DataError
 from onlinectr.options.reading import Layout
 from onlinectr.parsing.blocks import Text
 from onlinectr.parsing.delimited import Delimited
-from onlinectr.parsing.limits import TITLE_LINES, check_width
-from onlinectr.parsing.messages import listed, shown
+from onlinectr.parsing.limits import TITLE_LINES
+from onlinectr.parsing.messages import shown
 from onlinectr.parsing.names import CRITEO, LABELS, usual
 from onlinectr.schema import normalise
 
@@ -151,8 +151,5 @@ def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]
 
 
 def _format(text: Text, row: Row, titles: tuple[str, ...], lines: int) -> Delimited:
-    check_width(text.source, len(titles))
-    if twice := [name for name, count in Counter(map(normalise, titles)).items() if name and count > 1]:
-        raise DataError(f"{text.source}, line {row.first + 1}: more than one column is called {listed(twice)}")
     text.take(sum(map(len, itertools.islice(text.lines(), lines))), lines)
-    return Delimited(text.source, ord(row.delimiter), titles)
+    return Delimited(text.source, titles, ord(row.delimiter))

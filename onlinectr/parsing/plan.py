@@ -1,6 +1,6 @@
 """Matches a log's columns to a schema, and so makes a batch of any block of that log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,10 +23,10 @@ from onlinectr.parsing.encoder import (
     Recipe,
     encode,
 )
-from onlinectr.parsing.formats import Format, Located
+from onlinectr.parsing.formats import Format, Keys, Located
 from onlinectr.parsing.lists import LIST, lists_in
 from onlinectr.parsing.messages import listed, shown
-from onlinectr.schema import Schema, normalise
+from onlinectr.schema import Schema
 
 COMPLAINTS = {
     BIN: "is not a number (if the column holds categories, name it with --categorical)",
@@ -42,7 +42,6 @@ COMPLAINTS = {
 class Plan:
     """It can be pickled, and what it makes of a block depends on nothing else."""
 
-    source: str
     format: Format
     schema: Schema
     clock: Clock
@@ -51,12 +50,14 @@ class Plan:
     keep_cells: bool
 
     @classmethod
-    def of(cls, source: str, format: Format, schema: Schema, clock: Clock, *, labelled: bool, keep_cells: bool) -> Self:
-        place = {normalise(title): index for index, title in enumerate(format.titles)}
+    def of(cls, format: Format, schema: Schema, clock: Clock, labelled: bool, keep_cells: bool) -> Self:
+        if format.keyed:
+            format = replace(format, titles=tuple(map(schema.title, schema.columns)))
+        place = {name: index for index, name in enumerate(format.names)}
         steps = _steps(schema, labelled)
         if absent := sorted({column for _, column, *_ in steps}.union(schema.multi) - set(place)):
             raise DataError(
-                f"{source} has no column {listed(map(schema.title, absent))}, which the model needs. "
+                f"{format.source} has no column {listed(map(schema.title, absent))}, which the model needs. "
                 f"Its columns are {listed(format.titles)}"
             )
         recipe = Recipe(
@@ -66,12 +67,11 @@ class Plan:
             float(schema.negative_rate) if labelled else 1.0,
         )
         lists = np.array([(place[name], seed_of(name), name in schema.spaced) for name in schema.multi], LIST)
-        return cls(source, format, schema, clock, recipe, lists, keep_cells)
+        return cls(format, schema, clock, recipe, lists, keep_cells)
 
-    def parse(self, block: Any) -> tuple[Batch, dict[str, int]]:
-        """The block's rows, and the keys in them that are no column, each with its first line."""
+    def parse(self, block: Any) -> tuple[Batch, Keys]:
         located = self.format.locate(block)
-        return self.batch(located), located.strangers
+        return self.batch(located), located.keys
 
     def room(self, rows: int) -> Encoded:
         return Encoded(
@@ -96,7 +96,7 @@ class Plan:
             bad = list(faults)
             out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
         return Batch(
-            self.source,
+            self.format.source,
             located.lines,
             *out[:5],
             lists=lists_in(cells, self.lists) if len(self.lists) else None,

@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
-import logging
+import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,24 +15,31 @@ from onlinectr.errors import DataError
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.parsing.ahead import ahead
 from onlinectr.parsing.clocks import Clock
+from onlinectr.parsing.formats import Keys
 from onlinectr.parsing.header import Expected
+from onlinectr.parsing.leaks import Leaks
+from onlinectr.parsing.limits import COLUMNS
 from onlinectr.parsing.plan import Plan
-from onlinectr.parsing.roles import SAMPLE_ROWS, Column, needs_sample, settle_roles
+from onlinectr.parsing.roles import settle_roles
+from onlinectr.parsing.sample import Sample
+from onlinectr.parsing.strangers import Strangers
 from onlinectr.parsing.tables import Table, open_table
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
 
-log = logging.getLogger(__name__)
-
-LOOK_AHEAD = 4  # batches
+LOOK_AHEAD = 3  # batches, beside one for each thread
+MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 
 Piece = tuple[Table, Any]  # a table with one of its blocks, or with None just after its header
+Parsed = tuple[Batch, Keys]
 
 
 class Reader:
     """Reads logs once, in order, as one stream of batches. `logs` may be lazy and endless.
 
-    Given `Roles`, the schema comes from the first rows. Without `labelled` no label, weight or count is read.
+    Given `Roles`, the schema comes from the first rows, and a column that gives the label away raises `StartAgain`.
+    Without `labelled` no label, weight or count is read. Of several `threads`, one reads and decompresses and the
+    others parse; by default their number suits the machine and the log.
     """
 
     def __init__(
@@ -42,13 +50,14 @@ class Reader:
         *,
         labelled: bool = True,
         keep_cells: bool = False,
+        threads: int | None = None,
     ) -> None:
         self._roles, self._layout = roles, layout
-        self._labelled, self._keep_cells = labelled, keep_cells
-        self._clock = Clock.of(layout.time_format)
+        self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
         self._pieces = self._read(logs)
         self._sampled: deque[Piece] = deque()
         self._empty: list[str] = []
+        self._width = COLUMNS  # until the schema is known
 
     @cached_property
     def schema(self) -> Schema:
@@ -60,21 +69,30 @@ class Reader:
         return self._layout
 
     def __iter__(self) -> Iterator[Batch]:
-        self.schema  # noqa: B018 - on the caller's thread, where Ctrl-C reaches it
-        with contextlib.closing(ahead(self._parse(), LOOK_AHEAD)) as parsed:
-            for batch, _ in parsed:
+        strangers = Strangers(self.schema)
+        leaks = Leaks(self.schema) if isinstance(self._roles, Roles) and self._labelled else None
+        depth = LOOK_AHEAD + (self._threads or MOST_THREADS)
+        with contextlib.closing(ahead(self._parse(strangers), depth)) as results:
+            for result in results:
+                batch, keys = result.result() if isinstance(result, Future) else result
                 if len(batch):
+                    strangers.meet_keys(batch.source, keys)
+                    if leaks:
+                        leaks.watch(batch)
                     yield batch
+        strangers.finish()
+        if leaks:
+            leaks.finish()
 
     def _read(self, logs: Iterable[Log]) -> Generator[Piece, None, None]:
-        for source in logs:
-            with open_table(source, self._layout, self._expected()) as table:
+        for log in logs:
+            with open_table(log, self._layout, self._expected()) as table:
                 if table is None:
-                    self._empty.append(source.name)
+                    self._empty = [*self._empty[:2], log.name]
                     continue
                 self._layout = replace(self._layout, columns=self._layout.columns or table.columns)
                 yield table, None
-                for block in table.blocks:
+                while (block := table.next_block(self._width)) is not None:
                     yield table, block
 
     def _expected(self) -> Expected:
@@ -85,42 +103,33 @@ class Reader:
         return Expected(roles.label, outcomes.union(roles.features), frozenset() if self._labelled else outcomes)
 
     def _settle(self, roles: Roles) -> Schema:
-        columns: dict[str, Column] = {}
-        first, left = None, SAMPLE_ROWS
+        sample = None
         for table, block in self._pieces:
             self._sampled.append((table, block))
-            if first is None:
-                first = table
-                columns = {normalise(title): Column(title, {}) for title in table.format.titles}
-                left = SAMPLE_ROWS if needs_sample(roles, list(columns)) else 1
+            sample = sample or Sample(table.format, roles)
             if block is not None:
-                located = table.format.locate(block)
-                rows = [row for row in range(min(left, len(located.lines))) if row not in located.flaws]
-                places = [f"{table.source}, line {line}" for line in located.lines[rows].tolist()]
-                cells = located.cells[rows]  # type: ignore[index]
-                for name in columns.keys() & cells.names:
-                    columns[name].add(cells.column(name), places)
-                if (left := left - len(located.lines)) <= 0:
-                    break
-        if first is None:
-            raise DataError(f"{', '.join(self._empty[:3]) or 'the log'} is empty")
-        return settle_roles(
-            first.source,
-            roles,
-            columns,
-            decimal_comma=any(table.format.decimal_comma for table, _ in self._sampled),
-            time_format=bool(self._layout.time_format),
-        )
+                sample.add(table.format, block)
+            if sample.full:
+                break
+        if sample is None:
+            raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
+        return settle_roles(sample, time_format=bool(self._layout.time_format))
 
-    def _parse(self) -> Generator[tuple[Batch, dict[str, int]], None, None]:
-        schema = self.schema
-        clock = Clock.of(self._layout.time_format, schema.time_style)
+    def _parse(self, strangers: Strangers) -> Generator[Parsed | Future[Parsed], None, None]:
+        self._width = len(self.schema.columns)
+        clock = Clock.of(self._layout.time_format, self.schema.time_style)
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
-        with contextlib.closing(self._pieces):
+        spare_cores = min(
+            (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) - 1,
+            MOST_THREADS,
+        )
+        parsers = self._threads - 1 if self._threads else spare_cores
+        with contextlib.closing(self._pieces), ThreadPoolExecutor(max(parsers, 1), "parser") as pool:
             for table, block in itertools.chain(sampled, self._pieces):
                 if block is None:
-                    plan = Plan.of(
-                        table.source, table.format, schema, clock, labelled=self._labelled, keep_cells=self._keep_cells
-                    )
+                    strangers.meet_header(table.format)
+                    plan = Plan.of(table.format, self.schema, clock, self._labelled, self._keep_cells)
+                elif parsers > 1 or (parsers and (self._threads or table.costly)):
+                    yield pool.submit(plan.parse, block)
                 else:
                     yield plan.parse(block)

@@ -3,22 +3,18 @@
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 from onlinectr.errors import DataError, UsageError
 from onlinectr.options.declare import flag
-from onlinectr.options.reading import Roles
 from onlinectr.parsing.clocks import styles_that_read
 from onlinectr.parsing.messages import listed, shown
 from onlinectr.parsing.names import CODE, COUNT, IDS, INDEX, LABELS, TIME_LIKE, TIMES, usual
+from onlinectr.parsing.sample import Column, Sample
 from onlinectr.parsing.times import EPOCH, PLAIN, STYLES, YYMMDDHH
-from onlinectr.parsing.values import MISSING_WORDS
 from onlinectr.schema import Schema
 
 log = logging.getLogger(__name__)
 
-SAMPLE_ROWS = 1000
-PADDING = bytes(range(33))
 MOSTLY = 0.9
 
 NUMBER = re.compile(rb"[-+]?(\d+|(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]\d+|(?i:inf|infinity))")
@@ -33,34 +29,8 @@ DATE_LIKE = re.compile(rb".*\d[-/.:]\w+[-/.:]\d.*")
 JSON_LIST = re.compile(rb"\[.*\]", re.DOTALL)
 
 
-@dataclass
-class Column:
-    """The distinct values in a column's first rows, each with where it was first seen."""
-
-    title: str
-    values: dict[bytes, str]
-
-    def add(self, cells: list[bytes], places: list[str]) -> None:
-        for cell, place in dict(zip(reversed(cells), reversed(places), strict=True)).items():
-            if (value := cell.strip(PADDING)) and value not in MISSING_WORDS:
-                self.values.setdefault(value, place)
-
-    def example(self, values: list[bytes]) -> str:
-        value = min(values, key=lambda value: (len(self.values[value]), self.values[value]))
-        return f"{self.values[value]}: {self.title} has {shown(value)}"
-
-
-def needs_sample(roles: Roles, names: list[str]) -> bool:
-    """Whether any role depends on more than the names and a first row."""
-    unstated = {name for name in names if not INDEX.fullmatch(name)} - set(roles.by_column())
-    for stated, candidates in ((roles.label, LABELS), (roles.id, IDS)):
-        unstated -= set(() if stated else usual(candidates, unstated)[:1])
-    return bool(unstated or roles.multi)
-
-
-def settle_roles(
-    source: str, roles: Roles, columns: dict[str, Column], *, decimal_comma: bool, time_format: bool
-) -> Schema:
+def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
+    source, roles, columns, decimal_comma = sample.source, sample.roles, sample.finish(), sample.decimal_comma
     stated = roles.by_column()
     for name, options in stated.items():
         if name not in columns:

@@ -2,7 +2,10 @@
 
 import codecs
 import contextlib
-from collections.abc import Iterator
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,43 +14,79 @@ from onlinectr.options.reading import Layout
 from onlinectr.parsing.blocks import Text
 from onlinectr.parsing.formats import Format
 from onlinectr.parsing.header import BLANK, Expected, read_header
+from onlinectr.parsing.limits import check_width
+from onlinectr.parsing.messages import listed
 from onlinectr.sources.logs import Log
 
 UTF16 = "is UTF-16 text. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
 FOREIGN = {
-    codecs.BOM_UTF16_LE: UTF16,
-    codecs.BOM_UTF16_BE: UTF16,
-    b"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as CSV, or pipe it through `unzip -p`",
-    b"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
+    rb"\xff\xfe|\xfe\xff|\0[^\0]\0[^\0]|[^\0]\0[^\0]\0": UTF16,
+    rb"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as CSV, or pipe it through `unzip -p`",
+    rb"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
 }
 
 
 @dataclass(frozen=True)
 class Table:
-    source: str
     format: Format
-    blocks: Iterator[Any]
+    next_block: Callable[[int], Any]  # given how many columns are wanted, which bounds its rows; None at the end
     columns: tuple[str, ...] = ()  # the names that stood in for a header
+    costly: bool = False  # whether getting its blocks or parsing them is slow enough to deserve a thread more
 
 
 @contextlib.contextmanager
 def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table | None]:
     """None for a log with nothing in it."""
-    with log.open() as stream:
-        text = Text(log.name, stream)
+    with contextlib.ExitStack() as stack:
+        text = Text(log.name, stack.enter_context(log.open()))
         head = text.peek(4)
         for magic, complaint in FOREIGN.items():
-            if head.startswith(magic):
+            if re.match(magic, head):
                 raise DataError(f"{log.name} {complaint}")
-        if head[::2] == b"\0\0" != head[1::2] or head[1::2] == b"\0\0" != head[::2]:
-            raise DataError(f"{log.name} {UTF16}")
-        if head.startswith(codecs.BOM_UTF8):
-            text.take(len(codecs.BOM_UTF8), 0)
-        while (line := next(text.lines(), b"")) and BLANK.fullmatch(line):
-            text.take(len(line), 1)
-        if not line:
-            yield None
-            return
-        delimited, columns = read_header(text, layout, expected)
+        table = _parquet(log, text, stack) if head == b"PAR1" else _textual(log, text, layout, expected)
+        if table:
+            check_width(log.name, len(table.format.names))
+            if twice := [name for name, count in Counter(table.format.names).items() if name and count > 1]:
+                raise DataError(f"{log.name} has more than one column called {listed(twice)}")
+        yield table
+
+
+def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
+    try:
+        from onlinectr.parsing.arrow import open_parquet
+    except ImportError:
+        raise DataError(f"{log.name} is Parquet, which needs pyarrow: install onlinectr[parquet]") from None
+    arrow, records = stack.enter_context(open_parquet(log, text))
+    return Table(arrow, lambda _: next(records, None), costly=True)
+
+
+def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table | None:
+    if text.peek(3) == codecs.BOM_UTF8:
+        text.take(3, 0)
+    while text.peek(1) != b"[" and (line := next(text.lines(), b"")) and BLANK.fullmatch(line):
+        text.take(len(line), 1)
+    if not text.peek(1):
+        return None
+    if _is_json(text):
+        from onlinectr.parsing.jsonlines import JsonLines
+
         text.go_to(log.start)
-        yield Table(log.name, delimited, text.blocks(len(delimited.titles), delimited.whole_rows), columns)
+        return Table(JsonLines(log.name, ()), text.next_block, costly=True)
+    delimited, columns = read_header(text, layout, expected)
+    text.go_to(log.start)
+    width = len(delimited.titles)
+    return Table(delimited, lambda _: text.next_block(width, delimited.whole_rows), columns, text.stream.compressed)
+
+
+def _is_json(text: Text) -> bool:
+    if text.peek(1) == b"[" and re.match(rb"\[[\s{\]]", text.peek(2)):
+        raise DataError(
+            f"{text.source} is one JSON array, not an object a line. Pipe it through `jq -c '.[]'`, "
+            "or write it with pandas' to_json(orient='records', lines=True)"
+        )
+    line = next(text.lines()).strip()
+    if line == b"{":
+        raise DataError(f"{text.source} is JSON spread over lines, not an object a line. Pipe it through `jq -c .`")
+    if line.startswith((b"//", b"#", b"```")) or (line.endswith(b"}") and not line.startswith(b"{")):
+        line = next(itertools.islice(text.lines(), 1, None), b"").strip()  # after a comment or half a row
+    return bool(re.match(rb'\{\s*["}]', line))

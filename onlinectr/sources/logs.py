@@ -94,6 +94,10 @@ class Stream:
     stored: Stored
     plain: Any
 
+    @property
+    def compressed(self) -> bool:
+        return self.plain is not self.stored
+
     def readinto(self, buffer: memoryview) -> int:
         with named_failures(self.stored.log.name):
             return self.plain.readinto(buffer)
@@ -101,10 +105,10 @@ class Stream:
     def seekable_file(self) -> Any:
         """The file itself, if its bytes are the log's and can be read in any order."""
         file = self.stored.file
-        return file if self.plain is self.stored and hasattr(file, "seekable") and file.seekable() else None
+        return file if not self.compressed and hasattr(file, "seekable") and file.seekable() else None
 
     def skip(self, size: int) -> None:
-        if file := self.seekable_file():
+        if not self.stored.head and (file := self.seekable_file()):
             file.seek(size, os.SEEK_CUR)
             self.stored.log.consumed += size
             return

@@ -7,7 +7,6 @@ import tempfile
 from typing import Any
 
 from onlinectr.sources.logs import Log, named_failures
-
 from onlinectr.spool import spooling
 
 

@@ -1,0 +1,112 @@
+"""Watches for a column that gives the label away, such as the time of the click.
+
+Each suspicion is a sign that a row may show. It is proved once enough rows show it and next to all of them are clicks,
+and dropped once it is far from that, which for most columns is within the first few rows.
+"""
+
+import math
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import StartAgain
+from onlinectr.hashing import hash_of
+from onlinectr.native.jit import inline, kernel
+from onlinectr.schema import Schema
+
+U64 = np.uint64
+SUSPICION = np.dtype(
+    [
+        ("field", "u4"),
+        ("hash", "u4"),
+        ("sign", "u4"),
+        ("dropped", "u4"),
+        ("rows", "i8", (2, 2)),  # by whether they show the sign, and then by whether they were clicked
+    ]
+)
+FILLED, EMPTY, NOT_ZERO = range(3)
+SIGNS = "is filled", "is empty", "is other than 0 or false"
+
+# Rows with the sign that make a proof: where it marks all the clicks, and where it marks only some, as a sale does.
+ON_THE_WAY = 300, 1000
+AT_THE_END = 15, 200
+
+
+class Leaks:
+    """It follows the columns whose role was guessed."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        suspicions = []
+        for index, field in enumerate(schema.fields):
+            if field.column in schema.guessed and (field.kind == "value" or field.column not in schema.categorical):
+                zeros = (b"0", b"false") if field.kind == "value" else (0,)
+                signs = [(b"", FILLED), (b"", EMPTY), *((zero, NOT_ZERO) for zero in zeros)]
+                suspicions += [(index, hash_of(field.name, value), sign, False, 0) for value, sign in signs]
+        self.suspicions = np.array(suspicions, SUSPICION)
+
+    def watch(self, batch: Batch) -> None:
+        if len(self.suspicions):
+            self._judge(follow(self.suspicions, batch.hashes, batch.labels, batch.weights, *ON_THE_WAY))
+            self.suspicions = self.suspicions[self.suspicions["dropped"] == 0]
+
+    def finish(self) -> None:
+        for index, suspicion in enumerate(self.suspicions):
+            (plain, missed), (false, hits) = suspicion["rows"].tolist()
+            if is_proved(suspicion["sign"], hits, false, missed, plain, *AT_THE_END):
+                self._judge(index)
+
+    def _judge(self, index: int) -> None:
+        if index < 0:
+            return
+        suspicion = self.suspicions[index]
+        column = self.schema.fields[suspicion["field"]].column
+        (plain, missed), (false, hits) = suspicion["rows"].tolist()
+        title = self.schema.title(column)
+        finding = (
+            f"the column {title!r} gives the label away: it {SIGNS[suspicion['sign']]} for {hits:,} of "
+            f"{hits + missed:,} clicks and for {false:,} of {false + plain:,} other rows"
+        )
+        keep = "--categorical" if column in self.schema.categorical else "--numeric"
+        raise StartAgain(
+            f"{finding}. Leave it out with --ignore, or keep it with {keep}",
+            f"{finding}. Starting again without it ({keep} would keep it)",
+            {"ignore": (*map(self.schema.title, self.schema.ignored), title)},
+        )
+
+
+@kernel
+def is_proved(sign: int, hits: int, false: int, missed: int, plain: int, for_all: int, for_some: int) -> bool:
+    marks_all = hits >= for_all and 100 * missed <= hits and 100 * false <= hits
+    marks_some = sign == FILLED and hits >= for_some and 1000 * false <= hits
+    # Where nearly every row is a click, so is nearly every row with the sign.
+    return (marks_all or marks_some) and plain >= for_all and hits * math.log1p(plain / (hits + missed)) > 10
+
+
+@inline
+def _is_hopeless(sign: int, hits: int, false: int, missed: int) -> bool:
+    return false + (missed if sign != FILLED else 0) > 100 + hits // 20
+
+
+@kernel
+def follow(suspicions: Array, hashes: Array, labels: Array, weights: Array, for_all: int, for_some: int) -> int:
+    """Counts rows, and gives the suspicion that is proved at the earliest of them, or -1."""
+    proved, rows = -1, len(labels)
+    for index in range(len(suspicions)):
+        suspicion = suspicions[index]
+        sign, field, counts = np.int64(suspicion.sign), suspicion.field, suspicion.rows
+        plain, missed, false, hits = counts[0, 0], counts[0, 1], counts[1, 0], counts[1, 1]
+        for row in range(rows):
+            real, clicked = weights[row] > 0, labels[row] > 0
+            if (hashes[row, field] == suspicion.hash) != (sign == EMPTY):
+                plain, missed = plain + (real & ~clicked), missed + (real & clicked)
+            elif real:
+                false, hits = false + (not clicked), hits + clicked
+                if clicked and is_proved(sign, hits, false, missed, plain, for_all, for_some):
+                    proved, rows = index, row
+                    break
+            if _is_hopeless(sign, hits, false, missed):
+                suspicion.dropped = True
+                break
+        counts[0, 0], counts[0, 1], counts[1, 0], counts[1, 1] = plain, missed, false, hits
+    return proved
