@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import window
@@ -26,11 +28,16 @@ class Examples(NamedTuple):
     labels: Array  # float32 [rows]: a share of clicks
     weights: Array  # float32 [rows]
     bases: Array  # float32 [rows]: the logit of the click rate early in the log, from which a learner may start
-    ages: Array  # float64 [rows]: how many half-lives have passed since the first row
+    boosts: Array  # float32 [rows]: what the row counts for against older ones; 1 without a half-life. See `fading.py`
 
     @property
     def rows(self) -> int:
         return len(self.sizes)
+
+    def spelled_out(self) -> tuple[Array, Array, Array]:
+        """The row, value and field of each of `slots`, padding included."""
+        owners = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
+        return owners, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
 
 
 @inline

@@ -10,6 +10,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
+from onlinectr.native.vectors import LANES
 
 CACHE_LINE = 64
 
@@ -42,8 +43,11 @@ class Learner(Protocol):
 class Linear(Protocol):
     """A learner whose logit is a sum over the features."""
 
-    def parts(self, examples: Examples) -> Array:
-        """float32 [rows, fields, settings]: each field's part of the logit that `predict` gives."""
+    def terms(self, examples: Examples) -> tuple[Array, Array]:
+        """Each feature's term of the logit, and that term's variance: two of float32 [len(examples.slots), settings].
+
+        A row's terms add up to what `predict` gives. The bias takes the row's base.
+        """
 
 
 def zeros(*shape: int) -> Array:
@@ -56,5 +60,5 @@ def zeros(*shape: int) -> Array:
 
 def blank(examples: Examples, settings: int) -> Forecast:
     """Room for a forecast. A kernel may store a whole vector at any row's logits, if it goes through rows in order."""
-    logits = np.empty(examples.rows * settings + 8, np.float32)[:-8].reshape(examples.rows, settings)
+    logits = np.empty(examples.rows * settings + LANES, np.float32)[:-LANES].reshape(examples.rows, settings)
     return Forecast(logits, np.zeros(examples.rows, np.float32))

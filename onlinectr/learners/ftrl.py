@@ -14,15 +14,18 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples, row
+from onlinectr.features.fading import catch_up
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.contract import Forecast, blank, zeros
-from onlinectr.learners.maths import bearable, clip, sigmoid, squared_error
+from onlinectr.learners.curves import SIGMOID, curve
+from onlinectr.learners.linear import KEPT, PairLearner, lanes, look_ahead
+from onlinectr.learners.maths import LIMIT, bearable, clip, squared_error
 from onlinectr.native.jit import inline, kernel
-from onlinectr.native.pairs import as_pairs, expect, fold, gather, scatter, spread, stride
+from onlinectr.native.pairs import fold, gather, scatter, spread, stride
 from onlinectr.native.vectors import LANES, Vector, lane, load, splat, store
 from onlinectr.options.learning import Learning
 
-AHEAD = 6
+# n covers a feature's last four million rows or so. Any more, and a non-click's gradient would vanish beside float32 z.
+RETAINED = 1 - 2.0**-22
 
 
 class Setting(NamedTuple):
@@ -30,40 +33,48 @@ class Setting(NamedTuple):
     beta: float = 1.0
     l1: float = 0.0
     l2: float = 1.0
+    head_start: bool = False  # whether to add the row's base to its logit
+
+
+class State(NamedTuple):
+    table: Array
+    flat: Array
+    scale: Array
+    rule: Array  # vectors of 1 / alpha, l2 + beta / alpha, l1 and head_start
 
 
 def build(options: Learning, features: Features) -> "Ftrl":
     stated = {name: value for name, value in options.stated().items() if name in Setting._fields}
-    return Ftrl([Setting(**stated)], features)
+    if stated or not options.mixed:
+        return Ftrl([Setting(**stated, head_start=options.mixed)], features)
+    alpha = 0.5 / math.sqrt(len(features.names))  # a row's logit moves by the sum of its features' steps
+    return Ftrl([Setting(alpha, 0.5, 0, 0, True), Setting(alpha / 4, 0.5, 0, 0, True)], features)
 
 
-class Ftrl:
-    """1, 2, 4 or 8 settings side by side."""
-
+class Ftrl(PairLearner):
     def __init__(self, settings: Sequence[Setting], features: Features) -> None:
-        self.settings = len(settings)
-        self.table = zeros(features.slots, 2 * self.settings)
-        alpha, beta, l1, l2 = np.resize(np.array(settings), (LANES, 4)).T
-        self.rule = np.array([1 / alpha, np.maximum(l2 + beta / alpha, 1e-6), l1], np.float32)
+        super().__init__(len(settings), features, learn, predict)
+        alpha, beta, l1, l2, self.head_start = np.array(settings, np.float32).T
+        self.rule = lanes([1 / alpha, np.maximum(l2 + beta / alpha, 1e-6), l1, self.head_start])
+        self.state = State(self.pairs, self.table.ravel(), self.scale, self.rule)
 
-    def learn(self, examples: Examples) -> Forecast:
-        forecast = blank(examples, self.settings)
-        learn(as_pairs(self.table), self.rule, examples, zeros(examples.longest * self.settings, 3), *forecast)
-        return forecast
+    def weights(self, slots: Array) -> tuple[Array, Array]:
+        """The weights of some slots, and their learning rates, which stand in for variances: [slots, settings]."""
+        (z, root), (per_alpha, floor, l1, _) = self.numbers(slots), self.rule[:, : self.settings]
+        rates = 1 / (floor + root * per_alpha)
+        return (z.clip(-l1, l1) - z) * rates, rates
 
-    def predict(self, examples: Examples) -> Forecast:
-        forecast = blank(examples, self.settings)
-        predict(as_pairs(self.table), self.rule, examples, zeros(examples.longest * self.settings, 3), *forecast)
-        return forecast
-
-    def arrays(self) -> dict[str, Array]:
-        return {"table": self.table}
+    def terms(self, examples: Examples) -> tuple[Array, Array]:
+        (weights, rates), x = self.weights(examples.slots), examples.spelled_out()[1][:, None]
+        weights[examples.starts] += examples.bases[:, None] * self.head_start
+        return weights * x, rates * x * x
 
 
 @inline
-def score(table: Array, rule: Array, examples: Examples, r: int, kept: Array) -> tuple[Vector, Vector]:
-    slots, values, _ = row(examples, r)
-    per_alpha, floor, l1 = load(rule, 0), load(rule, LANES), load(rule, 2 * LANES)
+def score(state: State, slots: Array, values: Array, base: float, kept: Array) -> tuple[Vector, Vector]:
+    """Each setting's logit for one row, and how far a unit of gradient would move it."""
+    table, rule, scale = state.table, state.rule, state.scale[0]
+    per_alpha, floor, l1 = load(rule, 0), load(rule, LANES) * scale, load(rule, 2 * LANES) * scale
     logit = reach = splat(0)
     at = 0
     for j in range(0, len(slots), stride(table)):
@@ -76,37 +87,43 @@ def score(table: Array, rule: Array, examples: Examples, r: int, kept: Array) ->
         store(kept, at, z)
         store(kept, at + LANES, root)
         store(kept, at + 2 * LANES, w * per_alpha)
-        at += 3 * LANES
-    later = row(examples, min(r + AHEAD, len(examples.sizes) - 1))[0]
-    for j in range(0, len(later), stride(table)):
-        expect(table, later, j)
-    return fold(table, logit), fold(table, reach)
+        at += KEPT
+    return fold(table, logit) + base * load(rule, 3 * LANES), fold(table, reach) * scale
+
+
+@inline
+def update(table: Array, slots: Array, values: Array, g: Vector, squared: Vector, kept: Array) -> None:
+    at = 0
+    for j in range(0, len(slots), stride(table)):
+        z, root, pull = load(kept, at), load(kept, at + LANES), load(kept, at + 2 * LANES)
+        x = spread(table, values, j)
+        grown = math.sqrt(root * root * RETAINED + squared * (x * x))
+        scatter(table, slots, j, z + (g * x - (grown - root) * pull), grown)
+        at += KEPT
 
 
 @kernel
-def learn(table: Array, rule: Array, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
+def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
     for r in range(len(logits)):
-        logit, reach = score(table, rule, examples, r, kept)
-        store(logits, r * logits.shape[1], logit)
-        doubt[r] = lane(reach, 0)
-        y, weight, p = examples.labels[r], examples.weights[r], sigmoid(logit)
-        if weight == 0:
-            continue
-        c = bearable(weight, y, p, reach) if weight > 1 else splat(weight)
-        g, squared = c * (p - y), c * squared_error(y, p)
         slots, values, _ = row(examples, r)
-        at = 0
-        for j in range(0, len(slots), stride(table)):
-            z, root, pull = load(kept, at), load(kept, at + LANES), load(kept, at + 2 * LANES)
-            x = spread(table, values, j)
-            grown = math.sqrt(root * root + squared * (x * x))
-            scatter(table, slots, j, z + (g * x - (grown - root) * pull), grown)
-            at += 3 * LANES
+        y, weight, boost = examples.labels[r], examples.weights[r], examples.boosts[r]
+        if weight > 0:
+            catch_up(state.flat, state.scale, boost)
+        logit, reach = score(state, slots, values, examples.bases[r], kept)
+        p = curve(state.table, SIGMOID, LIMIT, logit)
+        store(logits, r * logits.shape[1], logit)
+        doubt[r] = lane(reach, 0)
+        look_ahead(state.table, examples, r)
+        if weight > 0:
+            c = boost * (bearable(weight, y, p, reach) if weight > 1 else splat(weight))
+            update(state.table, slots, values, c * (p - y), c * boost * squared_error(y, p), kept)
 
 
 @kernel
-def predict(table: Array, rule: Array, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
+def predict(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
     for r in range(len(logits)):
-        logit, reach = score(table, rule, examples, r, kept)
+        slots, values, _ = row(examples, r)
+        logit, reach = score(state, slots, values, examples.bases[r], kept)
         store(logits, r * logits.shape[1], logit)
         doubt[r] = lane(reach, 0)
+        look_ahead(state.table, examples, r)

@@ -28,6 +28,13 @@ def floats(count: int) -> ir.Type:
     return ir.VectorType(ir.FloatType(), count)
 
 
+def join(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [shuffle(builder, a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 def places(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> list[Any]:
     """Pointers to `table[slots[at + i]]` for i below `count`, where the arguments begin with table, slots and at."""
     (table, slots, at), (table_type, slots_type) = arguments[:3], signature.args[:2]
@@ -49,12 +56,10 @@ def gather(_: Any, table: Any, slots: Any, at: Any) -> Any:
     k = settings_of(table)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        parts = [builder.load(place, align=4) for place in places(context, builder, signature, arguments, LANES // k)]
-        while len(parts) > 1:
-            both = range(2 * parts[0].type.count)
-            parts = [shuffle(builder, a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        pointers = places(context, builder, signature, arguments, LANES // k)
+        both = join(builder, [builder.load(place, align=4) for place in pointers])
         halves = [[i // k * 2 * k + half + i % k for i in range(LANES)] for half in (0, k)]
-        vectors = [shuffle(builder, parts[0], parts[0], order) for order in halves]
+        vectors = [shuffle(builder, both, both, order) for order in halves]
         return context.make_tuple(builder, signature.return_type, vectors)
 
     return types.UniTuple(VECTOR, 2)(table, slots, types.intp), emit
@@ -101,3 +106,18 @@ def fold(_: Any, table: Any, vector: Any) -> Any:
     """Each setting's sum over the features, in all that setting's lanes."""
     k = settings_of(table)
     return VECTOR(table, VECTOR), lambda context, builder, _, arguments: add_across(builder, arguments[1], k)
+
+
+@intrinsic
+def look_up(_: Any, table: Any, knots: Any, index: Any) -> Any:
+    """The four columns of `knots` (float32 [n, 4]) at each setting's index, in all that setting's lanes."""
+    k = settings_of(table)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = address(context, builder, knots, arguments[1], I32(0), floats(4))
+        indices = [builder.fptosi(builder.extract_element(arguments[2], I32(i)), I32) for i in range(k)]
+        rows = join(builder, [builder.load(builder.gep(first, [at]), align=4) for at in indices])
+        columns = [shuffle(builder, rows, rows, (i % k * 4 + column for i in range(LANES))) for column in range(4)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(VECTOR, 4)(table, knots, VECTOR), emit

@@ -1,13 +1,25 @@
 """Options that shape a model. They are stored in it, and fixed for its life."""
 
+import re
 from dataclasses import dataclass
 
 import click
 
+from onlinectr.errors import UsageError
 from onlinectr.options.declare import NAMES, Group, option
 
 POSITIVE = click.FloatRange(1e-6, 1e6)
 PENALTY = click.FloatRange(0, 1e9)
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def span(half_life: str) -> tuple[float, bool]:
+    """A half-life's length, and whether that is in seconds rather than rows."""
+    if match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?(?:e\d)?) ?([smhdw]?)", half_life.replace("_", "")):
+        length, unit = float(match[1]) * SECONDS.get(match[2], 1), match[2]
+        if length >= (1 if unit else 100):
+            return length, bool(unit)
+    raise UsageError(f"--half-life: {half_life!r} is neither 100 rows or more, nor a duration such as 30m, 12h or 7d")
 
 
 @dataclass(frozen=True)
@@ -17,7 +29,7 @@ class Learning(Group):
     alpha: float | None = option(None, POSITIVE, "The learning rate of ftrl and sgd. [default: 0.1]", "RATE")
     beta: float | None = option(None, PENALTY, "Damps the first steps of ftrl and sgd. [default: 1]", "NUMBER")
     l1: float | None = option(None, PENALTY, "The L1 penalty of ftrl. [default: 0]", "NUMBER")
-    l2: float | None = option(None, PENALTY, "The L2 penalty of ftrl and sgd. [default: 1]", "NUMBER")
+    l2: float | None = option(None, PENALTY, "The L2 penalty. [default: 1 for ftrl, 1e-4 a row for sgd]", "NUMBER")
     half_life: str | None = option(
         None, click.STRING, "Forget half of what was learned in this many rows, or this long (12h, 7d).", "SPAN"
     )
@@ -31,6 +43,10 @@ class Learning(Group):
     neighbours: int | None = option(None, click.IntRange(1, 1000), "How many rows vote in knn.", "K")
     window: int | None = option(None, click.IntRange(1, 1_000_000), "How many recent rows knn keeps.", "ROWS")
     distance: str = option("euclidean", click.Choice(["euclidean", "manhattan"]), "How knn measures.")
+
+    def __post_init__(self) -> None:
+        if self.half_life is not None:
+            span(self.half_life)
 
     @property
     def mixed(self) -> bool:

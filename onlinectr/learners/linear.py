@@ -1,0 +1,63 @@
+"""What the linear learners share: a table with two numbers for each slot and setting, and the way to their kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.features.examples import Examples, row
+from onlinectr.features.pipeline import Features
+from onlinectr.learners.contract import Forecast, blank, zeros
+from onlinectr.native.jit import Compiled, inline
+from onlinectr.native.pairs import as_pairs, expect, stride
+from onlinectr.native.vectors import LANES
+
+AHEAD = 6  # rows
+KEPT = 4 * LANES  # the room that `score` has, for each vector of features, to keep numbers for the update
+
+
+def lanes(columns: Sequence[Array]) -> Array:
+    """A vector for each of some numbers that are given by setting."""
+    return np.array([np.resize(column, LANES) for column in columns], np.float32)
+
+
+class PairLearner:
+    """1, 2, 4 or 8 settings side by side. A subclass sets `state`, the tuple that its two kernels take."""
+
+    state: tuple[Array, ...]
+
+    def __init__(self, settings: int, features: Features, learn: Compiled, predict: Compiled) -> None:
+        self.settings = settings
+        self.kernels = learn, predict
+        self.table = zeros(features.slots, 2 * settings)
+        self.pairs = as_pairs(self.table)
+        self.scale = np.ones(1, np.float32)  # of the table: see `fading.py`
+
+    def learn(self, examples: Examples) -> Forecast:
+        return self.run(self.kernels[0], examples)
+
+    def predict(self, examples: Examples) -> Forecast:
+        return self.run(self.kernels[1], examples)
+
+    def run(self, kernel: Compiled, examples: Examples) -> Forecast:
+        forecast = blank(examples, self.settings)
+        kernel(self.state, examples, self.scratch(examples.longest), *forecast)
+        return forecast
+
+    def scratch(self, longest: int) -> Array:
+        return zeros(longest * self.settings // LANES * KEPT)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"table": self.table, "scale": self.scale}
+
+    def numbers(self, slots: Array) -> tuple[Array, Array]:
+        """The first and second numbers of some slots, by setting, as they stand after fading."""
+        both = self.table[slots] / self.scale
+        return both[:, : self.settings], both[:, self.settings :]
+
+
+@inline
+def look_ahead(table: Array, examples: Examples, r: int) -> None:
+    slots = row(examples, min(r + AHEAD, len(examples.sizes) - 1))[0]
+    for j in range(0, len(slots), stride(table)):
+        expect(table, slots, j)
