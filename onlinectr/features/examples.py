@@ -28,7 +28,7 @@ class Examples(NamedTuple):
     labels: Array  # float32 [rows]: a share of clicks
     weights: Array  # float32 [rows]
     bases: Array  # float32 [rows]: the logit of the click rate early in the log, from which a learner may start
-    boosts: Array  # float32 [rows]: what the row counts for against older ones; 1 without a half-life. See `fading.py`
+    boosts: Array  # float32 [rows]: what later rows count for against old ones; 1 without a half-life (`fading.py`)
 
     @property
     def rows(self) -> int:

@@ -23,7 +23,7 @@ class Fading:
         self.clock = np.array([0, np.nan, np.nan])  # rows or seconds gone by; the latest time; the last row's
 
     def boosts(self, times: Array, weights: Array) -> Array:
-        """Each row's boost, from before the row moves the clock. A row of weight 0 doesn't move it."""
+        """The boost once each row has moved the clock. A row of weight 0 doesn't move it."""
         boosts = np.empty(len(times), np.float32)
         advance(self.clock, self.tick, self.timed, times, weights, boosts)
         return boosts
@@ -45,18 +45,16 @@ def follow_time(clock: Array, tick: float, time: float) -> None:
 @kernel
 def advance(clock: Array, tick: float, timed: bool, times: Array, weights: Array, boosts: Array) -> None:
     for r in range(len(times)):
-        boosts[r] = BOOSTS[np.int64(clock[0] / tick) % len(BOOSTS)]
-        if weights[r] == 0:
-            continue
-        if not timed:
+        if weights[r] > 0 and not timed:
             clock[0] += 1
-        elif not math.isnan(times[r]):
+        elif weights[r] > 0 and not math.isnan(times[r]):
             follow_time(clock, tick, times[r])
+        boosts[r] = BOOSTS[np.int64(clock[0] / tick) % len(BOOSTS)]
 
 
 @inline
 def catch_up(table: Array, scale: Array, boost: float) -> None:
-    """Take a row's boost as the table's scale. What has faded to nothing becomes zero, and so leaves the model file."""
+    """Take a boost as the table's scale. What has faded to nothing becomes zero, and so leaves the model file."""
     if boost < scale[0]:
         factor = np.float32(2.0**-ROUND)
         for i in range(len(table)):

@@ -70,7 +70,9 @@ class AdPredictor(PairLearner):
         precisions[:], precisions[0] = max(len(features.names) - 1, 1) / spread, 1 / bias
         sums = np.zeros((features.fixed + 1, self.settings))
         self.priors = Priors(precisions, zeros(*precisions.shape), sums, np.zeros(1, np.int64), adapt)
-        self.state = State(self.pairs, self.table.ravel(), self.scale, lanes([1 / memory, self.head_start]), self.priors)
+        self.state = State(
+            self.pairs, self.table.ravel(), self.scale, lanes([1 / memory, self.head_start]), self.priors
+        )
 
     def arrays(self) -> dict[str, Array]:
         learned = {name: array for name, array in self.priors._asdict().items() if name != "adapt"}
@@ -93,7 +95,7 @@ class AdPredictor(PairLearner):
         m[examples.starts] += self.offsets(examples.bases)
         m, r = m * x[:, None], r * (x * x)[:, None]
         sums = np.add.reduceat(m, examples.starts)
-        stretch = np.divide(self.predict(examples).logits, sums, np.full_like(sums, 1.6), where=abs(sums) > 1e-3)
+        stretch = np.divide(self.predict(examples).logits, sums, np.full_like(sums, 1.6), where=abs(sums) > 1e-4)
         return m * stretch[owners], r * stretch[owners] ** 2
 
 
@@ -173,8 +175,6 @@ def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: A
     for r in range(len(logits)):
         slots, values, _ = row(examples, r)
         y, weight = examples.labels[r], examples.weights[r]
-        if weight > 0:
-            catch_up(state.flat, state.scale, examples.boosts[r])
         if examples.bases[r] != base:
             base = examples.bases[r]
             offset = offset_of(state, base)
@@ -192,6 +192,7 @@ def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: A
             g, h = c * (g_miss + y * (g - g_miss)), c * (h_miss + y * (h - h_miss))
         update(state, slots, values, g, h, kept)
         revise(state.priors)
+        catch_up(state.flat, state.scale, examples.boosts[r])
 
 
 @kernel

@@ -106,9 +106,7 @@ def update(table: Array, slots: Array, values: Array, g: Vector, squared: Vector
 def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
     for r in range(len(logits)):
         slots, values, _ = row(examples, r)
-        y, weight, boost = examples.labels[r], examples.weights[r], examples.boosts[r]
-        if weight > 0:
-            catch_up(state.flat, state.scale, boost)
+        y, weight, boost = examples.labels[r], examples.weights[r], state.scale[0]
         logit, reach = score(state, slots, values, examples.bases[r], kept)
         p = curve(state.table, SIGMOID, LIMIT, logit)
         store(logits, r * logits.shape[1], logit)
@@ -117,6 +115,7 @@ def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: A
         if weight > 0:
             c = boost * (bearable(weight, y, p, reach) if weight > 1 else splat(weight))
             update(state.table, slots, values, c * (p - y), c * boost * squared_error(y, p), kept)
+            catch_up(state.flat, state.scale, examples.boosts[r])
 
 
 @kernel

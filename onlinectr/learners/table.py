@@ -10,9 +10,12 @@ from onlinectr.options.learning import Learning
 # Each name is a module beside this one, with the options that only some learners use.
 LEARNERS: dict[str, tuple[str, ...]] = {
     "ftrl": ("alpha", "beta", "l1", "l2", "half_life"),
+    "adpredictor": ("half_life",),
+    "sgd": ("alpha", "beta", "l2"),
+    "constant": (),
 }
-DEFAULT = ("ftrl",)
-ALL = ("ftrl",)
+DEFAULT = ("ftrl", "adpredictor")
+ALL = ("ftrl", "adpredictor")
 
 
 def chosen(options: Learning) -> tuple[str, ...]:
