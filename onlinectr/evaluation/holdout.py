@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.errors import DataError, StartAgain
-from onlinectr.options.running import Validation
+from onlinectr.options.running import Holding
 from onlinectr.routing import Fate, Routed
 from onlinectr.spool import Spool
 
@@ -136,7 +136,7 @@ class LastRows(Holdout):
             yield spool.pop()
 
 
-def holdout_for(options: Validation, rereadable: bool) -> Holdout:
+def holdout_for(options: Holding, rereadable: bool) -> Holdout:
     if options.holdout_day:
         return DayHoldout(options.holdout_day, rereadable)
     return LastRows(options.holdout_last) if options.holdout_last else Holdout()

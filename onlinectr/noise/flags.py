@@ -10,8 +10,9 @@ from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import count
 from onlinectr.learners.ensemble import Scores
 from onlinectr.noise.rows import RowFlags, trials
-from onlinectr.noise.sources import SourceIndex, Sources
-from onlinectr.noise.stretches import Stretch, Stretches
+from onlinectr.noise.sample import Rows, Sample
+from onlinectr.noise.sources import Source, SourceIndex, Sources, proved
+from onlinectr.noise.stretches import Stretch, Stretches, settled, strength
 from onlinectr.routing import Fate, Routed
 from onlinectr.schema import Schema
 from onlinectr.spool import Spool, Tape
@@ -37,6 +38,7 @@ class Search:
         self.rows = RowFlags(schema, threshold)
         self.stretches = Stretches()
         self.sources = Sources(schema) if thorough else None
+        self.sample = Sample(len(schema.fields))
         self.seen = 0
         self.unlikely: Spool[Array] = Spool()  # the numbers of the flagged rows
         self.tape = Tape()  # each row's prediction, negated where the row is flagged
@@ -44,6 +46,7 @@ class Search:
     def add(self, batch: Batch, scores: Scores) -> None:
         counts, flags = trials(batch, self.schema), self.rows.flag(batch, scores)
         self.stretches.add(scores.probabilities, batch.labels, counts, batch.times)
+        self.sample.add(batch.hashes, batch.labels, counts)
         if self.sources:
             self.sources.add(batch, counts)
             self.tape.write(np.where(flags, -scores.probabilities, scores.probabilities))
@@ -51,13 +54,44 @@ class Search:
             self.unlikely.push(self.seen + np.flatnonzero(flags))
         self.seen += len(batch)
 
+    def conclude(self) -> tuple[list[Source], list[Stretch]]:
+        sample, stretches = self.sample.rows(), self.stretches.suspects()
+        sources = self.sources.suspects(sample) if self.sources else []
+        if not (sources or stretches):
+            return [], []
+        innocent = ~SourceIndex(sources).mask(sample.hashes)
+        for stretch in stretches:
+            innocent[sampled(stretch, sample)] = False
+        expected = sample.expected(innocent)
+        sources = proved(sources, sample, expected)
+        genuine = ~SourceIndex(sources).mask(sample.hashes)
+        return sources, settled(filter(None, (unexplained(one, sample, expected, genuine) for one in stretches)))
+
+
+def sampled(stretch: Stretch, sample: Rows) -> slice:
+    return slice(*np.searchsorted(sample.numbers, [stretch.start, stretch.stop]))
+
+
+def unexplained(stretch: Stretch, sample: Rows, expected: Array, genuine: Array) -> Stretch | None:
+    """The stretch with its expected clicks, unless its traffic or the sources in it account for it.
+
+    Where the sample has few of its rows, the progressive predictions stand in.
+    """
+    rows = sampled(stretch, sample)
+    counts, genuine = sample.counts[rows].astype(float), genuine[rows]
+    trials, clicks = ((part[genuine].sum() + 1) / (part.sum() + 1) for part in (counts, counts * sample.labels[rows]))
+    rate = ((counts * expected[rows])[genuine].sum() + stretch.expected / stretch.trials) / (counts[genuine].sum() + 1)
+    seen, due = clicks * stretch.clicks, trials * stretch.trials * rate
+    if 0.7 * due < seen < 1.45 * due or strength(seen, due) < 15:
+        return None
+    return stretch._replace(expected=float(stretch.trials * rate))
+
 
 class Findings:
     def __init__(self, search: Search) -> None:
         self.search = search
-        self.sources = search.sources.found() if search.sources else []
+        self.sources, self.stretches = search.conclude()
         self.index = SourceIndex(self.sources)
-        self.stretches = [stretch for stretch in search.stretches.found() if not self.made_by_sources(stretch)]
         self.edges = np.array([edge for stretch in self.stretches for edge in stretch[:2]], np.int64)
         self.values = [""] * len(self.sources)
         self.totals = np.zeros((3, len(self.sources)))  # each source's rows, clicks and trials
@@ -68,18 +102,6 @@ class Findings:
 
     def in_stretch(self, numbers: Array) -> Array:
         return np.searchsorted(self.edges, numbers, "right") % 2 == 1
-
-    def made_by_sources(self, stretch: Stretch) -> bool:
-        """Whether a bot that starts or stops is most of why the clicks rose or fell."""
-        if not (self.sources and self.search.sources):
-            return False
-        numbers, hashes, labels, counts = self.search.sources.sample.columns()
-        clicks, genuine = labels * counts, ~self.index.mask(hashes)
-        inside = (stretch.start <= numbers) & (numbers < stretch.stop)
-        lead_up = (numbers < stretch.start) & (numbers >= 4 * stretch.start - 3 * stretch.stop)
-        within, before = ((clicks[rows & genuine].sum() + 1) / (clicks[rows].sum() + 1) for rows in (inside, lead_up))
-        ratio = (stretch.clicks + 1) / stretch.expected
-        return 0.72 < ratio * within / before < 1.44 or math.log(ratio) * math.log(ratio * within / before) < 0
 
     def replay(self, stream: Iterator[Routed]) -> Iterator[Flagged]:
         """The first pass's rows again, with their reasons. This is also how the sources are named and counted."""

@@ -1,34 +1,64 @@
-"""A bounded, even sample of the training rows, which doesn't depend on how they were cut into batches."""
+"""A bounded, even sample of the training rows, and a second opinion formed from it.
+
+The learner proper soon explains a bot away by the bot's own weights, and adapts to an outage. A small model of the
+sample, which has seen no row under suspicion, does neither.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from onlinectr.batch import Array
+from onlinectr.batch import Array, Batch
+from onlinectr.features.pipeline import Features
+from onlinectr.learners.ensemble import Ensemble
+from onlinectr.options.learning import Learning
+from onlinectr.schema import Schema
 
-MOST_CELLS = 1 << 22
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples spread evenly, and fall in step with no period of a log
+MOST_CELLS = 1 << 21
+GOLDEN = np.uint32(0x9E3779B9)  # its multiples spread evenly, and fall in step with no period of a log
+
+
+class Rows(NamedTuple):
+    numbers: Array  # among the training rows, from 0
+    hashes: Array
+    labels: Array
+    counts: Array
+
+    def expected(self, innocent: Array) -> Array:
+        """Each row's click probability, by a model of the rows under the mask."""
+        schema = Schema("label", categorical=tuple(f"{field:05}" for field in range(self.hashes.shape[1])))
+        options, rows = Learning(bits=18), len(self.labels)
+        features = Features(schema, options)
+        model = Ensemble(options, features)
+        batch = Batch(
+            "", self.numbers, self.hashes, np.empty((rows, 0)), self.labels, self.counts, np.full(rows, np.nan)
+        )
+        shuffled = np.random.default_rng(0).permutation(np.flatnonzero(innocent))  # or the last rows would count most
+        model.learn(features.learn(batch[shuffled]))
+        return model.predict(features.apply(batch)).probabilities
 
 
 class Sample:
+    """Which rows it has doesn't depend on how they were cut into batches."""
+
     def __init__(self, fields: int) -> None:
         self.capacity = MOST_CELLS // max(fields, 16)
         self.seen = self.kept = 0
-        self.bar = np.iinfo(np.uint64).max
-        self.parts: list[tuple[Array, ...]] = []
+        self.bar = 2**32 - 1
+        self.parts: list[Rows] = []
 
-    def add(self, *columns: Array) -> None:
-        numbers = np.arange(self.seen, self.seen + len(columns[0]), dtype=np.uint64)
-        self.seen += len(numbers)
-        self.take(numbers, *columns)
+    def add(self, hashes: Array, labels: Array, counts: Array) -> None:
+        self.take(Rows(np.arange(self.seen, self.seen + len(labels)), hashes, labels, counts))
+        self.seen += len(labels)
         while self.kept > self.capacity:
-            whole, self.parts, self.kept, self.bar = self.columns(), [], 0, self.bar // 2
-            self.take(*whole)
+            whole, self.parts, self.kept, self.bar = self.rows(), [], 0, self.bar // 2
+            self.take(whole)
 
-    def take(self, numbers: Array, *columns: Array) -> None:
-        rows = np.flatnonzero(numbers * GOLDEN <= self.bar)
-        if len(rows) or not self.parts:
-            self.parts.append(tuple(column[rows] for column in (numbers, *columns)))
-            self.kept += len(rows)
+    def take(self, rows: Rows) -> None:
+        chosen = np.flatnonzero(rows.numbers.astype(np.uint32) * GOLDEN <= self.bar)
+        if len(chosen):
+            self.parts.append(Rows(*(column.take(chosen, axis=0) for column in rows)))
+            self.kept += len(chosen)
 
-    def columns(self) -> tuple[Array, ...]:
-        """Each sampled row's number, counting from 0, then the columns as they were added."""
-        return tuple(np.concatenate(column) for column in zip(*self.parts, strict=True))
+    def rows(self) -> Rows:
+        return Rows(*map(np.concatenate, zip(*self.parts, strict=True)))

@@ -1,7 +1,6 @@
 """Values of a column that click far beyond what the rest of their rows would suggest: bots and click farms.
 
-A learner soon explains a bot away by the bot's own weights. So values are counted as the log goes by, and each suspect
-is judged at the end by a small model that has learned a sample of the log without any suspect's rows.
+Values are counted as the log goes by, and each suspect is judged at the end.
 """
 
 from collections.abc import Sequence
@@ -10,18 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.features.pipeline import Features
-from onlinectr.learners.ensemble import Ensemble
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
-from onlinectr.noise.sample import Sample
-from onlinectr.options.learning import Learning
+from onlinectr.noise.sample import Rows
 from onlinectr.schema import Schema
 
 FEWEST_ROWS = 20
 SUSPECT_ODDS = 6  # times the log's odds of a click
 SOURCE_ODDS = 12  # times the odds that the rest of the model gives
 ORDINARY_ODDS, PROOF = 3, 12  # the log-likelihood ratio by which a value must beat ordinary good luck
+SPREAD = 1.0  # the variance of a varied column's click rates, relative to their mean
 SLOTS = 1 << 19
 COUNTER = np.dtype(
     [("hash", np.uint32), ("field", np.uint16), ("credit", np.uint16), ("clicks", "f4"), ("trials", "f4")]
@@ -31,6 +28,8 @@ COUNTER = np.dtype(
 class Source(NamedTuple):
     field: int
     hash: int
+    clicks: float  # since it took its counter
+    trials: float
     expected_rate: float
 
 
@@ -94,45 +93,43 @@ class Sources:
     def __init__(self, schema: Schema) -> None:
         self.fields = np.array([at for at, field in enumerate(schema.fields) if field.kind == "value"], np.uint64)
         self.counters = np.zeros(SLOTS, COUNTER)
-        self.sample = Sample(len(schema.fields))
 
     def add(self, batch: Batch, counts: Array) -> None:
         count_values(self.counters, batch.hashes, self.fields, batch.labels, counts)
-        self.sample.add(batch.hashes, batch.labels, counts)
 
-    def found(self) -> list[Source]:
-        _, hashes, labels, counts = self.sample.columns()
-        rate = ((labels * counts).sum() + 1) / (counts.sum() + 2)
+    def suspects(self, sample: Rows) -> list[Source]:
+        """The values that click far beyond the log as a whole."""
+        rate = ((sample.labels * sample.counts).sum(dtype=float) + 1) / (sample.counts.sum(dtype=float) + 2)
         counters = self.counters[self.counters["trials"] >= FEWEST_ROWS]
-        clicks, trials = counters["clicks"].astype(float), counters["trials"].astype(float)
-        suspect = beyond(clicks, trials, rate, SUSPECT_ODDS)
+        suspect = beyond(counters["clicks"].astype(float), counters["trials"].astype(float), rate, SUSPECT_ODDS)
         for field in np.unique(counters["field"][suspect]):
             column = counters["field"] == field
-            if runs_in_the_family(clicks[column], trials[column], suspect[column], len(np.unique(hashes[:, field]))):
+            if is_varied(counters[column], suspect[column], len(np.unique(sample.hashes[:, field]))):
                 suspect[column] = False
-        suspects = [Source(int(counter["field"]), int(counter["hash"]), rate) for counter in counters[suspect]]
-        if not suspects:
-            return []
-        rates = expected_rates(suspects, hashes, labels, counts)
-        proved = beyond(clicks[suspect], trials[suspect], rates, SOURCE_ODDS)
-        return [suspects[at]._replace(expected_rate=float(rates[at])) for at in np.flatnonzero(proved)]
+        return [
+            Source(field, value, clicks, trials, rate) for value, field, _, clicks, trials in counters[suspect].tolist()
+        ]
 
 
-def runs_in_the_family(clicks: Array, trials: Array, suspect: Array, values: int) -> bool:
-    """Whether a column's values just differ that much, as an install log's apps do. Then its best are no bots."""
-    return bool(suspect.sum() > max(2, values / 100))
+def is_varied(counters: Array, suspect: Array, values: int) -> bool:
+    """Whether a column's values just differ that much, as an install log's apps do. Then its best are no bots.
+
+    Such a column has many suspects for its size, and its other values are far from alike too.
+    """
+    clicks, trials = counters["clicks"][~suspect].astype(float), counters["trials"][~suspect].astype(float)
+    expected = trials * (clicks.sum() + 1) / (trials.sum() + 2)
+    excess = ((clicks - expected) ** 2 / expected).sum() - len(expected)  # chi-squared, less what chance gives
+    return bool(suspect.sum() > max(1, values / 100) and excess > SPREAD * expected.sum())
 
 
-def expected_rates(suspects: Sequence[Source], hashes: Array, labels: Array, counts: Array) -> Array:
-    """The click rate of each suspect's rows, by a model of the other rows."""
-    schema = Schema("label", categorical=tuple(f"{field:05}" for field in range(hashes.shape[1])))
-    options, rows = Learning(bits=20), len(labels)
-    features = Features(schema, options)
-    model = Ensemble(options, features)
-    batch = Batch("", np.arange(rows), hashes, np.empty((rows, 0)), labels, counts, np.full(rows, np.nan))
-    index = SourceIndex(suspects)
-    others = model.learn(features.learn(batch[~index.mask(hashes)])).probabilities
-    their_rows, owners = index.matches(hashes)
-    theirs = model.predict(features.apply(batch[their_rows])).probabilities
-    usual = others.mean() if len(others) else suspects[0].expected_rate  # stands in where the sample has few rows
-    return (np.bincount(owners, theirs, len(suspects)) + usual) / (np.bincount(owners, minlength=len(suspects)) + 1)
+def proved(suspects: Sequence[Source], sample: Rows, expected: Array) -> list[Source]:
+    """The suspects that the rest of their rows' values don't account for. `expected` is for each sampled row."""
+    if not suspects:
+        return []
+    rows, owners = SourceIndex(suspects).matches(sample.hashes)
+    _, _, clicks, trials, usual = np.array(suspects).T
+    rates = (np.bincount(owners, expected[rows], len(suspects)) + usual) / (
+        np.bincount(owners, None, len(suspects)) + 1
+    )
+    guilty = np.flatnonzero(beyond(clicks, trials, rates, SOURCE_ODDS))
+    return [suspects[at]._replace(expected_rate=float(rates[at])) for at in guilty]

@@ -1,11 +1,12 @@
-"""Runs of rows with far fewer or far more clicks than expected: a lost or doubled click feed.
+"""Runs of rows with far fewer or far more clicks than usual: a lost or doubled click feed.
 
 A learner adapts to an outage within moments, so it can't say when one ends. Each test here is a CUSUM (Page 1954) of
-"clicks come at `ratio` times the usual rate", where the usual rate stands still while anything looks amiss. The
-learner's part is to have been surprised at the onset: a change that it foresaw is a change of traffic, not noise.
+"clicks come at `ratio` times the usual rate", where the usual rate stands still while anything looks amiss. Whether a
+change of traffic accounts for a stretch is asked afterwards.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,14 @@ from onlinectr.native.jit import inline, kernel
 
 DEAD = 0.05  # "next to no clicks"
 RATIOS = (DEAD, 0.5, 2.0)
-SUSPICION, SURPRISE, PROOF, ONSET = 5.0, 8.0, 25.0, 100.0  # log-likelihood ratios
+SUSPICION, PROOF = 5.0, 25.0  # log-likelihood ratios
 FEWEST_CLICKS, MEMORY_CLICKS = 30.0, 2000.0  # the clicks that the usual rate rests on
 CELL_ROWS = 16
+MOST_MILD = 6  # a log with more stretches that aren't outages swings by nature
 
-MARK = np.dtype([(name, np.float64) for name in ("row", "time", "clicks", "trials", "predicted")])  # totals so far
-USUAL = np.dtype([("clicks", np.float64), ("trials", np.float64)])
-TEST = np.dtype(
-    [(name, np.float64) for name in ("ratio", "log_ratio", "evidence", "peak", "surprise", "most", "usual")]
-)
+ROW, TIME, CLICKS, TRIALS, PREDICTED = range(5)  # a mark: the totals up to a point in the log
+MARK = 5
+TEST = np.dtype([(name, np.float64) for name in ("ratio", "log_ratio", "evidence", "peak")])
 
 
 class Stretch(NamedTuple):
@@ -32,11 +32,17 @@ class Stretch(NamedTuple):
     start_time: float
     stop_time: float
     clicks: float
-    expected: float
+    trials: float
+    expected: float  # at first by the progressive predictions, which will have adapted
 
-    def strength(self) -> float:
-        """The evidence for it at its own best ratio."""
-        return self.clicks * math.log(max(self.clicks, 1e-9) / self.expected) - self.clicks + self.expected
+    @classmethod
+    def between(cls, start: Array, stop: Array) -> "Stretch":
+        return cls(int(start[ROW]), int(stop[ROW]), start[TIME], stop[TIME], *(stop - start)[CLICKS:].tolist())
+
+
+def strength(clicks: float, expected: float) -> float:
+    """The evidence that clicks aren't as expected, at the ratio that fits best."""
+    return clicks * math.log(max(clicks, 1e-9) / expected) - clicks + expected
 
 
 @inline
@@ -46,111 +52,86 @@ def evidence(clicks: float, expected: float, ratio: float, log_ratio: float) -> 
 
 
 @inline
-def copy_mark(source: np.void, target: np.void) -> None:
-    target["row"], target["time"], target["predicted"] = source["row"], source["time"], source["predicted"]
-    target["clicks"], target["trials"] = source["clicks"], source["trials"]
+def copy_mark(source: Array, target: Array) -> None:
+    for at in range(MARK):
+        target[at] = source[at]
 
 
 @inline
-def report(tests: Array, spans: Array, at: int, found: Array, count: int) -> int:
-    """Add a test's stretch to the `count` in `found`, if it has proved one that is no part of another's."""
-    test = tests[at]
-    if test["peak"] <= PROOF or test["most"] <= SURPRISE:
-        return count
-    for other in tests:
-        if other["evidence"] > test["peak"]:
-            return count
-    start, stop, out = spans[at, 0], spans[at, 1], found[count]
-    out[0], out[1], out[2], out[3] = start["row"], stop["row"], start["time"], stop["time"]
-    out[4], out[5] = stop["clicks"] - start["clicks"], (stop["trials"] - start["trials"]) * test["usual"]
-    return count + 1
-
-
-@inline
-def reset(test: np.void) -> None:
-    test["evidence"] = test["peak"] = test["surprise"] = test["most"] = 0
-
-
-@inline
-def close_cell(
-    before: np.void, now: np.void, usual: np.void, tests: Array, spans: Array, found: Array, count: int
-) -> int:
-    clicks, trials = now["clicks"] - before["clicks"], now["trials"] - before["trials"]
-    rate, calm = usual["clicks"] / usual["trials"], True
-    for at in range(len(tests) if usual["clicks"] >= FEWEST_CLICKS else 0):
-        test, start = tests[at], spans[at, 0]
-        total = test["evidence"] + evidence(clicks, rate * trials, test["ratio"], test["log_ratio"])
+def close_cell(marks: Array, tests: Array, spans: Array, found: Array, count: int) -> int:
+    """Judge the rows between two marks, and add any stretch that they end to the `count` in `found`."""
+    before, now, usual = marks[0], marks[1], marks[2]
+    clicks, trials = now[CLICKS] - before[CLICKS], now[TRIALS] - before[TRIALS]
+    expected, calm = usual[CLICKS] / usual[TRIALS] * trials, True
+    for at in range(len(tests) if usual[CLICKS] >= FEWEST_CLICKS else 0):
+        test = tests[at]
+        total = test["evidence"] + evidence(clicks, expected, test["ratio"], test["log_ratio"])
         if total <= max(test["peak"] - PROOF, 0):
-            count = report(tests, spans, at, found, count)
-            reset(test)
+            if test["peak"] > PROOF:
+                copy_mark(spans[at, 0], found[count, 0])
+                copy_mark(spans[at, 1], found[count, 1])
+                count += 1
+            test["evidence"] = test["peak"] = 0
             continue
         if test["evidence"] == 0:
-            copy_mark(before, start)
-        if test["peak"] < ONSET:
-            gain = evidence(clicks, now["predicted"] - before["predicted"], test["ratio"], test["log_ratio"])
-            test["surprise"] = max(test["surprise"] + gain, 0)
-            test["most"] = max(test["most"], test["surprise"])
+            copy_mark(before, spans[at, 0])
         test["evidence"], calm = total, calm and total < SUSPICION
         if total > test["peak"]:
-            test["peak"], test["usual"] = total, rate
+            test["peak"] = total
             copy_mark(now, spans[at, 1])
-        foreseen, lasting = (
-            total > ONSET and test["most"] <= SURPRISE,
-            total > SUSPICION and now["row"] > 3 * start["row"],
-        )
-        if foreseen or lasting:  # this is the usual rate now
-            usual["clicks"] = usual["trials"] = 0
+        if total > SUSPICION and now[ROW] > 3 * spans[at, 0, ROW]:  # it has lasted so long that it is the usual rate
+            usual[CLICKS] = usual[TRIALS] = 0
             for other in tests:
-                reset(other)
+                other["evidence"] = other["peak"] = 0
             break
     if calm:
         kept = MEMORY_CLICKS / (MEMORY_CLICKS + clicks)
-        usual["clicks"], usual["trials"] = kept * usual["clicks"] + clicks, kept * usual["trials"] + trials
+        usual[CLICKS], usual[TRIALS] = kept * usual[CLICKS] + clicks, kept * usual[TRIALS] + trials
     copy_mark(now, before)
     return count
 
 
 @kernel
-def scan(state: tuple[Array, ...], rows: tuple[Array, ...], found: Array) -> tuple[int, int]:
-    """`found` gets the stretches that these rows end, then those still going on. Return where each kind stops."""
-    (marks, usual, tests, spans), (probabilities, labels, counts, times) = state, rows
-    before, now = marks[0], marks[1]
+def scan(marks: Array, tests: Array, spans: Array, rows: tuple[Array, ...], found: Array) -> int:
+    """Take in rows, and count the stretches that they end."""
+    (probabilities, labels, counts, times), now = rows, marks[1]
     row = count = 0
     while row < len(labels):
-        stop = min(row + CELL_ROWS - np.int64(now["row"]) % CELL_ROWS, len(labels))
-        clicks, trials, predicted = now["clicks"], now["trials"], now["predicted"]
+        stop = min(row + CELL_ROWS - np.int64(now[ROW]) % CELL_ROWS, len(labels))
+        clicks, trials, predicted = now[CLICKS], now[TRIALS], now[PREDICTED]
         for at in range(np.uint64(row), np.uint64(stop)):
             c = np.float64(counts[at])
             clicks, trials, predicted = clicks + c * labels[at], trials + c, predicted + c * probabilities[at]
-        now["clicks"], now["trials"], now["predicted"] = clicks, trials, predicted
-        now["row"], now["time"], row = now["row"] + stop - row, times[stop - 1], stop
-        if np.int64(now["row"]) % CELL_ROWS == 0:
-            count = close_cell(before, now, usual[0], tests, spans, found, count)
-    ended = count
-    for test in range(len(tests)):
-        count = report(tests, spans, test, found, count)
-    return ended, count
+        now[CLICKS], now[TRIALS], now[PREDICTED] = clicks, trials, predicted
+        now[ROW], now[TIME], row = now[ROW] + stop - row, times[stop - 1], stop
+        if np.int64(now[ROW]) % CELL_ROWS == 0:
+            count = close_cell(marks, tests, spans, found, count)
+    return count
 
 
 class Stretches:
     def __init__(self) -> None:
-        tests = np.zeros(len(RATIOS), TEST)
-        tests["ratio"], tests["log_ratio"] = RATIOS, np.log(RATIOS)
-        self.state = np.zeros(2, MARK), np.zeros(1, USUAL), tests, np.zeros((len(RATIOS), 2), MARK)
+        self.marks = np.zeros((3, MARK))
+        self.tests = np.zeros(len(RATIOS), TEST)
+        self.tests["ratio"], self.tests["log_ratio"] = RATIOS, np.log(RATIOS)
+        self.spans = np.zeros((len(RATIOS), 2, MARK))  # each test's start, and its end so far
         self.ended: list[Stretch] = []
-        self.going_on: list[Stretch] = []
 
     def add(self, probabilities: Array, labels: Array, counts: Array, times: Array) -> None:
-        found = np.empty(((len(labels) // CELL_ROWS + 2) * len(RATIOS), len(Stretch._fields)))
-        ended, count = scan(self.state, (probabilities, labels, counts, times), found)
-        stretches = [Stretch(int(start), int(stop), *rest) for start, stop, *rest in found[:count].tolist()]
-        self.ended += stretches[:ended]
-        self.going_on = stretches[ended:]
+        found = np.empty(((len(labels) // CELL_ROWS + 1) * len(RATIOS), 2, MARK))
+        count = scan(self.marks, self.tests, self.spans, (probabilities, labels, counts, times), found)
+        self.ended += [Stretch.between(*span) for span in found[:count]]
 
-    def found(self) -> list[Stretch]:
-        """Every stretch so far, in order. Of two that overlap, the stronger stands."""
-        kept: list[Stretch] = []
-        for stretch in sorted(self.ended + self.going_on, key=Stretch.strength, reverse=True):
-            if all(stretch.stop <= other.start or other.stop <= stretch.start for other in kept):
-                kept.append(stretch)
-        return sorted(kept)
+    def suspects(self) -> list[Stretch]:
+        """Every stretch so far, ended or not. Those of different tests may overlap."""
+        return self.ended + [Stretch.between(*span) for span in self.spans[self.tests["peak"] > PROOF]]
+
+
+def settled(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """The stretches in order. Of two that overlap, the stronger stands."""
+    kept: list[Stretch] = []
+    for stretch in sorted(stretches, key=lambda one: -strength(one.clicks, one.expected)):
+        if all(stretch.stop <= other.start or other.stop <= stretch.start for other in kept):
+            kept.append(stretch)
+    outages = [stretch for stretch in kept if stretch.clicks <= DEAD * stretch.expected]
+    return sorted(outages if len(kept) - len(outages) > MOST_MILD else kept)

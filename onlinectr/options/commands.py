@@ -7,10 +7,11 @@ from onlinectr.options.noise import Noise
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.options.reporting import Reporting
 from onlinectr.options.running import Deciding, Explaining, Recording, Sampling, Saving, Screening, Validation
+from onlinectr.options.spreading import Spreading
 
 Sections = dict[str, tuple[type[Group], ...]]
 
-READING = (Layout, Screening)
+READING = (Layout, Screening, Spreading)
 FIT: Sections = {
     "Model file": (Saving,),
     "Hold-out": (Validation,),
@@ -25,4 +26,4 @@ PREDICT: Sections = {"Reading": READING, "Output": (Explaining,), "Live models":
 EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding, Reporting)}
 
 # The options that name a file which a run writes. `predict` and `eval` only read their model.
-OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", *LIVE_OUTPUTS)
+OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", *LIVE_OUTPUTS)

@@ -26,17 +26,24 @@ class Day(click.ParamType):
 
 
 @dataclass(frozen=True)
-class Validation(Group):
+class Holding(Group):
     holdout_day: int | datetime.date | None = option(
         None, Day(), "Hold out this day: a date, or a number that counts the log's earliest day as 1.", "DAY"
     )
     holdout_last: int | None = option(None, click.IntRange(1), "Hold out the last N rows.", "N")
-    learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
-    passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
 
     def __post_init__(self) -> None:
         if self.holdout_day and self.holdout_last:
             raise UsageError("give --holdout-day or --holdout-last, not both")
+
+
+@dataclass(frozen=True)
+class Validation(Holding):
+    learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
+    passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.learn_holdout and not (self.holdout_day or self.holdout_last):
             raise UsageError("--learn-holdout needs --holdout-day or --holdout-last")
 

@@ -4,18 +4,31 @@ import pytest
 from onlinectr.batch import Batch
 from onlinectr.learners.ensemble import Scores
 from onlinectr.noise import sample
+from onlinectr.noise.flags import Search
 from onlinectr.noise.rows import RowFlags
-from onlinectr.noise.stretches import Stretches
 from onlinectr.schema import Schema
 
 
-def stretches(truth, predicted, size=10_000):
-    labels = (np.random.default_rng(0).random(len(truth)) < truth).astype("f4")
-    columns = predicted.astype("f4"), labels, np.ones_like(labels), np.arange(len(truth), dtype=float)
-    search = Stretches()
-    for start in range(0, len(truth), size):
-        search.add(*(column[start : start + size] for column in columns))
-    return search.found()
+def batch_of(hashes, labels):
+    rows, labels = len(labels), np.float32(labels)
+    return Batch(
+        "", np.arange(rows), hashes, np.empty((rows, 0)), labels, np.ones_like(labels), np.arange(rows, dtype=float)
+    )
+
+
+def conclude(truth, values, size=10_000):
+    """For a log with one column, and a learner that adapts at once."""
+    p = np.float32(truth)
+    batch = batch_of(np.uint32(values)[:, None] * np.uint32(2654435761), np.random.default_rng(0).random(len(p)) < p)
+    search = Search(Schema("click", categorical=("a",)), None, thorough=True)
+    for start in range(0, len(p), size):
+        rows = slice(start, start + size)
+        search.add(batch[rows], Scores(p[rows].clip(1e-4), p[None, rows], p[rows]))
+    return search.conclude()
+
+
+def stretches(truth, values=None, size=10_000):
+    return conclude(truth, np.ones(len(truth)) if values is None else values, size)[1]
 
 
 def rates(*runs):
@@ -24,26 +37,40 @@ def rates(*runs):
 
 @pytest.mark.parametrize("rate", [0, 0.05, 0.2])
 def test_a_stretch_is_found_whatever_the_batches(rate):
-    truth, usual = rates((30_000, 0.1), (5000, rate), (5000, 0.1)), rates((40_000, 0.1))
-    (found,) = stretches(truth, usual)
+    truth = rates((30_000, 0.1), (5000, rate), (5000, 0.1))
+    (found,) = stretches(truth)
     assert abs(found.start - 30_000) < 300 and abs(found.stop - 35_000) < 300
-    assert found.expected == pytest.approx(500, rel=0.1)
-    assert stretches(truth, usual, size=37) == [found]
+    assert found.expected == pytest.approx(500, rel=0.2)
+    assert stretches(truth, size=37) == [found]
 
 
 def test_a_stretch_may_last_to_the_end():
-    (found,) = stretches(rates((30_000, 0.1), (3000, 0)), rates((33_000, 0.1)))
+    (found,) = stretches(rates((30_000, 0.1), (3000, 0)))
     assert found.stop > 32_980
 
 
-def test_steady_foreseen_and_lasting_rates_are_no_stretch():
-    steady, falls = rates((200_000, 0.1)), rates((20_000, 0.1), (180_000, 0.03))
-    assert stretches(steady, steady) == stretches(falls, falls) == stretches(falls, steady) == []
+def test_steady_lasting_and_swinging_rates_are_no_stretch():
+    assert stretches(rates((200_000, 0.1))) == []
+    assert stretches(rates((20_000, 0.1), (180_000, 0.05))) == []
+    assert stretches(rates(*[(8000, 0.1), (2000, 0.25)] * 10)) == []
+
+
+def test_a_change_of_traffic_is_no_stretch():
+    poor = np.random.default_rng(1).random(60_000) < rates((40_000, 0.2), (10_000, 0.95), (10_000, 0.2))
+    assert stretches(np.where(poor, 0.02, 0.2), 1 + poor) == []
+
+
+def test_a_burst_of_bots_is_their_doing_and_no_stretch():
+    random = np.random.default_rng(1)
+    bots = random.random(100_000) < rates((60_000, 0), (20_000, 0.2), (20_000, 0))
+    values = np.where(bots, random.integers(1, 11, 100_000), random.integers(11, 300, 100_000))
+    sources, found = conclude(np.where(bots, 0.2, 0.005), values)
+    assert {source.hash for source in sources} == {value * 2654435761 % 2**32 for value in range(1, 11)}
+    assert found == []
 
 
 def flags(probabilities, labels, doubt, threshold=None):
-    p, y = np.float32(probabilities), np.float32(labels)
-    batch = Batch("", np.arange(len(p)), np.empty((len(p), 0)), np.empty((len(p), 0)), y, np.ones_like(y), p)
+    p, batch = np.float32(probabilities), batch_of(np.empty((len(labels), 0)), labels)
     rule = RowFlags(Schema("click"), threshold)
     return rule.flag(batch, Scores(p, p[None], np.float32(doubt))), rule.expected_by_chance
 
@@ -63,8 +90,8 @@ def test_the_default_follows_the_click_rate_and_needs_a_sure_learner(rate):
 def test_the_sample_is_bounded_and_ignores_batches(monkeypatch):
     monkeypatch.setattr(sample, "MOST_CELLS", 16_000)
     whole, pieces, values = sample.Sample(16), sample.Sample(16), np.arange(50_000)
-    whole.add(values)
+    whole.add(values, values, values)
     for part in np.array_split(values, 77):
-        pieces.add(part)
-    assert whole.columns()[1].tolist() == pieces.columns()[1].tolist()
+        pieces.add(part, part, part)
+    assert whole.rows().labels.tolist() == pieces.rows().labels.tolist()
     assert 500 <= whole.kept <= 1000
