@@ -1,0 +1,14 @@
+"""Options for using more cores and more machines. Neither changes any result."""
+
+from dataclasses import dataclass
+
+import click
+
+from onlinectr.options.declare import Group, option
+
+
+@dataclass(frozen=True)
+class Spreading(Group):
+    threads: int | None = option(
+        None, click.IntRange(1, 256), "Threads that read and parse. [default: by the cores]", "N"
+    )
