@@ -82,7 +82,7 @@ def published(text: bytes, folder: Path) -> list[str]:
     _, summary, _ = denoise(Planted(text, 0), folder, noise_threshold=0.5)
     first, second = summary["noise"]["first"], summary["noise"]["second"]
     figures = first["auc"], second["auc"], first["auc_unflagged"], second["auc_unflagged"], first["ne"], second["ne"]
-    return [*(f"{figure:.3f}" for figure in figures), summary["noise"]["kept"]]
+    return [*("-" if figure is None else f"{figure:.3f}" for figure in figures), summary["noise"]["kept"]]
 
 
 def quality(seeds: int, only: str, folder: Path) -> None:

@@ -61,8 +61,8 @@ def choose(first: Figures, second: Figures, dropped: int, keep: str | None) -> d
         kept, why = keep, f"--keep {keep} said so"
     elif not dropped:
         kept, why = "first", "no row was flagged, so the two are the same"
-    elif one is None:
-        kept, why = "first", "no held-out row lies outside the flagged sources, so there is nothing to judge by"
+    elif not first["outside_sources"]["clicks"]:
+        kept, why = "first", "no held-out click lies outside the flagged sources, so there is nothing to judge by"
     else:
         kept = "second" if two < one else "first"
         why = (

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from onlinectr.features.pipeline import Features
 from onlinectr.model import Model
 from onlinectr.routing import Routed
 from onlinectr.runs.course import Course
@@ -20,8 +19,7 @@ def more_passes(model: Model, course: Course, rows: Callable[[str], Iterator[Rou
     losses, best = [loss()], 1
     for number in range(2, most + 1):
         before = {name: array.copy() for name, array in model.arrays().items()}
-        for name, array in Features(model.schema, model.options).arrays().items():
-            model.features.arrays()[name][...] = array  # counts start afresh, or a row would count its own future
+        model.features.rewind()  # or a row would count its own future
         for _ in train(model, rows(f"pass {number}")):
             pass
         losses.append(loss())
