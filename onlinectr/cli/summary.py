@@ -4,36 +4,25 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
-
-from onlinectr.cli.terminal import figure, show, table
+from onlinectr.cli.terminal import print_json, show_blocks, table
+from onlinectr.report import tables
+from onlinectr.wording import figure
 
 Summary = dict[str, Any]
 
-FIGURES = {
-    "logloss": "log loss",
-    "ne": "NE",
-    "auc": "AUC",
-    "brier": "Brier",
-    "ece": "ECE",
-    "calibration": "calibration",
-}
-PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
-
-
-def print_json(value: object) -> None:
-    import sys
-
-    sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n")
-    sys.stdout.buffer.flush()
+SLICES_SHOWN = 20
 
 
 def print_summary(summary: Summary, as_json: bool, saved: str | None = None) -> None:
     if as_json:
         return print_json(summary)
-    sections = [columns, rows, *map(scores, PARTS), confusion, passes, noise, denoised]
-    blocks = [list(section(summary)) for section in sections] + [list(closing(summary, saved))]
-    return show([line for block in blocks if block for line in ("", *block)][1:])
+    return show_blocks(
+        columns(summary),
+        [tables.rows_read(summary)],
+        *(scores(summary, part) for part in tables.PARTS),
+        *(section(summary) for section in (confusion, slices, passes, noise, denoised)),
+        closing(summary, saved),
+    )
 
 
 def columns(summary: Summary) -> Iterator[str]:
@@ -45,44 +34,28 @@ def columns(summary: Summary) -> Iterator[str]:
             yield from textwrap.wrap(f"{role:<13}{text}", 100, subsequent_indent=" " * 13, break_on_hyphens=False)
 
 
-def rows(summary: Summary) -> Iterator[str]:
-    (_, read), *fates = summary["rows"].items()
-    yield f"{read:,} rows read: " + ", ".join(
-        f"{number:,} {fate.replace('_', ' ')}" for fate, number in fates if number
-    )
-
-
-def scores(part: str) -> Any:
-    def section(summary: Summary) -> Iterator[str]:
-        if not (whole := summary.get(part)):
-            return
-        day = f" {whole['day']}" if whole.get("day") else ""
-        resumed = ", earlier runs included" * (part == "progressive" and whole["rows"] > summary["rows"]["trained"])
-        yield f"{PARTS[part]}{day}: {whole['rows']:,} rows, {whole['clicks']:,.0f} clicks{resumed}"
-        members = {name: member[part] for name, member in summary["learners"].items()}
-        lines = {"constant": summary["constant"][part]} | members | ({"mix": whole} if len(members) > 1 else {})
-        if "constant" in members:
-            lines = {"training rate": summary["constant"][part]} | lines
-        grid = [
-            ["", *FIGURES.values()],
-            *([f"  {name}", *(figure(own[key]) for key in FIGURES)] for name, own in lines.items()),
-        ]
-        if part == "progressive" and len(members) > 1:
-            weights = [figure(summary["learners"].get(name, {}).get("weight"), ".2f") for name in lines]
-            grid = [[*row, weight] for row, weight in zip(grid, ["weight", *weights], strict=True)]
-        yield from table(grid)
-
-    return section
+def scores(summary: Summary, part: str) -> Iterator[str]:
+    if summary.get(part):
+        yield tables.scores_title(summary, part)
+        yield from table(tables.scores(summary, part))
 
 
 def confusion(summary: Summary) -> Iterator[str]:
     if matrix := (holdout := summary.get("holdout") or {}).get("confusion"):
         yield f"At a threshold of {holdout['threshold']:g}: accuracy {figure(holdout['accuracy'])}"
-        body = (
-            [f"  {name}", *(f"{cell:,.0f}" for cell in row)]
-            for name, row in zip(("no click", "click"), matrix, strict=True)
-        )
+        rows = zip(("no click", "click"), matrix, strict=True)
+        body = ([name, *(f"{cell:,.0f}" for cell in row)] for name, row in rows)
         yield from table([["", "predicted no click", "predicted click"], *body])
+
+
+def slices(summary: Summary) -> Iterator[str]:
+    if not (by := summary.get("slices")):
+        return
+    for column, found in by.items():
+        yield f"{tables.PARTS[tables.judged(summary)]} by {column}, costliest first:"
+        yield from table(tables.slices(summary, found, SLICES_SHOWN))
+        yield ""
+    yield from tables.slice_notes(by, SLICES_SHOWN)
 
 
 def passes(summary: Summary) -> Iterator[str]:
@@ -92,55 +65,29 @@ def passes(summary: Summary) -> Iterator[str]:
 
 
 def noise(summary: Summary) -> Iterator[str]:
-    if not (found := summary.get("noise")):
-        return
-    reasons = found["reasons"]
-    groups = "".join(
-        f"; {reasons[key]:,} in {name}"
-        for key, name in (("stretch", "stretches"), ("source", "sources"))
-        if reasons.get(key)
-    )
-    yield (
-        f"Noise: {found['flagged']:,} rows flagged ({reasons['row']:,} as unlikely, "
-        f"where chance alone would give {found['expected_by_chance']:,.1f}{groups})"
-    )
-    for stretch in found["stretches"]:
-        when = f" ({stretch['from']} to {stretch['to']})" if stretch["from"] else ""
-        yield (
-            f"  stretch: training rows {stretch['first_row']:,} to {stretch['last_row']:,}{when} "
-            f"have {stretch['clicks']:,.0f} clicks, where {stretch['expected_clicks']:,.0f} were expected"
-        )
-    if sources := found["sources"]:
-        counts = ("rows", "clicks", "expected_clicks")
-        body = ([f"  {one['column']}", one["value"][:40], *(f"{one[key]:,.0f}" for key in counts)] for one in sources)
-        yield from table([["  source", "", "rows", "clicks", "expected"], *body], left=2)
-        if more := found["sources_found"] - len(sources):
-            yield f"  and {more:,} more"
+    if found := summary.get("noise"):
+        yield f"Noise: {tables.flagged(found)}"
+        if found["stretches"]:
+            yield from table(tables.stretches(found), left=2)
+        if found["sources"]:
+            yield from table(tables.sources(found), left=2)
 
 
 def denoised(summary: Summary) -> Iterator[str]:
-    if not (found := summary.get("noise") or {}).get("second"):
-        return
-    yield f"Second pass: {found['dropped']:,} rows dropped. On the hold-out:"
-    grid = [["", "log loss", "AUC", "log loss outside sources", "AUC on unflagged rows*"]]
-    for name in ("first", "second"):
-        own = found[name]
-        values = own["logloss"], own["auc"], own["outside_sources"]["logloss"], own["auc_unflagged"]
-        grid.append([f"  {name}", *map(figure, values)])
-    yield from table(grid)
-    yield "  * flattering: these rows were picked by their labels, which real traffic doesn't show in advance"
-    yield f"Kept the {found['kept']} model: {found['why']}."
+    if (found := summary.get("noise") or {}).get("second"):
+        yield f"Second pass: {found['dropped']:,} rows dropped. On the hold-out:"
+        yield from table(tables.denoised(found))
+        yield from tables.denoised_notes(found)
 
 
 def closing(summary: Summary, saved: str | None) -> Iterator[str]:
+    if caveat := tables.caveat(summary):
+        yield caveat
     holdout = summary.get("holdout") or {}
-    if holdout.get("chose"):
-        yield f"The hold-out chose the model for {' and '.join(holdout['chose'])}, so its figures are a little optimistic."
-    if saved and "learned" in holdout:
-        lacks = "It lacks the held-out rows; --learn-holdout learns them after scoring."
-        yield f"Saved {saved}. " + (
-            "It learned the held-out rows after they were scored." if holdout["learned"] else lacks
-        )
+    if saved and holdout.get("learned"):
+        yield f"Saved {saved}. It learned the held-out rows after they were scored."
+    elif saved and holdout:
+        yield f"Saved {saved}. It lacks the held-out rows; --learn-holdout learns them after scoring."
     elif saved:
         yield f"Saved {saved}."
     yield f"{summary['timing']['seconds']:.2f} s, {summary['timing']['rows_per_second']:,.0f} rows a second"

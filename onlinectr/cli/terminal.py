@@ -4,9 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Sequence
 
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from onlinectr.wording import printable
 
 
 def say(message: str) -> None:
@@ -19,20 +17,26 @@ def show(lines: Iterable[str]) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
+def show_blocks(*blocks: Iterable[str]) -> None:
+    """Show the blocks that have any lines, with a blank line between them."""
+    show([line for block in map(list, blocks) if block for line in ("", *block)][1:])
+
+
+def print_json(value: object) -> None:
+    import orjson
+
+    sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n")
+    sys.stdout.buffer.flush()
+
+
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """Aligned lines: the first `left` columns to the left, the rest to the right."""
+    """Indented, aligned lines: the first `left` columns to the left, the rest to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
-        "  ".join(
-            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
-        ).rstrip()
+        "".join(f"  {cell:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row)).rstrip()
         for row in cells
     ]
-
-
-def figure(value: float | None, form: str = ".4f") -> str:
-    return "-" if value is None else format(value, form)
 
 
 class Messages(logging.Handler):

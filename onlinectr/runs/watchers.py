@@ -7,6 +7,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.model import Model
 from onlinectr.options.declare import Given
+from onlinectr.options.reporting import Reporting
 from onlinectr.options.running import Recording
 from onlinectr.outputs.files import create
 from onlinectr.outputs.predictions import Ids, PredictionFile, ids_of
@@ -43,11 +44,22 @@ class Recorder(Watcher):
 
 
 def need_cells(given: Given) -> bool:
-    return bool(Recording.pick(given).predictions)
+    reporting = Reporting.pick(given)
+    return bool(Recording.pick(given).predictions or reporting.by or reporting.report)
 
 
 def watchers_for(model: Model, given: Given, files: contextlib.ExitStack) -> list[Watcher]:
+    """Each is imported only by a run that uses it."""
     watchers: list[Watcher] = []
     if path := Recording.pick(given).predictions:
         watchers.append(Recorder(PredictionFile(create(path, files), model.schema)))
+    reporting = Reporting.pick(given)
+    if reporting.by:
+        from onlinectr.runs.slicing import Slicer
+
+        watchers.append(Slicer(model, given))
+    if reporting.report:
+        from onlinectr.runs.reporting import Reporter
+
+        watchers.append(Reporter(model, given, reporting.report, files))
     return watchers

@@ -1,0 +1,105 @@
+"""The figures for each value of a column.
+
+A slice's cost is the log loss that is lost because its clicks, O, differ from those predicted, E, over N impressions:
+
+    O ln(O / E) + (N - O) ln((N - O) / (N - E))
+"""
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import DataError
+from onlinectr.evaluation.groups import CLICKS, ERROR, LOSS, PREDICTED, REST, ROWS, SPREAD, WEIGHT, Groups, wilson
+from onlinectr.evaluation.metrics import Figures, constant_loss, count
+from onlinectr.evaluation.values import Values, cells_of
+from onlinectr.native.jit import kernel
+from onlinectr.parsing.messages import listed, shown
+from onlinectr.schema import Schema, normalise
+
+LISTED = 200  # slices of a column; the others are given as one
+TEXT_BYTES = 128  # of a value's name
+FEW_VALUES = 40
+
+
+@kernel
+def keep_texts(
+    data: Array, starts: Array, ends: Array, column: int, arrivals: Array, texts: Array, sizes: Array
+) -> None:
+    for arrival in range(len(arrivals)):
+        row, place = arrivals[arrival, 0], arrivals[arrival, 1]
+        sizes[place] = ends[row, column] - starts[row, column]
+        for at in range(min(sizes[place], TEXT_BYTES)):
+            texts[place, at] = data[np.uint64(starts[row, column] + at)]
+
+
+def costs(sums: Array) -> Array:
+    observed, expected = (np.array([sums[:, own], sums[:, WEIGHT] - sums[:, own]]) for own in (CLICKS, PREDICTED))
+    return (observed * np.log(observed.clip(1e-300) / expected.clip(1e-300))).sum(axis=0).clip(0)
+
+
+class Slices:
+    def __init__(self, schema: Schema, title: str) -> None:
+        self.schema = schema
+        self.column = normalise(title)
+        self.title = schema.titles.get(self.column, title)
+        self.values = Values.of(schema, self.column)
+        self.groups = Groups()
+        self.texts = np.zeros((REST, TEXT_BYTES), np.uint8)
+        self.sizes = np.zeros(REST, np.int32)
+
+    def check(self, batch: Batch) -> None:
+        if self.column not in (cells := cells_of(batch)).names:
+            raise DataError(
+                f"{batch.source} has no column {shown(self.title)} for --by. Its columns are {listed(cells.titles)}"
+            )
+
+    def add(self, batch: Batch, probabilities: Array) -> None:
+        self.check(batch)
+        if len(arrivals := self.groups.add(self.values.keys(batch), batch, probabilities)):
+            cells = cells_of(batch)
+            column = cells.names.index(self.column)
+            keep_texts(cells.data, cells.starts, cells.ends, column, arrivals, self.texts, self.sizes)
+
+    def summary(self, base_rate: float) -> list[Figures]:
+        """The costliest slices first. A last one, whose value is None, holds any rows that are in none of them."""
+        places, keys, sums = self.groups.totals()
+        cost = costs(sums) / (sums[:, WEIGHT].sum() + self.groups.sums[REST, WEIGHT] or 1)
+        order = np.argsort(-cost, kind="stable")
+        slices = [
+            {"value": self.values.name(int(keys[at]), self.text(places[at]))}
+            | self.figures(sums[at], base_rate)
+            | {"cost": float(cost[at]), "partial": bool(self.groups.inherited[places[at]])}
+            for at in order[:LISTED]
+        ]
+        if (rest := self.groups.sums[REST] + sums[order[LISTED:]].sum(axis=0))[ROWS]:
+            slices.append({"value": None} | self.figures(rest, base_rate) | {"cost": None, "partial": False})
+        return slices
+
+    def text(self, place: int) -> bytes:
+        return self.texts[place, : self.sizes[place]].tobytes() + b"..." * int(self.sizes[place] > TEXT_BYTES)
+
+    def figures(self, sums: Array, base_rate: float) -> Figures:
+        rows, weight, clicks, predicted, loss = sums[[ROWS, WEIGHT, CLICKS, PREDICTED, LOSS]].tolist()
+        figures: Figures = {"rows": int(rows), "clicks": count(clicks), "expected_clicks": predicted}
+        if not weight:
+            return figures | dict.fromkeys(["logloss", "ne", "calibration", "calibration_interval"])
+        # A heavy row is one piece of evidence, unless its weight counts impressions.
+        trials = weight if self.schema.impressions else weight * float(sums[ERROR] / sums[SPREAD])
+        low, high = wilson(min(clicks / weight, 1), trials)
+        baseline = constant_loss(base_rate, clicks, weight)
+        return figures | {
+            "logloss": loss / weight,
+            "ne": baseline and loss / weight / baseline,
+            "calibration": predicted / clicks if clicks else None,
+            "calibration_interval": [predicted / weight / high, predicted / weight / low if low > 0 else None],
+        }
+
+
+def telling_columns(schema: Schema, hashes: Array, most: int) -> list[str]:
+    """Of the columns with few values in these rows, those that spread the rows most evenly."""
+    entropies = {}
+    for column in sorted({field.column for field in schema.fields} - {schema.time}):
+        _, counts = np.unique(hashes[:, Values.of(schema, column).index], return_counts=True)
+        if 1 < len(counts) <= min(FEW_VALUES, len(hashes) / 5):
+            entropies[column] = -(counts * np.log(counts / len(hashes))).sum()
+    return sorted(entropies, key=lambda column: -entropies[column])[:most]

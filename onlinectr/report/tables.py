@@ -1,0 +1,139 @@
+"""A summary's tables and sentences as text, for the terminal and the page alike. A table's first row is its heading."""
+
+from typing import Any
+
+from onlinectr.wording import counted, figure, shortened
+
+Entry = dict[str, Any]
+Table = list[list[str]]
+
+FIGURES = {
+    "logloss": "log loss",
+    "ne": "NE",
+    "auc": "AUC",
+    "brier": "Brier",
+    "ece": "ECE",
+    "calibration": "calibration",
+}
+PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
+COST = "cost: the share of the log loss that is lost because the slice is predicted too high or too low"
+MARKED = "! the interval leaves out 1, as about one in twenty does by chance"
+    "cost: the share of the log loss that comes of a slice being predicted too high or low. ! marks more than chance."
+)
+PARTIAL = (
+    "* some of this value's earlier rows may be among the others: the column has too many values to count them all"
+)
+
+
+def judged(summary: Entry) -> str:
+    """The part of a summary by which a model is judged."""
+    return "holdout" if summary.get("holdout") else "progressive"
+
+
+def rows_read(summary: Entry) -> str:
+    (_, read), *fates = summary["rows"].items()
+    return f"{counted(read, 'row')} read: " + ", ".join(
+        f"{number:,} {fate.replace('_', ' ')}" for fate, number in fates if number
+    )
+
+
+def scores_title(summary: Entry, part: str) -> str:
+    whole = summary[part]
+    day = f" {whole['day']}" if whole.get("day") else ""
+    resumed = ", earlier runs included" * (part == "progressive" and whole["rows"] > summary["rows"]["trained"])
+    return f"{PARTS[part]}{day}: {counted(whole['rows'], 'row')}, {counted(whole['clicks'], 'click')}{resumed}"
+
+
+def scores(summary: Entry, part: str) -> Table:
+    members = {name: member[part] for name, member in summary["learners"].items()}
+    lines = {"training rate" if "constant" in members else "constant": summary["constant"][part]} | members
+    if len(members) > 1:
+        lines["mix"] = summary[part]
+    table = [["", *FIGURES.values()], *([name, *(figure(own[key]) for key in FIGURES)] for name, own in lines.items())]
+    if part == "progressive" and len(members) > 1:
+        weights = [figure(summary["learners"].get(name, {}).get("weight"), ".2f") for name in lines]
+        table = [[*row, weight] for row, weight in zip(table, ["weight", *weights], strict=True)]
+    return table
+
+
+def value_name(value: str) -> str:
+    return shortened(value) or "(missing)"
+
+
+def miscalibrated(one: Entry) -> bool:
+    """Whether a slice's interval leaves out 1."""
+    low, high = one["calibration_interval"] or (0, None)
+    return low > 1 or (high is not None and high < 1)
+
+
+def slices(summary: Entry, found: list[Entry], most: int) -> Table:
+    """The costliest of a column's slices, and a line for the rows of all others."""
+    table = [["value", "rows", "clicks", "expected", "NE", "calibration", "95% interval", "cost", ""]]
+    loss = summary[judged(summary)]["logloss"]
+    for one in (listed := [one for one in found if one["value"] is not None][:most]):
+        low, high = one["calibration_interval"] or (None, None)
+        interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
+        figures = figure(one["ne"], ".3f"), figure(one["calibration"], ".2f"), interval
+        cost = figure(loss and one["cost"] / loss, ".3%"), "!" * miscalibrated(one)
+        table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *figures, *cost])
+    if others := found[len(listed) :]:
+        table.append(["(all others)", *counts(others), *[""] * 5])
+    return table
+
+
+def slice_notes(columns: dict[str, list[Entry]], most: int) -> list[str]:
+    shown = [one for found in columns.values() for one in found[:most]]
+    return [COST] + [MARKED] * any(map(miscalibrated, shown)) + [PARTIAL] * any(one["partial"] for one in shown)
+
+
+def counts(groups: list[Entry]) -> list[str]:
+    forms = {"rows": ",", "clicks": ",.0f", "expected_clicks": ",.1f"}
+    return [format(sum(group[key] for group in groups), form) for key, form in forms.items()]
+
+
+def flagged(noise: Entry) -> str:
+    reasons = noise["reasons"]
+    groups = (("stretch", "stretches"), ("source", "sources"))
+    return (
+        f"{counted(noise['flagged'], 'row')} flagged ({reasons['row']:,} as unlikely, "
+        f"where chance alone would give {noise['expected_by_chance']:,.1f}"
+        + "".join(f"; {reasons[key]:,} in {name}" for key, name in groups if reasons.get(key))
+        + ")"
+    )
+
+
+def stretches(noise: Entry) -> Table:
+    def span(one: Entry) -> list[str]:
+        times = f"{one['from']} to {one['to']}".replace("T", " ") if one["from"] else ""
+        return [f"training rows {one['first_row']:,} to {one['last_row']:,}", times]
+
+    heading = ["stretch", "", "rows", "clicks", "expected"]
+    return [heading, *([*span(one), *counts([one])] for one in noise["stretches"])]
+
+
+def sources(noise: Entry) -> Table:
+    body = [[one["column"], value_name(one["value"]), *counts([one])] for one in noise["sources"]]
+    if more := noise["sources_found"] - len(body):
+        body.append([f"and {more:,} more", *[""] * 4])
+    return [["source", "", "rows", "clicks", "expected"], *body]
+
+
+def denoised(noise: Entry) -> Table:
+    table = [["", "log loss", "AUC", "log loss outside sources", "AUC on unflagged rows*"]]
+    for name in ("first", "second"):
+        own = noise[name]
+        values = own["logloss"], own["auc"], own["outside_sources"]["logloss"], own["auc_unflagged"]
+        table.append([name, *map(figure, values)])
+    return table
+
+
+def denoised_notes(noise: Entry) -> list[str]:
+    return [
+        "* flattering: these rows were picked by their labels, which real traffic doesn't show in advance",
+        f"Kept the {noise['kept']} model: {noise['why']}.",
+    ]
+
+
+def caveat(summary: Entry) -> str:
+    chose = " and ".join((summary.get("holdout") or {}).get("chose", ()))
+    return chose and f"The hold-out chose the model for {chose}, so its figures are a little optimistic."

@@ -1,0 +1,61 @@
+"""`--report`: gathers what the page shows as the rows go by."""
+
+import contextlib
+from pathlib import PurePath
+
+from onlinectr.evaluation.metrics import Tally
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.reporting import Reporting
+from onlinectr.report.content import Content
+from onlinectr.report.press import Press
+from onlinectr.report.regions import Plane
+from onlinectr.report.series import History, ranking
+from onlinectr.runs.slicing import Slicer
+from onlinectr.runs.summary import columns
+from onlinectr.training import Step, Summary, Watcher
+
+
+class Reporter(Watcher):
+    def __init__(self, model: Model, given: Given, path: str, files: contextlib.ExitStack) -> None:
+        self.press = files.enter_context(Press(path))
+        self.given = given
+        self.training, self.held = model.progressive.whole, Tally()
+        self.history = History(model.ensemble.names, model.schema.time is not None)
+        self.slicer = None if Reporting.pick(given).by else Slicer(model, given)
+        self.plane = Plane() if len(model.schema.numeric) == 2 else None
+        self.logs: dict[str, None] = {}
+
+    def trained(self, step: Step) -> None:
+        self.add("progressive", step)
+        if self.slicer:
+            self.slicer.trained(step)
+
+    def held_out(self, step: Step) -> None:
+        self.add("holdout", step)
+        self.held.add(step.scores.probabilities, step.rows.labels, step.rows.weights)
+        if self.slicer:
+            self.slicer.held_out(step)
+
+    def add(self, part: str, step: Step) -> None:
+        self.logs[step.rows.source] = None
+        self.history.add(part, step.rows, step.scores)
+        if self.plane:
+            self.plane.add(part, step.rows)
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        tally = self.held if self.held.rows else self.training
+        content = Content(
+            logs=[PurePath(log.partition("?")[0]).name for log in self.logs],  # a URL may carry a key
+            summary=summary | {"columns": columns(model.schema)},
+            options={"learner": model.ensemble.names, "bits": model.options.bits}
+            | model.layout.stated()
+            | model.options.stated()
+            | dict(self.given),
+            slices=self.slicer.found() if self.slicer else summary["slices"],
+            losses=self.history.losses(self.training.rate),
+            clicks=self.history.clicks(),
+            ranking=ranking(tally, model.schema.impressions is not None or tally.weight == tally.rows),
+            regions=self.plane.regions(model) if self.plane else None,
+        )
+        self.press.write(content)

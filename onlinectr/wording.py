@@ -1,0 +1,18 @@
+"""Text and figures as people are shown them, in the terminal and on a page."""
+
+
+def printable(text: str) -> str:
+    """The text with whatever could move a cursor, colour a screen or turn a line round spelled out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, most: int = 40) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def figure(value: float | None, form: str = ".4f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
