@@ -18,8 +18,6 @@ FIGURES = {
 PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
 COST = "cost: the share of the log loss that is lost because the slice is predicted too high or too low"
 MARKED = "! the interval leaves out 1, as about one in twenty does by chance"
-    "cost: the share of the log loss that comes of a slice being predicted too high or low. ! marks more than chance."
-)
 PARTIAL = (
     "* some of this value's earlier rows may be among the others: the column has too many values to count them all"
 )
