@@ -29,6 +29,12 @@ def bin_of(number: float) -> U64:
 
 
 @inline
+def hour_of(time: float) -> U64:
+    hours = np.floor(time / 3600) if time == time else 0.0
+    return U64(np.int32(hours - 24 * np.floor(hours / 24)))
+
+
+@inline
 def _rotate(x: U32, by: int) -> U32:
     return U32(U32(x << U32(by)) | U32(x >> U32(32 - by)))
 

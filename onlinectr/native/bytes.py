@@ -3,6 +3,7 @@
 Positions never wrap around, and are checked only under NUMBA_BOUNDSCHECK, like numba's own.
 """
 
+import functools
 from typing import Any
 
 import numba
@@ -45,17 +46,21 @@ def word_at(typing: Any, data: Any, at: Any) -> Typed:
 
 
 @intrinsic
-def matches(typing: Any, data: Any, at: Any, byte: Any) -> Typed:
-    """A mask of 64 bits, with bit i set where `data[at + i] == byte`."""
+def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Typed:
+    """A mask of 64 bits, with bit i set where `data[at + i]` is among a tuple of bytes."""
 
     def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(I8, 64)
-        first = builder.insert_element(vector(None), builder.trunc(args[2], I8), I32(0))
-        wanted = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
-        found = builder.icmp_unsigned("==", _load(context, builder, signature, args, vector, 64), wanted)
-        return builder.bitcast(found, I64)
+        text, found = _load(context, builder, signature, args, vector, 64), []
+        for byte in cgutils.unpack_tuple(builder, args[2]):
+            first = builder.insert_element(vector(None), builder.trunc(byte, I8), I32(0))
+            spread = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
+            found.append(builder.icmp_unsigned("==", text, spread))
+        mask = builder.bitcast(functools.reduce(builder.or_, found), I64)
+        # Empty assembly hides where the mask came from. LLVM would carry it across branches as 64 separate bits.
+        return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [mask], side_effect=False)
 
-    return types.uint64(data, types.int64, types.int64), write
+    return types.uint64(data, types.int64, types.UniTuple(types.int64, len(wanted))), write
 
 
 @intrinsic

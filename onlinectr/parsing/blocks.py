@@ -141,11 +141,11 @@ def count_lines(text: Array, size: int, most: int) -> tuple[int, int, bool]:
     """The bytes and the number of the whole lines, which stop soon after `most`, and whether a quote was seen."""
     at, lines, quotes = 0, 0, U64(0)
     while at + 64 < size and lines < most:
-        ends, returns = matches(text, at, LF), matches(text, at, CR)
-        if returns:
-            ends |= returns & ~matches(text, at + 1, LF)
+        ends = matches(text, at, (LF,))
+        if matches(text, at, (CR, QUOTE)):
+            ends |= matches(text, at, (CR,)) & ~matches(text, at + 1, (LF,))
+            quotes |= matches(text, at, (QUOTE,))
         lines += count_bits(ends)
-        quotes |= matches(text, at, QUOTE)
         at += 64
     while at < size and lines < most:
         byte = byte_at(text, at)

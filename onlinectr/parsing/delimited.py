@@ -22,7 +22,6 @@ from onlinectr.schema import normalise
 U64 = np.uint64
 SPACE = ord(" ")
 OVERSHOOT = 80  # entries that splitting may write past a row's own
-SKETCH_BITS = 16
 
 # What a split gives in place of a count of cells.
 IRREGULAR, UNCLOSED, UNFINISHED, HEADER, TOO_LONG = range(-1, -6, -1)
@@ -39,10 +38,12 @@ class Delimited(Format):
     @cached_property
     def sketch(self) -> Array:
         """A table that says at a glance that a cell is not one of the columns' names."""
-        table = np.zeros(1 << SKETCH_BITS, np.bool_)
+        table = np.zeros(128 << len(self.titles).bit_length(), np.bool_)
         for title in filter(None, self.titles):
             text = title.encode()
-            table[sketch_slot(np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), 0, len(text))] = True
+            table[sketch_slot(np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), 0, len(text), len(table))] = (
+                True
+            )
         return table
 
     def whole_rows(self, text: Array) -> int:
@@ -117,8 +118,8 @@ def locate_cells(
             elif count == width:
                 one, other = U64(first + width // 2), U64(first + min(1, width - 1))
                 if (
-                    sketch[sketch_slot(data, np.int64(starts[one]), np.int64(ends[one]))]
-                    and sketch[sketch_slot(data, np.int64(starts[other]), np.int64(ends[other]))]
+                    sketch[sketch_slot(data, np.int64(starts[one]), np.int64(ends[one]), len(sketch))]
+                    and sketch[sketch_slot(data, np.int64(starts[other]), np.int64(ends[other]), len(sketch))]
                 ):
                     count = HEADER
             lines[U64(rows)] = line
@@ -141,14 +142,14 @@ def skip_rows(data: Array, at: int, delimiter: int, width: int, starts: Array, e
 
 
 @kernel
-def sketch_slot(data: Array, start: int, end: int) -> U64:
+def sketch_slot(data: Array, start: int, end: int, slots: int) -> U64:
     """A hash of a cell's first bytes, whatever their case and padding."""
     while start < end and byte_at(data, start) == SPACE:
         start += 1
     while start < end and byte_at(data, end - 1) == SPACE:
         end -= 1
     word = (word_at(data, start) | U64(0x2020202020202020)) & ((U64(1) << U64(8 * min(end - start, 7))) - U64(1))
-    return (word * U64(0x9E3779B97F4A7C15)) >> U64(64 - SKETCH_BITS)
+    return (word * U64(0x9E3779B97F4A7C15)) >> U64(44) & U64(slots - 1)
 
 
 @inline
@@ -173,10 +174,10 @@ def _split_by_masks(
     cell, quoted = first, False
     inside, may_open = U64(0), U64(1)  # carried from step to step
     while True:
-        breaks = matches(data, at, LF) | matches(data, at, CR)
+        breaks = matches(data, at, (LF, CR))
         in_line = breaks ^ (breaks - U64(1))
-        marks = (matches(data, at, delimiter) | breaks) & in_line
-        quotes = matches(data, at, QUOTE) & in_line
+        marks = matches(data, at, (delimiter, LF, CR)) & in_line
+        quotes = matches(data, at, (QUOTE,)) & in_line
         if quotes | inside:
             quoted = True
             parity = quotes
@@ -184,7 +185,7 @@ def _split_by_masks(
                 parity ^= parity << U64(shift)
             inside ^= parity
             marks &= ~inside
-            may_close = matches(data, at + 1, delimiter) | matches(data, at + 1, LF) | matches(data, at + 1, CR)
+            may_close = matches(data, at + 1, (delimiter, LF, CR))
             allowed = (inside & (marks << U64(1) | may_open)) | (~inside & may_close)
             if (quotes & ~allowed) | (breaks & in_line & inside):
                 return IRREGULAR, 0, True

@@ -10,23 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.hashing import CODE_SIZE, bin_of, hash_short
-from onlinectr.native.bytes import byte_at, scratch, word_at
+from onlinectr.hashing import CODE_SIZE, bin_of, hash_short, hour_of
+from onlinectr.native.bytes import lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.times import read_time
 from onlinectr.parsing.values import (
     JUNK,
-    ZERO,
     hash_value,
     may_need_tidying,
-    read_number,
+    short_number,
     short_word,
     spelled_label,
     spelled_number,
 )
 
 U32, U64 = np.uint32, np.uint64
-TILE = 64
+TILE = 64  # rows: a bit of a mask for each
 HEAVIEST = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
 
 # A step reads one column. Those up to HOUR fill a field. A LOOSE_BIN takes text for a missing number, not for a flaw.
@@ -54,9 +53,9 @@ class Encoded(NamedTuple):
 
 @kernel
 def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded) -> int:
-    """Fills `out`, and counts the rows with a flaw."""
-    words, sizes, hashes = scratch(TILE, U64), scratch(TILE, U32), scratch(TILE, U32)
-    untidy, firsts, lasts = scratch(TILE, U32), scratch(TILE, np.int64), scratch(TILE, np.int64)
+    """Fills `out`, and counts the rows with a flaw. `starts` and `ends` are C-contiguous."""
+    firsts, sizes, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
+    numbers, hashes = scratch(TILE, np.float64), scratch(TILE, U32)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
     flawed = 0
     for top in range(0, len(starts), TILE):
@@ -66,45 +65,48 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed = step.kind, step.column, step.field, step.seed
-            if kind == VALUE:
+            for i in range(rows):
+                start, end = cell_bounds(starts, ends, top + i, column)
+                words[i], sizes[i] = word_at(data, start), end - start
+            if kind != VALUE:
                 for i in range(rows):
-                    start, end = starts[U64(top + i), column], ends[U64(top + i), column]
-                    words[i], sizes[i] = short_word(data, start, end), end - start
-            else:
-                for i in range(rows):
-                    firsts[i], lasts[i] = starts[U64(top + i), column], ends[U64(top + i), column]
+                    firsts[i] = starts[U64(top + i), column]
                 if kind == HOUR:
-                    _read_hours(data, firsts, lasts, recipe.time_style, out.times[top : top + rows], words, sizes)
-                for i in range(rows):
-                    row = U64(top + i)
-                    if kind <= LOOSE_BIN:
-                        number = read_number(data, firsts[i], lasts[i], recipe.point)
-                        sound = number != JUNK or kind == LOOSE_BIN
-                        out.numbers[row, step.number] = number = number if number != JUNK else math.nan
-                        words[i], sizes[i] = bin_of(number) * U64(number == number), CODE_SIZE * (number == number)
-                    elif kind == HOUR:
-                        sound = out.times[row] != JUNK
-                    elif kind == LABEL:
-                        clicks[i] = byte_at(data, firsts[i]) - ZERO
-                        if (lasts[i] - firsts[i] != 1) | (U64(byte_at(data, firsts[i]) - ZERO) > U64(1)):
-                            clicks[i] = spelled_label(data, firsts[i], lasts[i], recipe.point)
-                        sound = clicks[i] != JUNK
-                    else:
-                        number = spelled_number(data, firsts[i], lasts[i], recipe.point)
-                        sound = (clicks[i] if kind == IMPRESSIONS else 0) <= number <= HEAVIEST
-                        (clicks if kind == CLICKS else counts if kind == IMPRESSIONS else weights)[i] = number
-                    if not sound and out.flaws[row] < 0:
-                        out.flaws[row] = index
-                        flawed += 1
-            if kind <= HOUR:
-                any_untidy = _hash_words(words, sizes, rows, seed, hashes, untidy)
-                if kind == VALUE and any_untidy:
+                    _read_times(data, firsts, sizes, recipe.time_style, out.times[top : top + rows], numbers)
+                else:
+                    _read_numbers(data, firsts, sizes, words, rows, kind, recipe.point, numbers)
+                if kind >= LABEL:
                     for i in range(rows):
-                        if untidy[i]:
-                            start, end = np.int64(starts[U64(top + i), column]), np.int64(ends[U64(top + i), column])
-                            hashes[i] = hash_value(data, start, end, seed, recipe.point)
+                        least = clicks[i] if kind == IMPRESSIONS else 0.0
+                        numbers[i] = numbers[i] if least <= numbers[i] <= HEAVIEST else JUNK
+                    outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
+                    for i in range(rows):
+                        outcomes[i] = numbers[i]
+                junk = False
                 for i in range(rows):
-                    out.hashes[U64(top + i), field] = hashes[i]
+                    junk |= numbers[i] == JUNK
+                for i in range(rows if junk else 0):
+                    if numbers[i] == JUNK:
+                        numbers[i] = math.nan
+                        if kind != LOOSE_BIN and out.flaws[U64(top + i)] < 0:
+                            out.flaws[U64(top + i)] = index
+                            flawed += 1
+                if kind >= LABEL:
+                    continue
+                for i in range(rows):
+                    known = numbers[i] == numbers[i]
+                    words[i], sizes[i] = hour_of(numbers[i]) if kind == HOUR else bin_of(numbers[i]), CODE_SIZE * known
+                if kind != HOUR:
+                    number = step.number
+                    for i in range(rows):
+                        out.numbers[U64(top + i), number] = numbers[i]
+            untidy = _hash_words(words, sizes, rows, seed, hashes)
+            while untidy and kind == VALUE:
+                i, untidy = lowest_bit(untidy), untidy & (untidy - U64(1))
+                start, end = cell_bounds(starts, ends, top + i, column)
+                hashes[U64(i)] = hash_value(data, start, end, seed, recipe.point)
+            for i in range(rows):
+                out.hashes[U64(top + i), field] = hashes[i]
         for i in range(rows):
             real = clicks[i] + (counts[i] - clicks[i]) / recipe.negative_rate
             out.labels[U64(top + i)] = clicks[i] / real if real > 0 else 0
@@ -113,27 +115,55 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
 
 
 @inline
-def _hash_words(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array, untidy: Array) -> U32:
-    any_untidy = U32(0)
-    for i in range(rows):
-        low, high = U32(words[i]), U32(words[i] >> U64(32))
-        hashes[i] = hash_short(low, high, sizes[i], seed)
-        untidy[i] = may_need_tidying(low, high, sizes[i])
-        any_untidy = U32(any_untidy | untidy[i])
-    return any_untidy
+def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int, int]:
+    at = U64(row * starts.shape[1] + column)  # one index for both saves an instruction in the hottest loop
+    return np.int64(starts.flat[at]), np.int64(ends.flat[at])
 
 
 @inline
-def _read_hours(data: Array, starts: Array, ends: Array, style: int, times: Array, words: Array, sizes: Array) -> None:
-    time, hour, known, known_size = math.nan, 0, 0, 0
-    for i in range(len(times)):
-        start, size = starts[i], ends[i] - starts[i]
-        if times[i] == times[i]:
-            time, known_size = times[i], -1
+def _hash_words(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
+    """Hashes each cell as if it were short and tidy, and gives a mask of those that may not be."""
+    halves, untidy = words.view(U32), scratch(TILE, np.uint8)
+    lows, highs = scratch(TILE, U32), scratch(TILE, U32)
+    for i in range(rows):
+        pad = U32(U32(0xFFFFFFFF) << U32(U32(sizes[i] << U32(3)) & U32(31)))
+        low_pad = U32(0) if sizes[i] >= U32(4) else pad
+        high_pad = U32(0) if sizes[i] >= U32(8) else pad if sizes[i] >= U32(4) else U32(0xFFFFFFFF)
+        low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
+        lows[i], highs[i] = low ^ low_pad, high ^ high_pad
+        untidy[i] = may_need_tidying(low, high, sizes[i])
+    for i in range(rows):
+        hashes[i] = hash_short(lows[i], highs[i], sizes[i], seed)
+    return matches(untidy, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
+
+
+@inline
+def _read_numbers(
+    data: Array, starts: Array, sizes: Array, words: Array, rows: int, kind: int, point: int, numbers: Array
+) -> None:
+    spelled = scratch(TILE, np.uint8)
+    for i in range(rows):
+        number, plain = short_number(words[i], sizes[i])
+        numbers[i], spelled[i] = number, not (plain & ((kind != LABEL) | (number <= 1)))
+    rest = matches(spelled, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
+    while rest:
+        i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
+        start, end = np.int64(starts[i]), np.int64(starts[i]) + sizes[i]
+        numbers[i] = (
+            spelled_label(data, start, end, point) if kind == LABEL else spelled_number(data, start, end, point)
+        )
+
+
+@inline
+def _read_times(data: Array, starts: Array, sizes: Array, style: int, out: Array, times: Array) -> None:
+    time, known, known_size = math.nan, np.int64(0), np.int64(0)
+    for i in range(len(out)):
+        start, size = np.int64(starts[i]), np.int64(sizes[i])
+        if out[i] == out[i]:
+            time, known_size = out[i], -1
         elif size != known_size or not _same_text(data, start, known, size):  # times repeat
             time, known, known_size = read_time(data, start, start + size, style), start, size
-        hour = U64(np.int64(time + 100 * 365 * 86400)) // U64(3600) % U64(24) if time < JUNK else U64(0)
-        times[i], words[i], sizes[i] = time, hour, CODE_SIZE * (time < JUNK)
+        out[i] = times[i] = time
 
 
 @inline

@@ -110,7 +110,7 @@ def locate_objects(data: Array, keys: Array, starts: Array, ends: Array, rows: A
     while at < size:
         end, step = at, 64
         while step == 64:
-            step = lowest_bit(matches(data, end, LF) | matches(data, end, CR))
+            step = lowest_bit(matches(data, end, (LF, CR)))
             end += step
         first = at
         while first < end and byte_at(data, first) <= SPACE:

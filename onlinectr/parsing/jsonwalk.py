@@ -148,7 +148,7 @@ def _read_string(data: Array, at: int, end: int) -> tuple[int, int]:
     """Where its text stops, and where what follows starts: past `end` if it is malformed."""
     at += 1
     while at < end:
-        marks = matches(data, at, QUOTE) | matches(data, at, BACKSLASH)
+        marks = matches(data, at, (QUOTE, BACKSLASH))
         at += lowest_bit(marks)
         if marks and at < end:
             return (at, at + 1) if byte_at(data, at) == QUOTE else unescape(data, at, end)

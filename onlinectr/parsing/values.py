@@ -29,7 +29,7 @@ BOOLEANS = tuple(map(as_word, (b"True", b"TRUE", b"False", b"FALSE")))
 YES = tuple(map(as_word, (b"true", b"yes", b"t", b"y")))
 NO = tuple(map(as_word, (b"false", b"no", b"f", b"n")))
 INF, INFINITY = as_word(b"inf"), as_word(b"infinity")
-TRUE, FALS = U32(as_word(b"TRUE")), U32(as_word(b"FALS"))
+N, TRUE, FALS = U32(as_word(b"N")), U32(as_word(b"TRUE")), U32(as_word(b"FALS"))
 LOWER_WORD = as_word(bytes([LOWER] * 8))
 MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], U64)
 
@@ -66,19 +66,21 @@ def trim(data: Array, start: int, end: int) -> tuple[int, int]:
 
 
 @inline
-def read_number(data: Array, start: int, end: int, point: int) -> float:
-    """A finite number, NaN or JUNK. `point` is a decimal mark that is allowed beside the full stop."""
-    digits = short_word(data, start, end) ^ (U64(0x3030303030303030) & MASKS[min(U64(end - start), U64(8))])
-    if end - start > 8 or (digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080):
-        return spelled_number(data, start, end, point)
-    digits <<= U64(64 - 8 * (end - start)) & U64(63)
-    digits = (digits * U64(10 << 8 | 1)) >> U64(8) & U64(0x00FF00FF00FF00FF)
-    digits = (digits * U64(100 << 16 | 1)) >> U64(16) & U64(0x0000FFFF0000FFFF)
-    return float(np.int64((digits * U64(10000 << 32 | 1)) >> U64(32))) + (0.0 if end > start else math.nan)
+def short_number(word: U64, size: U32) -> tuple[float, bool]:
+    """The number in a cell's first bytes, or NaN if it is empty, and whether the cell is only up to eight digits.
+
+    It has no branch. Neighbouring digits are joined into pairs, and pairs into fours.
+    """
+    digits = (word ^ U64(0x3030303030303030)) << (U64(64 - 8 * np.int64(size)) & U64(63)) if size else U64(0)
+    plain = (size <= U32(8)) & ((digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080) == U64(0))
+    pairs = (digits * U64(10) + (digits >> U64(8))) & U64(0x00FF00FF00FF00FF)
+    fours = (pairs * U64(100) + (pairs >> U64(16))) & U64(0x0000FFFF0000FFFF)
+    return float(np.int32(U32(fours) * U32(10000) + (fours >> U64(32)))) if size else math.nan, plain
 
 
 @kernel
 def spelled_number(data: Array, start: int, end: int, point: int) -> float:
+    """A finite number, NaN or JUNK. `point` is a decimal mark that is allowed beside the full stop."""
     at, end = trim(data, start, end)
     if at == end:
         return math.nan
@@ -130,23 +132,19 @@ def spelled_label(data: Array, start: int, end: int, point: int) -> float:
 
 @inline
 def may_need_tidying(low: U32, high: U32, size: U32) -> bool:
-    """Given a cell's first bytes as two halves, false only if it is short and `hash_value` would hash it as it is.
+    """False only if a cell is short and `hash_value` would hash it as it is. It has no branch.
 
-    It has no branch. Padding, points and signs lie below the digits, and so does the innocent "-": flipping one bit
-    puts that on top of the rest.
+    `low` and `high` are its first eight bytes, padded with ones. Spaces, points and signs lie below the digits, and so
+    does the innocent "-", but flipping one bit puts that above the others.
     """
-    low_marks = U32((low ^ U32(0x02020202)) - U32(0x2F2F2F2F)) & ~low
-    high_marks = U32((high ^ U32(0x02020202)) - U32(0x2F2F2F2F)) & ~high
-    # Each zero past the end counts as a mark too, so a plain cell has its first mark just there.
-    bits = U32(size * U32(8))
-    in_low = U32(0x80808080) if size >= U32(4) else U32(U32(0x80808080) >> (U32(U32(31) - bits) & U32(31))) >> U32(1)
-    in_high = U32(U32(0x80808080) >> (U32(U32(64) - bits) & U32(31))) if size > U32(4) else U32(0)
-    marked = U32((low_marks & in_low) | (high_marks & in_high)) != U32(0)
-    first, capitals = U32(low & U32(0xDF)), U32(low & U32(0xDFDFDFFF))
-    missing = (size <= U32(4)) & (
-        (first == U32(ord("N"))) | (first == U32(ord("\\"))) | (first == U32(ord("<") & 0xDF))
+    marks = (U32((low ^ U32(0x02020202)) - U32(0x2F2F2F2F)) & ~low) | (
+        U32((high ^ U32(0x02020202)) - U32(0x2F2F2F2F)) & ~high
     )
-    return (size > U32(8)) | marked | missing | (capitals == TRUE) | (capitals == FALS)
+    capitals = U32(low & U32(0xDFDFDFFF))
+    missing = (U32(low & U32(0xDF)) == N) | (U32(low >> U32(8) & U32(0xFF)) == N)
+    return (
+        (size > U32(8)) | (U32(marks & U32(0x80808080)) != U32(0)) | missing | (capitals == TRUE) | (capitals == FALS)
+    )
 
 
 @kernel
