@@ -12,7 +12,7 @@ from onlinectr.learners.ensemble import Scores
 from onlinectr.noise.rows import RowFlags, trials
 from onlinectr.noise.sample import Rows, Sample
 from onlinectr.noise.sources import Source, SourceIndex, Sources, proved
-from onlinectr.noise.stretches import Stretch, Stretches, settled, strength
+from onlinectr.noise.stretches import PROOF, Stretch, Stretches, settled, strength
 from onlinectr.routing import Fate, Routed
 from onlinectr.schema import Schema
 from onlinectr.spool import Spool, Tape
@@ -20,6 +20,7 @@ from onlinectr.spool import Spool, Tape
 REASONS = ("", "row", "stretch", "source")  # where several apply, the last is given
 ROW, STRETCH, SOURCE = range(1, 4)
 LISTED = 20
+FAR = 1.6  # the least factor between a stretch's clicks and those expected
 
 
 class Flagged(NamedTuple):
@@ -65,7 +66,8 @@ class Search:
         expected = sample.expected(innocent)
         sources = proved(sources, sample, expected)
         genuine = ~SourceIndex(sources).mask(sample.hashes)
-        return sources, settled(filter(None, (unexplained(one, sample, expected, genuine) for one in stretches)))
+        judged = (unexplained(stretch, sample, expected, genuine) for stretch in stretches)
+        return sources, settled(filter(None, judged), self.seen)
 
 
 def sampled(stretch: Stretch, sample: Rows) -> slice:
@@ -82,7 +84,7 @@ def unexplained(stretch: Stretch, sample: Rows, expected: Array, genuine: Array)
     trials, clicks = ((part[genuine].sum() + 1) / (part.sum() + 1) for part in (counts, counts * sample.labels[rows]))
     rate = ((counts * expected[rows])[genuine].sum() + stretch.expected / stretch.trials) / (counts[genuine].sum() + 1)
     seen, due = clicks * stretch.clicks, trials * stretch.trials * rate
-    if 0.7 * due < seen < 1.45 * due or strength(seen, due) < 15:
+    if due / FAR < seen < due * FAR or strength(seen, due) < PROOF / 2:
         return None
     return stretch._replace(expected=float(stretch.trials * rate))
 

@@ -19,7 +19,7 @@ RATIOS = (DEAD, 0.5, 2.0)
 SUSPICION, PROOF = 5.0, 25.0  # log-likelihood ratios
 FEWEST_CLICKS, MEMORY_CLICKS = 30.0, 2000.0  # the clicks that the usual rate rests on
 CELL_ROWS = 16
-MOST_MILD = 6  # a log with more stretches that aren't outages swings by nature
+MOST_MILD, LONGEST_MILD = 6, 1 / 4  # beyond this number or this share of the rows, it is the log that swings or drifts
 
 ROW, TIME, CLICKS, TRIALS, PREDICTED = range(5)  # a mark: the totals up to a point in the log
 MARK = 5
@@ -38,6 +38,11 @@ class Stretch(NamedTuple):
     @classmethod
     def between(cls, start: Array, stop: Array) -> "Stretch":
         return cls(int(start[ROW]), int(stop[ROW]), start[TIME], stop[TIME], *(stop - start)[CLICKS:].tolist())
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether it has next to no clicks. Any other stretch is mild."""
+        return self.clicks <= 3 * DEAD * self.expected
 
 
 def strength(clicks: float, expected: float) -> float:
@@ -127,11 +132,12 @@ class Stretches:
         return self.ended + [Stretch.between(*span) for span in self.spans[self.tests["peak"] > PROOF]]
 
 
-def settled(stretches: Iterable[Stretch]) -> list[Stretch]:
-    """The stretches in order. Of two that overlap, the stronger stands."""
+def settled(stretches: Iterable[Stretch], rows: int) -> list[Stretch]:
+    """The stretches of a log of so many rows, in order. Of two that overlap, the stronger stands."""
     kept: list[Stretch] = []
     for stretch in sorted(stretches, key=lambda one: -strength(one.clicks, one.expected)):
-        if all(stretch.stop <= other.start or other.stop <= stretch.start for other in kept):
+        apart = all(stretch.stop <= other.start or other.stop <= stretch.start for other in kept)
+        if apart and (stretch.is_outage or stretch.stop - stretch.start <= LONGEST_MILD * rows):
             kept.append(stretch)
-    outages = [stretch for stretch in kept if stretch.clicks <= DEAD * stretch.expected]
+    outages = [stretch for stretch in kept if stretch.is_outage]
     return sorted(outages if len(kept) - len(outages) > MOST_MILD else kept)
