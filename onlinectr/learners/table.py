@@ -13,9 +13,13 @@ LEARNERS: dict[str, tuple[str, ...]] = {
     "adpredictor": ("half_life",),
     "sgd": ("alpha", "beta", "l2"),
     "constant": (),
+    "fm": ("factors",),
+    "ffm": ("factors",),
+    "deepfm": ("factors",),
+    "knn": ("neighbours", "window", "distance"),
 }
 DEFAULT = ("ftrl", "adpredictor")
-ALL = ("ftrl", "adpredictor")
+ALL = ("adpredictor", "ffm", "deepfm")
 
 
 def chosen(options: Learning) -> tuple[str, ...]:
@@ -32,3 +36,10 @@ def chosen(options: Learning) -> tuple[str, ...]:
 
 def build(name: str, options: Learning, features: Features) -> Learner:
     return importlib.import_module(f"onlinectr.learners.{name}").build(options, features)
+
+
+def only_for(name: str, options: Learning) -> Learning:
+    """The same options for one learner alone: without those that only others use."""
+    others = {option for used in LEARNERS.values() for option in used} - set(LEARNERS[name])
+    kept = {key: value for key, value in options.stated().items() if key not in others}
+    return Learning.pick(kept | {"learner": name})

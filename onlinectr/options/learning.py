@@ -39,9 +39,15 @@ class Learning(Group):
     numeric_as: str = option(
         "bins", click.Choice(["bins", "scaled"]), "Give numbers as bins, or as scaled values beside the bins."
     )
-    factors: int = option(4, click.IntRange(1, 64), "The length of the vectors of fm, ffm and deepfm.", "K")
-    neighbours: int | None = option(None, click.IntRange(1, 1000), "How many rows vote in knn.", "K")
-    window: int | None = option(None, click.IntRange(1, 1_000_000), "How many recent rows knn keeps.", "ROWS")
+    factors: int | None = option(
+        None, click.IntRange(1, 64), "The length of a factor vector. [default: 4 for ffm, 8 for fm and deepfm]", "K"
+    )
+    neighbours: int | None = option(
+        None, click.IntRange(1, 1000), "How many rows vote in knn. [default: the root of the rows that it keeps]", "K"
+    )
+    window: int | None = option(
+        None, click.IntRange(1, 1_000_000), "How many recent rows knn keeps. [default: 4096]", "ROWS"
+    )
     distance: str = option("euclidean", click.Choice(["euclidean", "manhattan"]), "How knn measures.")
 
     def __post_init__(self) -> None:

@@ -1,0 +1,174 @@
+"""What fm, ffm and deepfm share: a table of vectors, and how they are learned on top of a linear model.
+
+The linear model is AdPredictor with learned priors, and learns by itself. Its logit, from before it saw the row, is an
+offset, and the vectors learn what it leaves over. So they do next to no harm where columns don't interact.
+
+A kernel `pool`s a row's vectors by field, works out the logit and its slope in each pooled number, and `descend`s. The
+step is a damped Newton one, so its size need not be tuned to the click rate. With h = p (1 - p):
+
+    rate = first / sqrt(1 + COOLING first evidence)        reach = sum rate |slope|^2
+    vector += rate slope (y - p) / (1 + h reach)           evidence += mean(slope^2) h / (1 + h reach)
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.features.examples import Examples, row
+from onlinectr.features.novelty import Novelty
+from onlinectr.features.pipeline import Features
+from onlinectr.learners import adpredictor
+from onlinectr.learners.contract import CACHE_LINE, Forecast, zeros
+from onlinectr.learners.maths import bearable, sigmoid
+from onlinectr.native.jit import inline
+from onlinectr.native.vectors import LANES, lane, load, prefetch, splat, store, total
+from onlinectr.options.learning import Learning
+
+MOST_GROUPS = 32  # where time would grow too fast with the fields
+FIRST_RATE = 5.0  # over the root of the number of products in a row
+COOLING = 300.0
+START = 0.03  # a starting number's size, over the root of the first rate
+STARTS = 8  # different starting vectors: enough to break the symmetry, and few enough to stay in the cache
+AHEAD = 2  # rows
+
+
+class Vectors(NamedTuple):
+    """A feature's vector is its row of `table` plus one of `starts`, so that a table of zeros can learn."""
+
+    table: Array  # float32 [rows, width]
+    evidence: Array  # float32 [rows]
+    starts: Array  # float32 [STARTS, width]
+    groups: Array  # uint16 [fields]: where each field is pooled
+    fixed: int  # how many fields every row has, the bias aside
+    bits: int  # of a slot
+    first_rate: float
+
+
+class Room(NamedTuple):
+    """What a kernel works out for one row."""
+
+    pooled: Array  # float32 [groups, width]
+    slopes: Array  # float32 [groups, width]: of the logit, in each pooled number
+    squares: Array  # float32 [groups]: each group's squared slopes, summed
+    steps: Array  # float32 [features]
+
+
+def scattered(*shape: int) -> Array:
+    """Fixed numbers of mean 0 and variance 1. Unlike a random generator's, they can't change with numpy's version."""
+    x = np.arange(1, math.prod(shape) + 1, dtype=np.uint64)
+    for _ in range(3):
+        x = (x ^ x >> 31) * 0x9E3779B97F4A7C15
+    return ((x / 2.0**64 - 0.5) * math.sqrt(12)).astype(np.float32).reshape(shape)
+
+
+class Factorised(ABC):
+    """Fields are pooled in turn into `groups`. `factors` says which of `k` factors each lane of a vector holds."""
+
+    settings = 1
+
+    def __init__(self, options: Learning, features: Features, groups: int, k: int, factors: Array) -> None:
+        self.novelty = Novelty(features)
+        self.linear = adpredictor.build(replace(options, learner=()), self.novelty.features)
+        self.groups, self.width = groups, len(factors)
+        self.live = factors < k  # the other lanes start at 0, and so stay there
+        rows = max(1, 2**options.bits * 8 // max(self.width, 32))
+        first_rate = FIRST_RATE / math.sqrt(max(1, math.comb(groups, 2)) * k)
+        starts = zeros(STARTS, self.width)
+        starts[:] = scattered(STARTS, self.width) * self.live * (START * math.sqrt(first_rate))
+        homes = ((np.arange(len(features.names)) - 1) % groups).astype(np.uint16)
+        state = zeros(rows, self.width), zeros(rows)
+        self.vectors = Vectors(*state, starts, homes, features.fixed - 1, options.bits, first_rate)
+        self.dense: dict[str, Array] = {}  # a subclass's own state
+
+    @abstractmethod
+    def run(self, examples: Examples, room: Room, logits: Array) -> None:
+        """Add to each row's logit, then learn from the row unless its weight is 0."""
+
+    def learn(self, examples: Examples) -> Forecast:
+        return self.add_to(self.linear.learn(self.novelty.added(examples)), examples)
+
+    def predict(self, examples: Examples) -> Forecast:
+        unlearned = examples._replace(weights=np.zeros_like(examples.weights))
+        return self.add_to(self.linear.predict(self.novelty.added(unlearned)), unlearned)
+
+    def add_to(self, linear: Forecast, examples: Examples) -> Forecast:
+        logits = linear.logits.mean(axis=1)
+        pooled, slopes = zeros(2, self.groups, self.width)
+        self.run(examples, Room(pooled, slopes, zeros(self.groups), zeros(examples.longest)), logits)
+        return Forecast(logits.reshape(-1, 1), linear.doubt)
+
+    def arrays(self) -> dict[str, Array]:
+        own = {"table": self.vectors.table, "evidence": self.vectors.evidence, "counts": self.novelty.counts}
+        return own | self.dense | {f"linear.{name}": array for name, array in self.linear.arrays().items()}
+
+
+@inline
+def dot(a: Array, a_at: int, b: Array, b_at: int, size: int) -> float:
+    sums = splat(0)
+    for at in range(0, size, LANES):
+        sums += load(a, a_at + at) * load(b, b_at + at)
+    return total(sums)
+
+
+@inline
+def add(a: Array, a_at: int, times: float, b: Array, b_at: int, size: int) -> None:
+    for at in range(0, size, LANES):
+        store(a, a_at + at, load(a, a_at + at) + times * load(b, b_at + at))
+
+
+@inline
+def rate(first: float, evidence: float) -> float:
+    return np.float32(first) / np.sqrt(np.float32(1) + np.float32(COOLING * first) * evidence)
+
+
+@inline
+def place(vectors: Vectors, slot: int) -> np.intp:
+    return np.intp(slot) * len(vectors.table) >> vectors.bits
+
+
+@inline
+def pool(vectors: Vectors, examples: Examples, r: int, pooled: Array) -> None:
+    """Each group's sum of vectors, times their features' values. The bias has none."""
+    groups, width = pooled.shape
+    slots, values, fields = row(examples, r)
+    later = row(examples, min(r + AHEAD, len(examples.sizes) - 1))[0]
+    openers = min(vectors.fixed, groups)  # the first features each begin a group, which saves clearing it
+    for at in range(openers * width, pooled.size, LANES):
+        store(pooled, at, splat(0))
+    for i in range(1, len(slots)):
+        soon = place(vectors, later[min(i, len(later) - 1)])
+        prefetch(vectors.evidence, soon)
+        for at in range(0, width, CACHE_LINE // 4):
+            prefetch(vectors.table, soon * width + at)
+        own, start = place(vectors, slots[i]) * width, slots[i] % STARTS * width
+        group, x = vectors.groups[fields[i]] * width, splat(values[i])
+        for at in range(0, width, LANES):
+            vector = x * (load(vectors.table, own + at) + load(vectors.starts, start + at))
+            store(pooled, group + at, vector if i <= openers else vector + load(pooled, group + at))
+
+
+@inline
+def descend(
+    vectors: Vectors, examples: Examples, r: int, logit: float, reach: float, room: Room
+) -> tuple[np.float32, np.float32]:
+    """Step a row's vectors. `reach` is that of the caller's own weights, for which it gets the damped y - p and h."""
+    width = room.slopes.shape[1]
+    slots, values, fields = row(examples, r)
+    for i in range(1, len(slots)):
+        room.steps[i] = values[i] * rate(vectors.first_rate, vectors.evidence[place(vectors, slots[i])])
+        reach += room.steps[i] * values[i] * room.squares[vectors.groups[fields[i]]]
+    y, weight, p = examples.labels[r], examples.weights[r], sigmoid(splat(logit))
+    if weight > 1:
+        weight = lane(bearable(weight, y, p, splat(reach)), 0)
+    h = lane(p * (1 - p), 0)
+    damped = weight / (1 + weight * h * reach)
+    error, curvature = np.float32(damped * (y - lane(p, 0))), np.float32(damped * h)
+    for i in range(1, len(slots)):
+        own, group = place(vectors, slots[i]), vectors.groups[fields[i]]
+        add(vectors.table, own * width, error * room.steps[i], room.slopes, group * width, width)
+        vectors.evidence[own] += curvature / np.float32(width) * values[i] * values[i] * room.squares[group]
+    return error, curvature

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+from onlinectr.batch import Batch, Lists
+from onlinectr.features.novelty import Novelty
+from onlinectr.features.pipeline import Features
+from onlinectr.learners import deepfm, factors
+from onlinectr.learners.contract import Forecast
+from onlinectr.learners.table import build
+from onlinectr.options.learning import Learning
+from onlinectr.schema import Schema
+from tests.learners import naive_factors as naive
+
+NAMES = ["fm", "ffm", "deepfm"]
+
+
+def setup(name, rows, columns=2, **options):
+    """Clicks go with the parity of the first two columns. Each row has a list of up to two tags as well."""
+    random = np.random.default_rng(0)
+    cells = random.integers(4, size=(rows, columns))
+    labels = random.random(rows) < 0.1 + 0.7 * (cells[:, :2].sum(axis=1) % 2)
+    starts = np.cumsum([0, *random.integers(3, size=rows)])
+    tags = Lists(starts, (np.arange(starts[-1]) % 5 * 37 + 9000).astype(np.uint32), np.zeros(starts[-1], np.uint16))
+    hashes = ((cells + 4 * np.arange(columns)) * 37).astype(np.uint32)
+    ones = np.ones(rows, np.float32)
+    batch = Batch("", np.arange(rows), hashes, np.zeros((rows, 0)), labels * ones, ones, np.zeros(rows), tags)
+    schema = Schema("click", categorical=tuple(f"c{at:03}" for at in range(columns)), multi=("tags",))
+    learning = Learning(learner=(name,), bits=16, **options)
+    features = Features(schema, learning)
+    return build(name, learning, features), features, batch
+
+
+def interactions(learner, examples, learn):
+    """The logits without the linear part."""
+    nothing = Forecast(np.zeros((examples.rows, 1), np.float32), None)
+    return learner.add_to(nothing, examples._replace(weights=examples.weights * np.float32(learn))).logits[:, 0]
+
+
+def rows_of(examples):
+    for start, size in zip(examples.starts, examples.sizes, strict=True):
+        own = slice(start + 1, start + size)
+        yield list(zip(examples.fields[own] - 1, examples.slots[own], examples.values[own], strict=True))
+
+
+@pytest.mark.parametrize(("name", "k"), [("fm", 3), ("fm", 12), ("ffm", 4), ("ffm", 6), ("deepfm", 8)])
+def test_agrees_with_the_naive_reference(name, k, monkeypatch):
+    monkeypatch.setattr(deepfm, "UNITS", 3)
+    learner, features, batch = setup(name, 160 if name == "ffm" else 60, factors=k)
+    examples, vectors = features.learn(batch), learner.vectors
+    shared = learner.groups, lambda slot: vectors.starts[slot % factors.STARTS], vectors.first_rate
+    if name == "deepfm":
+        twin = naive.DeepFm(*shared, inner=learner.network.inner_starts, outer=learner.network.outer_starts)
+    else:
+        twin = (naive.Fm if name == "fm" else naive.Ffm)(*shared)
+    expected = [twin.learn(row, 0, y) for row, y in zip(rows_of(examples), batch.labels.tolist(), strict=True)]
+    assert np.abs(expected).max() > 0.1
+    assert interactions(learner, examples, True) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [*((name, "table") for name in NAMES), ("deepfm", "inner"), ("deepfm", "outer"), ("deepfm", "biases")],
+)
+def test_a_step_follows_the_finite_differences_of_the_loss(name, part):
+    learner, features, batch = setup(name, 300)
+    interactions(learner, features.learn(batch), True)
+    state = learner.arrays()
+    for evidence in state["evidence"], state.get("unit_evidence", np.zeros(1)):
+        evidence[:] = 0  # so that all of a part's numbers have one rate
+    row = next(one for at in range(300) if (one := features.apply(batch[at : at + 1])).sizes[0] == 5)
+    before = {key: array.copy() for key, array in state.items()}
+    interactions(learner, row, True)
+    step = (state[part] - before[part]).ravel()
+    for key, array in state.items():
+        array[...] = before[key]
+
+    def loss(at, change):
+        state[part].flat[at] += change
+        logit = float(interactions(learner, row, False)[0])
+        state[part].flat[at] = before[part].flat[at]
+        return np.logaddexp(0, logit) - row.labels[0] * logit
+
+    touched = np.arange(step.size).reshape(state[part].shape)
+    touched = (touched[row.slots[1:5] * len(touched) >> 16] if part == "table" else touched).ravel()
+    gradient = np.array([(loss(at, 1e-3) - loss(at, -1e-3)) / 2e-3 for at in touched])
+    assert np.count_nonzero(step) == np.count_nonzero(step[touched]) > 0
+    assert step[touched] / np.linalg.norm(step) == pytest.approx(-gradient / np.linalg.norm(gradient), abs=2e-3)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("columns", [2, 40])
+def test_learns_what_no_linear_model_can(name, columns):
+    learner, features, batch = setup(name, 8000, columns)
+    logits = learner.learn(features.learn(batch)).logits[-2000:, 0]
+    assert np.mean((logits > 0) == batch.labels[-2000:]) > 0.8
+
+
+def test_a_wide_log_takes_no_more_memory():
+    narrow, wide = (setup("ffm", 1, columns)[0].vectors.table.nbytes for columns in (21, 1000))
+    assert wide <= narrow * 1.01 <= 2**16 * 32 * 1.01
+
+
+def test_novelty_bins_earlier_rows_and_falls_away():
+    _, features, batch = setup("fm", 40)
+    batch.hashes[:] = [5, 6]
+    examples = Novelty(features).added(features.learn(batch))
+    first = examples.starts + 3
+    assert examples.values[first].tolist() == [1] * 31 + [0] * 9
+    assert (np.flatnonzero(np.diff(examples.slots[first])) + 1).tolist() == [1, 3, 7, 15, 31]
+    assert [row[4:] for row in rows_of(examples)] == [
+        [(field + 2, slot, x) for field, slot, x in row[2:]] for row in rows_of(features.apply(batch))
+    ]
