@@ -12,10 +12,11 @@ from onlinectr.cli.eval import evaluate
 from onlinectr.cli.fit import fit
 from onlinectr.cli.predict import predict
 from onlinectr.cli.terminal import Messages, say
+from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
 
 
-@click.group(commands=[fit, predict, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[fit, predict, evaluate, tune], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="onlinectr")
 def cli() -> None:
     """Learn click probabilities from a raw log, in one pass."""

@@ -1,13 +1,12 @@
 """`fit`: a first pass, whatever further passes were asked for, the hold-out, and the model file."""
 
 import contextlib
-import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
 
 from onlinectr import store
-from onlinectr.errors import DataError, StartAgain, UsageError
+from onlinectr.errors import UsageError
 from onlinectr.model import Model
 from onlinectr.noise.flags import Findings, Search
 from onlinectr.options.commands import FIT
@@ -19,6 +18,7 @@ from onlinectr.outputs.files import create
 from onlinectr.outputs.flagged import NoiseFile
 from onlinectr.routing import Routed
 from onlinectr.runs import denoising
+from onlinectr.runs.attempts import require_clicks, restarting
 from onlinectr.runs.course import Course
 from onlinectr.runs.passes import more_passes
 from onlinectr.runs.resuming import resume
@@ -28,33 +28,26 @@ from onlinectr.sources.logs import Log
 from onlinectr.sources.rereading import rereadable
 from onlinectr.training import Summary, Tell, assess, score, train
 
-log = logging.getLogger(__name__)
-
 
 def fit(logs: Sequence[Log], given: Given, tell: Tell) -> tuple[Model, Summary]:
     began = time.perf_counter()
     check(given)
     saving, noise = Saving.pick(given), Noise.pick(given)
+
+    def attempt(given: Given, files: contextlib.ExitStack) -> tuple[Model, Summary]:
+        fitting = Fit(logs, given, tell, files)
+        summary = fitting.run()
+        return fitting.model, summary
+
     with contextlib.ExitStack() as held:
         if saving.model:
             held.enter_context(store.writing(saving.model))
         if noise.denoise or noise.noise_out or Validation.pick(given).passes > 1:
             logs = [rereadable(one, held) for one in logs]
-        while True:
-            try:
-                with contextlib.ExitStack() as files:
-                    attempt = Fit(logs, given, tell, files)
-                    summary = attempt.run()
-                break
-            except StartAgain as again:
-                if not all(one.rereadable for one in logs):
-                    raise
-                log.warning(again.note)
-                given = {**given, **again.options}
-                attempt = None  # type: ignore[assignment]  # frees its tables before the next attempt makes new ones
+        model, summary = restarting(attempt, logs, given)
         if saving.model:
-            store.save(attempt.model, saving.model)
-    return attempt.model, summary | {"timing": timing(began, summary["rows"]["read"])}
+            store.save(model, saving.model)
+    return model, summary | {"timing": timing(began, summary["rows"]["read"])}
 
 
 def check(given: Given) -> None:
@@ -119,18 +112,11 @@ class Fit:
 
     def first_pass(self) -> Findings:
         search = Search(self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out))
-        tally = self.model.progressive.whole
         for step in train(self.model, self.course.first(self.files)):
             search.add(step.rows, step.scores)
             for watcher in self.watchers:
                 watcher.trained(step)
-        if not search.seen:
-            raise DataError("there is no usable row to train on")
-        if not tally.clicks:
-            label = self.model.schema.title(self.model.schema.label)
-            raise DataError(
-                f"none of the {search.seen:,} training rows is a click; if {label} isn't the label, give --label"
-            )
+        require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
         return Findings(search)
 
     def second_pass(self, findings: Findings) -> Summary:

@@ -1,0 +1,83 @@
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from onlinectr.cli.command import check_paths, command, json_option
+from onlinectr.cli.terminal import figure, show, table
+from onlinectr.options.commands import READING, Sections
+from onlinectr.options.declare import Given, flag
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Roles
+from onlinectr.options.running import Holding
+from onlinectr.options.tuning import Tuning
+
+TUNE: Sections = {
+    "Tuning": (Tuning,),
+    "Hold-out": (Holding,),
+    "Learning": (Learning,),
+    "Columns": (Roles,),
+    "Reading": READING,
+}
+PARTS = ("progressive", "holdout")
+
+
+@command("tune", TUNE)
+@json_option
+def tune(paths: tuple[str, ...], given: Given, as_json: bool) -> None:
+    """Try many settings and likely crosses side by side, in one read of the logs.
+
+    The model that `fit` would train with the same options runs too, so the winner is no worse than that.
+    """
+    check_paths(paths, given)
+
+    from onlinectr.cli.progress import progress_bar
+    from onlinectr.cli.summary import closing, print_json, rows
+    from onlinectr.runs import tuning
+    from onlinectr.sources.logs import logs_at
+
+    with progress_bar() as tell:
+        summary = tuning.tune(logs_at(paths), given, tell)
+    if as_json:
+        print_json(summary)
+    else:
+        show([*rows(summary), "", *ranking(summary), *verdict(summary, given.get("out")), *closing(summary, None)])
+
+
+def spelled(options: dict[str, Any]) -> str:
+    """The options as they would be typed."""
+    words = []
+    for name, value in options.items():
+        text = ",".join(value) if isinstance(value, tuple) else f"{value:g}" if isinstance(value, float) else str(value)
+        words += [flag(name)] if value is True else [flag(name), text]
+    return shlex.join(words) or "(no options)"
+
+
+def percent(gain: float | None) -> str:
+    return figure(gain, "+.2%")
+
+
+def ranking(summary: dict[str, Any]) -> Iterator[str]:
+    trials = summary["trials"]
+    losses = table([["progressive", "hold-out"], *([figure(one[part], ".5f") for part in PARTS] for one in trials)], 0)
+    yield f"Log loss of {len(trials)} models:"
+    for line, options in zip(losses, ["options", *(spelled(one["options"]) for one in trials)], strict=True):
+        yield f"  {line}  {options}"
+    if crosses := summary["crosses"]:
+        yield from ("", "Log loss saved by each cross, on top of those above it:")
+        body = ([f"  {one['cross']}", *(percent(one[f"{part}_gain"]) for part in PARTS)] for one in crosses)
+        yield from table([["", "progressive", "hold-out"], *body])
+
+
+def verdict(summary: dict[str, Any], out: str | None) -> Iterator[str]:
+    best, held = summary["best"], summary["holdout"] is not None
+    yield from ("", f"Best: {spelled(best['options'])}")
+    if best["options"] != summary["trials"][0]["options"]:
+        yield "Those ranked above it lost on the hold-out to the untuned model, so the hold-out had a say."
+    if best["options"] == summary["baseline"]["options"]:
+        yield "That is what fit runs anyway: tuning found nothing better."
+    else:
+        saved = f"It saves {best['progressive_gain']:.2%} of the untuned model's progressive loss"
+        unconfirmed = "; --holdout-day or --holdout-last would confirm that."
+        yield saved + (f", and {figure(best['holdout_gain'], '.2%')} on the hold-out." if held else unconfirmed)
+    if out:
+        yield f"Wrote {out}, for fit --config."

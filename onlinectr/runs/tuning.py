@@ -1,0 +1,96 @@
+"""`tune`: many models in one read of the log, ranked by progressive loss and confirmed on the hold-out."""
+
+import contextlib
+import itertools
+import json
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from onlinectr.batch import Batch
+from onlinectr.options.declare import Given
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.options.tuning import Tuning
+from onlinectr.routing import Fate
+from onlinectr.runs.attempts import require_clicks, restarting
+from onlinectr.runs.course import Course
+from onlinectr.runs.summary import columns, timing
+from onlinectr.sources.logs import Log
+from onlinectr.training import Summary, Tell
+from onlinectr.tuning.heats import Result, race
+from onlinectr.tuning.plan import SAMPLE_ROWS, Plan, plan
+
+
+def tune(logs: Sequence[Log], given: Given, tell: Tell) -> Summary:
+    began, tuning = time.perf_counter(), Tuning.pick(given)
+    tuning.axes(Learning.pick(given))  # refuse too many before any reading
+
+    def attempt(given: Given, files: contextlib.ExitStack) -> Summary:
+        course = Course(logs, given, None, False, tell)
+        schema = course.model.schema
+        sample, rest = split(training_rows(course, files), SAMPLE_ROWS)
+        chosen = plan(course.model.options, tuning, schema, sample)
+        results = race(chosen.heats, schema, itertools.chain(sample, rest), course.held)
+        holdout = course.holdout.describe() if course.held else None
+        summary: Summary = {"rows": course.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
+        summary["config"] = Layout.pick(given).stated() | Roles.pick(given).stated() | summary["best"]["options"]
+        return summary | {"columns": columns(schema)}
+
+    summary = restarting(attempt, logs, given)
+    if tuning.out:
+        Path(tuning.out).write_text(toml(summary["config"]), "utf-8")
+    return summary | {"timing": timing(began, summary["rows"]["read"])}
+
+
+def training_rows(course: Course, files: contextlib.ExitStack) -> Iterator[Batch]:
+    rows, clicked = 0, False
+    for routed in course.first(files):
+        batch = routed.rows(Fate.TRAINED)
+        rows, clicked = rows + len(batch), clicked or bool(batch.labels @ batch.weights)
+        yield batch
+    require_clicks(course.model.schema, rows, clicked)
+
+
+def split(batches: Iterator[Batch], rows: int) -> tuple[list[Batch], Iterator[Batch]]:
+    """Exactly the first `rows` rows, if there are that many, and the rest."""
+    first = []
+    for batch in batches:
+        first.append(batch[:rows])
+        if (rows := rows - len(batch)) < 0:
+            return first, itertools.chain([batch[rows:]], batches)
+    return first, batches
+
+
+def verdict(chosen: Plan, results: list[Result]) -> Summary:
+    """The best is the first by progressive loss that does no worse on the hold-out than `fit` would have anyway."""
+    of = {result.options: result for result in results}
+    baseline = of[chosen.baseline]
+    ranked = sorted(results, key=lambda result: result.progressive)
+    best = next(result for result in ranked if (result.holdout or 0) <= (baseline.holdout or 0))
+    crosses = [
+        {"cross": after.options.cross[-1], **gains(before, after)}
+        for before, after in itertools.pairwise(of[step] for step in chosen.ladder)
+    ]
+    return {
+        "trials": [entry(result) for result in ranked],
+        "baseline": entry(baseline),
+        "best": entry(best) | gains(baseline, best),
+        "crosses": crosses,
+    }
+
+
+def entry(result: Result) -> Summary:
+    return {"options": result.options.stated(), "progressive": result.progressive, "holdout": result.holdout}
+
+
+def gains(before: Result, after: Result) -> Summary:
+    """The share of log loss that is saved."""
+    holdout = 1 - after.holdout / before.holdout if after.holdout and before.holdout else None
+    return {"progressive_gain": 1 - after.progressive / before.progressive, "holdout_gain": holdout}
+
+
+def toml(options: dict[str, Any]) -> str:
+    """JSON's strings, numbers, booleans and lists are TOML's too."""
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in options.items())

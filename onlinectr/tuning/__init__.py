@@ -1,0 +1,1 @@
+"""Many models side by side: which to try, and trying them."""
