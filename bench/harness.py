@@ -88,6 +88,12 @@ def log_loss(labels: Array, probabilities: Array) -> float:
     return float(-np.log(np.where(labels, probabilities, 1 - probabilities).clip(1e-15)).mean(dtype=float))
 
 
+def true_loss(simulation: Simulation) -> float:
+    """The log loss of the true probabilities, which no learner can expect to beat."""
+    sums = (log_loss(rows.labels, rows.probabilities) * len(rows.labels) for rows in simulation.chunks())
+    return sum(sums) / simulation.rows
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table."""
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import click
 
-from bench.harness import Command, Run, log, log_loss, measure, onlinectr, table, wabbit
+from bench.harness import Command, Run, log, measure, onlinectr, table, true_loss, wabbit
 from bench.simulate import Simulation
 
 ALPHA, BETA, L1, L2 = 0.1, 1.0, 1.0, 1.0
@@ -77,11 +77,6 @@ TOOLS = (
 )
 
 
-def true_loss(rows: int) -> float:
-    chunks = Simulation(rows).chunks()
-    return sum(log_loss(chunk.labels, chunk.probabilities) * len(chunk.labels) for chunk in chunks) / rows
-
-
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--rows", type=click.IntRange(1000), default=40_000_000)
 @click.option("--repeats", type=click.IntRange(1), default=1, help="Take the median of this many runs.")
@@ -95,7 +90,7 @@ def main(rows: int, repeats: int) -> None:
         figures = f"{run.seconds:.2f}", f"{speed:,.0f}", f"{speed * runs[0].seconds / rows:.2f}x", f"{run.mib:,.0f}"
         lines.append([tool.name, f"{done:,}", *figures, loss])
     table(["tool", "rows", "seconds", "rows/s", "speed", "peak MiB", "progressive log loss"], lines)
-    print(f"The true probabilities have a log loss of {true_loss(rows):.5f}.")
+    print(f"The true probabilities have a log loss of {true_loss(Simulation(rows)):.5f}.")
     if any(tool.most < rows for tool in TOOLS):
         print("datatable holds the whole log in memory and River is slow, so they may get a shorter log;")
         print("losses can be compared only between logs of one length.")
