@@ -3,13 +3,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from onlinectr.cli.command import check_paths, command, json_option
-from onlinectr.cli.terminal import figure, show, table
+from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.options.commands import READING, Sections
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
 from onlinectr.options.running import Holding
 from onlinectr.options.tuning import Tuning
+from onlinectr.wording import figure
 
 TUNE: Sections = {
     "Tuning": (Tuning,),
@@ -31,7 +32,8 @@ def tune(paths: tuple[str, ...], given: Given, as_json: bool) -> None:
     check_paths(paths, given)
 
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.cli.summary import closing, print_json, rows
+    from onlinectr.cli.summary import closing
+    from onlinectr.report.tables import rows_read
     from onlinectr.runs import tuning
     from onlinectr.sources.logs import logs_at
 
@@ -40,7 +42,8 @@ def tune(paths: tuple[str, ...], given: Given, as_json: bool) -> None:
     if as_json:
         print_json(summary)
     else:
-        show([*rows(summary), "", *ranking(summary), *verdict(summary, given.get("out")), *closing(summary, None)])
+        ending = [*verdict(summary, given.get("out")), *closing(summary, None)]
+        show_blocks([rows_read(summary)], ranking(summary), crosses(summary), ending)
 
 
 def spelled(options: dict[str, Any]) -> str:
@@ -61,16 +64,19 @@ def ranking(summary: dict[str, Any]) -> Iterator[str]:
     losses = table([["progressive", "hold-out"], *([figure(one[part], ".5f") for part in PARTS] for one in trials)], 0)
     yield f"Log loss of {len(trials)} models:"
     for line, options in zip(losses, ["options", *(spelled(one["options"]) for one in trials)], strict=True):
-        yield f"  {line}  {options}"
-    if crosses := summary["crosses"]:
-        yield from ("", "Log loss saved by each cross, on top of those above it:")
-        body = ([f"  {one['cross']}", *(percent(one[f"{part}_gain"]) for part in PARTS)] for one in crosses)
+        yield f"{line}  {options}"
+
+
+def crosses(summary: dict[str, Any]) -> Iterator[str]:
+    if tried := summary["crosses"]:
+        yield "Log loss saved by each cross, on top of those above it:"
+        body = ([one["cross"], *(percent(one[f"{part}_gain"]) for part in PARTS)] for one in tried)
         yield from table([["", "progressive", "hold-out"], *body])
 
 
 def verdict(summary: dict[str, Any], out: str | None) -> Iterator[str]:
     best, held = summary["best"], summary["holdout"] is not None
-    yield from ("", f"Best: {spelled(best['options'])}")
+    yield f"Best: {spelled(best['options'])}"
     if best["options"] != summary["trials"][0]["options"]:
         yield "Those ranked above it lost on the hold-out to the untuned model, so the hold-out had a say."
     if best["options"] == summary["baseline"]["options"]:
