@@ -1,9 +1,11 @@
 """The model file: safetensors, with one JSON entry that describes the model and holds a checksum of everything."""
 
 import contextlib
+import copyreg
 import dataclasses
 import os
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -168,3 +170,19 @@ def read(path: str | Path) -> tuple[dict[str, Any], dict[str, Array]]:
     if checksum(description, tensors.items()) != expected:
         raise ModelError(f"{damaged} (its checksum is wrong)")
     return description, tensors
+
+
+def dumps(model: Model) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        save(model, path := Path(folder, "model"))
+        return path.read_bytes()
+
+
+def loads(file: bytes) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model")).write_bytes(file)
+        return load(path)
+
+
+# A pickled model is its file, which has only the slots in use and gives back tables that are aligned.
+copyreg.pickle(Model, lambda model: (loads, (dumps(model),)))
