@@ -66,7 +66,7 @@ def _as_text(column: pa.Array) -> pa.Array:
         return _as_text(column.dictionary_decode())
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp(kind.unit))  # in UTC
-    if isinstance(column, pa.ListArray | pa.LargeListArray) and not pa.types.is_nested(kind.value_type):
+    if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not pa.types.is_nested(kind.value_type):
         items = type(column).from_arrays(column.offsets, _as_text(column.values))
         column = pc.binary_join_element_wise(b'["', pc.binary_join(items, b'","'), b'"]', b"")
     elif isinstance(column, pa.ExtensionArray) or pa.types.is_nested(kind):

@@ -1,6 +1,6 @@
 """Locates the cells of CSV and its kin.
 
-A quote opens a cell only at its start, spaces aside; anywhere else it is text. A row may span lines only if it is wholly
+A quote opens a cell only at its start, spaces aside; anywhere else it is text. A row may span lines only if it is
 well formed. Otherwise its first line alone is a bad row, so that a stray quote never swallows the rows after it.
 """
 

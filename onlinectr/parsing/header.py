@@ -18,8 +18,9 @@ from onlinectr.schema import normalise
 
 DELIMITERS = ",\t;|"
 NUMBER = re.compile(r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*")
+LABEL = re.compile(r"\s*(-?[01]([.,]0*)?|true|false|yes|no|[tfyn])\s*", re.IGNORECASE)
 BLANK = re.compile(rb'[\0-\x20,;|"]*')
-WITNESSES = 5  # rows that settle whether all are longer than the header
+WITNESSES = 5  # rows that settle a doubt about the header above them
 
 
 @dataclass(frozen=True)
@@ -81,19 +82,26 @@ def _rows_after(text: Text, row: Row) -> Iterator[list[str]]:
 
 
 def _is_header(text: Text, row: Row, layout: Layout, expected: Expected) -> bool:
-    def has_names(cells: list[str]) -> bool:
-        names = set(map(normalise, cells))
-        if known := expected.columns or set(map(normalise, layout.columns)):
-            return 2 * len(names & known) > len(known - expected.optional)
-        return expected.label in names if expected.label else bool(usual(LABELS, names))
+    names = list(map(normalise, row.cells))
+    if known := (expected.columns or set(map(normalise, layout.columns))) - expected.optional:
+        return 2 * len(known.intersection(names)) > len(known)
+    if (at := _label_at(names, expected)) is None:
+        return False
+    # A title or a row of group names may hold the label's name by chance, but then no labels come before the header.
+    for cells in itertools.islice(_rows_after(text, row), WITNESSES):
+        if len(cells) >= len(names) and any(
+            LABEL.fullmatch(cell) for cell in cells[at : at + 1 + (len(cells) > len(names))]
+        ):
+            break
+        below = list(map(normalise, cells))
+        if below != names and _label_at(below, expected) is not None and not any(map(NUMBER.fullmatch, cells)):
+            return False
+    return True
 
-    if not has_names(row.cells):
-        return False
-    # A title or a row of group names may have a column's name in it by chance.
-    below = next(_rows_after(text, row), row.cells)
-    if has_names(below) and len(set(below)) > len(set(row.cells)):
-        return False
-    return len(row.cells) > 2 or len(below) <= len(row.cells) + 1
+
+def _label_at(names: list[str], expected: Expected) -> int | None:
+    labels = [expected.label] if expected.label else usual(LABELS, names)
+    return next((names.index(label) for label in labels if label in names), None)
 
 
 def _names_for(cells: list[str], layout: Layout, expected: Expected) -> tuple[str, ...]:
@@ -141,11 +149,9 @@ def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]
         if indexed:
             return ("", *titles)
         raise DataError(f"{text.source}: the rows have {len(first)} cells, but the header names only {len(titles)}")
-    names = list(map(normalise, titles))
-    for label in [expected.label] if expected.label in names else usual(LABELS, names)[:1]:
-        at = names.index(label or "")
-        fits = [all(cells[at + shift].strip() in ("0", "1") for cells in longer) for shift in (0, 1)]
-        if indexed and fits == [False, True]:
+    if indexed and (at := _label_at(list(map(normalise, titles)), expected)) is not None:
+        fits = [all(LABEL.fullmatch(cells[at + shift]) for cells in longer) for shift in (0, 1)]
+        if fits == [False, True]:
             return ("", *titles)
     return (*titles, "")
 

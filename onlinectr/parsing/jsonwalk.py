@@ -97,7 +97,7 @@ def walk_object(data: Array, at: int, end: int, keys: Array, starts: Array, ends
         if byte == QUOTE:
             stop, at = _read_string(data, at, end)
             start += 1
-        elif byte == BRACE or byte == BRACKET:
+        elif (byte == BRACE) | (byte == BRACKET):
             if depth == JSON_DEPTH:
                 return TOO_DEEP, strange
             depth += 1

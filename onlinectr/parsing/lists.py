@@ -32,7 +32,7 @@ def split_lists(
             column = columns[owner]
             at, end = trim(data, np.int64(starts[row, column.column]), np.int64(ends[row, column.column]))
             opener = byte_at(data, at)
-            if end - at > 1 and (opener == BRACKET or opener == BRACE) and byte_at(data, end - 1) == opener + 2:
+            if end - at > 1 and ((opener == BRACKET) | (opener == BRACE)) and byte_at(data, end - 1) == opener + 2:
                 at, end = at + 1, end - 1
             while at < end:
                 start, stop, at = _next_item(data, at, end, column.spaced)
@@ -50,7 +50,7 @@ def _next_item(data: Array, at: int, end: int, spaced: bool) -> tuple[int, int, 
     while at < end and byte_at(data, at) <= SPACE:
         at += 1
     start, quote = at, byte_at(data, at)
-    if at < end and (quote == QUOTE or quote == APOSTROPHE):
+    if at < end and ((quote == QUOTE) | (quote == APOSTROPHE)):
         at += 1
         while at < end and not (byte_at(data, at) == quote and (at + 1 == end or _parts(byte_at(data, at + 1), True))):
             at += 1

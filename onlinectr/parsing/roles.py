@@ -25,7 +25,7 @@ DRESSED = re.compile(
     r"[-+]?\d{1,3}([,'\s]\d{3})+([.,]\d+)?|[-+]?\d{1,3}(\.\d{3})+,\d+|[-+]?\d+,\d{1,2}|[-+]?0,\d+"
     r"|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|\([\d.,]+\)|[\d.,]+-|\u2212[\d.,]+|-?\d+[.,]\d+\s[^\W\d]{1,4}"
 )
-DATE_LIKE = re.compile(rb".*\d[-/.:]\w+[-/.:]\d.*")
+DATE_LIKE = re.compile(rb"\D*\d+(\D+\d+){2}.*")
 JSON_LIST = re.compile(rb"\[.*\]", re.DOTALL)
 
 

@@ -123,7 +123,7 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
             size, complete = after - at, dates + (month > 0) == 3
             if not clocks and size <= 2 and (complete or (after < end and byte_at(data, after) == COLON)):
                 clock[0], clocks = number, 1
-            elif not clocks and complete and (size == 4 or size == 6):
+            elif not clocks and complete and ((size == 4) | (size == 6)):
                 number *= 100 if size == 4 else 1
                 clock[0], clock[1], clock[2], clocks = number // 10**4, number // 100 % 100, number % 100, 3
             elif not dates and size == 8:
@@ -145,11 +145,11 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
             month, half = index if index < AM else month, index if AM <= index <= PM else half
         elif after == at + 1 or not clocks:
             after = at + 1
-        elif (byte == COLON or byte == POINT) and clocks < 3:
+        elif ((byte == COLON) | (byte == POINT)) and clocks < 3:
             clock[U64(clocks)], clocks = number, clocks + 1
-        elif byte == POINT or byte == COMMA:
+        elif (byte == POINT) | (byte == COMMA):
             fraction = number / 10.0 ** (after - at - 1)
-        elif byte == PLUS or byte == MINUS:
+        elif (byte == PLUS) | (byte == MINUS):
             hours, minutes = divmod(number, 100) if after - at > 3 else (number, 0)
             if after < end and byte_at(data, after) == COLON:
                 minutes, after = _digits(data, after + 1, end)

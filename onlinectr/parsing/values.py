@@ -85,7 +85,7 @@ def spelled_number(data: Array, start: int, end: int, point: int) -> float:
     if at == end:
         return math.nan
     sign = byte_at(data, at)
-    at += sign == MINUS or sign == PLUS
+    at += (sign == MINUS) | (sign == PLUS)
     whole, power, digits, past_point = 0, 0, 0, False
     while at < end:
         byte = byte_at(data, at)
@@ -95,14 +95,14 @@ def spelled_number(data: Array, start: int, end: int, point: int) -> float:
             else:
                 power += not past_point
             digits += 1
-        elif (byte == POINT or byte == point) and not past_point:
+        elif ((byte == POINT) | (byte == point)) and not past_point:
             past_point = True
         else:
             break
         at += 1
     if not digits:
         word = (word_at(data, at) | LOWER_WORD) & MASKS[min(U64(end - at), U64(8))]
-        return math.nan if end - at <= 8 and (word == INF or word == INFINITY) else JUNK
+        return math.nan if end - at <= 8 and ((word == INF) | (word == INFINITY)) else JUNK
     if at + 1 < end and byte_at(data, at) | LOWER == E:
         negative = byte_at(data, at + 1) == MINUS
         at += 1 + (at + 2 < end and (negative or byte_at(data, at + 1) == PLUS))
@@ -164,7 +164,7 @@ def hash_value(data: Array, start: int, end: int, seed: U32, point: int) -> U32:
         mark, zeros = byte_at(data, at), at + 1
         while zeros < end and byte_at(data, zeros) == ZERO:
             zeros += 1
-        if at > digits and zeros == end and end > at + 1 and (mark == POINT or mark == point):
+        if at > digits and zeros == end and end > at + 1 and ((mark == POINT) | (mark == point)):
             end = at
         elif at > digits and at < end:
             number = spelled_number(data, start, end, point)
