@@ -8,11 +8,11 @@ import numpy as np
 
 from onlinectr.batch import Array, Place
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, matches
+from onlinectr.native.integers import U64
 from onlinectr.native.jit import kernel
 from onlinectr.parsing.limits import ROW_BYTES, ROW_LINES, too_long
 from onlinectr.sources.logs import Stream
 
-U64 = np.uint64
 LF, CR, QUOTE = b'\n\r"'
 LINE_END = re.compile(rb"\r\n?|\n")
 

@@ -13,13 +13,13 @@ import numpy as np
 from onlinectr.batch import Array, Cells
 from onlinectr.errors import DataError
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, word_at
+from onlinectr.native.integers import I64, U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.blocks import CR, LF, QUOTE, Block
 from onlinectr.parsing.formats import Format, Located
 from onlinectr.parsing.limits import ROW_BYTES, ROW_LINES, too_long
 from onlinectr.schema import normalise
 
-U64 = np.uint64
 SPACE = ord(" ")
 OVERSHOOT = 80  # entries that splitting may write past a row's own
 
@@ -66,7 +66,7 @@ class Delimited(Format):
         flaws = {}
         if odd:
             kept = np.ones(rows, bool)
-            for row in np.flatnonzero(spans[:, 2] == HEADER):
+            for row in np.flatnonzero(spans[:, 2] == HEADER).tolist():
                 kept[row] = not self._is_header(cells, row, lines[row])
             cells, lines, spans = cells[kept], lines[kept], spans[kept]
             for row in np.flatnonzero((spans[:, 2] != width) & (spans[:, 2] != HEADER)).tolist():
@@ -118,8 +118,8 @@ def locate_cells(
             elif count == width:
                 one, other = U64(first + width // 2), U64(first + min(1, width - 1))
                 if (
-                    sketch[sketch_slot(data, np.int64(starts[one]), np.int64(ends[one]), len(sketch))]
-                    and sketch[sketch_slot(data, np.int64(starts[other]), np.int64(ends[other]), len(sketch))]
+                    sketch[sketch_slot(data, I64(starts[one]), I64(ends[one]), len(sketch))]
+                    and sketch[sketch_slot(data, I64(starts[other]), I64(ends[other]), len(sketch))]
                 ):
                     count = HEADER
             lines[U64(rows)] = line
@@ -253,12 +253,12 @@ def _unquote(data: Array, start: int, end: int, irregular: int) -> tuple[int, in
     if not irregular:
         quoted = byte_at(data, start) == QUOTE
         return start + quoted, end - quoted
-    at = np.int64(start)
+    at = I64(start)
     while at < end and byte_at(data, at) == SPACE:
         at += 1
     if at == end or byte_at(data, at) != QUOTE:
         return start, end
-    out, inside = np.int64(start), True
+    out, inside = I64(start), True
     at += 1
     while at < end:
         if inside and byte_at(data, at) == QUOTE:

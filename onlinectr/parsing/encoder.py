@@ -12,6 +12,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.hashing import CODE_SIZE, bin_of, hash_short, hour_of
 from onlinectr.native.bytes import lowest_bit, matches, scratch, word_at
+from onlinectr.native.integers import I64, U32, U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.times import read_time
 from onlinectr.parsing.values import (
@@ -24,7 +25,6 @@ from onlinectr.parsing.values import (
     spelled_number,
 )
 
-U32, U64 = np.uint32, np.uint64
 TILE = 64  # rows: a bit of a mask for each
 HEAVIEST = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
 
@@ -117,7 +117,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
 @inline
 def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int, int]:
     at = U64(row * starts.shape[1] + column)  # one index for both saves an instruction in the hottest loop
-    return np.int64(starts.flat[at]), np.int64(ends.flat[at])
+    return I64(starts.flat[at]), I64(ends.flat[at])
 
 
 @inline
@@ -148,7 +148,7 @@ def _read_numbers(
     rest = matches(spelled, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
-        start, end = np.int64(starts[i]), np.int64(starts[i]) + sizes[i]
+        start, end = I64(starts[i]), I64(starts[i]) + sizes[i]
         numbers[i] = (
             spelled_label(data, start, end, point) if kind == LABEL else spelled_number(data, start, end, point)
         )
@@ -156,9 +156,9 @@ def _read_numbers(
 
 @inline
 def _read_times(data: Array, starts: Array, sizes: Array, style: int, out: Array, times: Array) -> None:
-    time, known, known_size = math.nan, np.int64(0), np.int64(0)
+    time, known, known_size = math.nan, I64(0), I64(0)
     for i in range(len(out)):
-        start, size = np.int64(starts[i]), np.int64(sizes[i])
+        start, size = I64(starts[i]), I64(sizes[i])
         if out[i] == out[i]:
             time, known_size = out[i], -1
         elif size != known_size or not _same_text(data, start, known, size):  # times repeat

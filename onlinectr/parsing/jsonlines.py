@@ -13,13 +13,13 @@ import numpy as np
 import orjson
 
 from onlinectr.batch import Array, Cells
-from onlinectr.errors import DataError
 from onlinectr.native.bytes import PADDING, byte_at, lowest_bit, matches
+from onlinectr.native.integers import U64
 from onlinectr.native.jit import kernel
 from onlinectr.parsing.blocks import CR, LF, Block
 from onlinectr.parsing.formats import Format, Keys, Located
 from onlinectr.parsing.jsonwalk import MALFORMED, SOUND, key_table, walk_object
-from onlinectr.parsing.limits import JSON_DEPTH, ROW_BYTES, check_width, too_long
+from onlinectr.parsing.limits import JSON_DEPTH, ROW_BYTES, PastLimit, check_width, too_long
 from onlinectr.parsing.values import SPACE
 from onlinectr.schema import normalise
 
@@ -74,7 +74,7 @@ class JsonLines(Format):
 
     def _flaw(self, verdict: int, text: bytes, line: int) -> str:
         if verdict != MALFORMED:
-            raise DataError(f"{self.source}, line {line}: the JSON is nested deeper than the limit of {JSON_DEPTH}")
+            raise PastLimit(self.source, line, f"the JSON is nested deeper than the limit of {JSON_DEPTH}")
         try:
             orjson.loads(text)
         except orjson.JSONDecodeError as error:
@@ -121,7 +121,7 @@ def locate_objects(data: Array, keys: Array, starts: Array, ends: Array, rows: A
             row = rows[count]
             row.line, row.start, row.end = line, at, end
             row.verdict, strange = walk_object(data, first, end, keys, starts[count], ends[count])
-            row.strange = strange if row.verdict == SOUND else np.uint64(0)
+            row.strange = strange if row.verdict == SOUND else U64(0)
             count += 1
         at, line = end + 1 + (byte_at(data, end) == CR and byte_at(data, end + 1) == LF), line + 1
     return count

@@ -10,11 +10,11 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.native.bytes import PADDING, byte_at, lowest_bit, matches, scratch, word_at
+from onlinectr.native.integers import I64, U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.limits import JSON_DEPTH
 from onlinectr.parsing.values import LOWER, LOWER_WORD, MASKS, MINUS, PLUS, POINT, SPACE, ZERO, E, as_word, is_digit
 
-U64 = np.uint64
 QUOTE, BACKSLASH, COLON, COMMA, BRACE, BRACKET, TAB, U = b'"\\:,{[\tu'
 CLOSER = 2  # from a brace or a bracket to its partner
 LEVELS = JSON_DEPTH + 1
@@ -39,7 +39,7 @@ def key_table(spellings: Sequence[tuple[str, int]]) -> Array:
 
 @kernel
 def add_key(table: Array, text: Array, size: int, column: int) -> None:
-    hashed = _hash_key(text, np.int64(0), size, ROOT)
+    hashed = _hash_key(text, I64(0), size, ROOT)
     entry = table[_slot(table, hashed)]
     entry.hash, entry.column = hashed, column
 
@@ -162,7 +162,7 @@ def unescape(data: Array, at: int, end: int) -> tuple[int, int]:
     while at < end and byte_at(data, at) != QUOTE:
         code, size = byte_at(data, at), 1
         if code == BACKSLASH and byte_at(data, at + 1) != U:
-            code, at = np.int64(ESCAPES[U64(byte_at(data, at + 1))]) or -1, at + 1
+            code, at = I64(ESCAPES[U64(byte_at(data, at + 1))]) or -1, at + 1
         elif code == BACKSLASH:
             code, at = _hex(data, at + 2), at + 5
             if code >> 10 == 0x36 and byte_at(data, at + 1) == BACKSLASH and byte_at(data, at + 2) == U:

@@ -11,10 +11,10 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import StartAgain
 from onlinectr.hashing import hash_of
+from onlinectr.native.integers import I64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.schema import Schema
 
-U64 = np.uint64
 SUSPICION = np.dtype(
     [
         ("field", "u4"),
@@ -94,7 +94,7 @@ def follow(suspicions: Array, hashes: Array, labels: Array, weights: Array, for_
     proved, rows = -1, len(labels)
     for index in range(len(suspicions)):
         suspicion = suspicions[index]
-        sign, field, counts = np.int64(suspicion.sign), suspicion.field, suspicion.rows
+        sign, field, counts = I64(suspicion.sign), suspicion.field, suspicion.rows
         plain, missed, false, hits = counts[0, 0], counts[0, 1], counts[1, 0], counts[1, 1]
         for row in range(rows):
             real, clicked = weights[row] > 0, labels[row] > 0

@@ -9,8 +9,19 @@ JSON_DEPTH = 32
 TITLE_LINES = 50  # above the header
 
 
-def too_long(source: str, line: int) -> DataError:
-    return DataError(f"{source}, line {line}: the row is longer than the limit of 1 MiB. Is this a log, a row a line?")
+class PastLimit(DataError):
+    """One row is past a limit."""
+
+    def __init__(self, source: str, line: int, reason: str) -> None:
+        super().__init__(source, line, reason)
+        self.source, self.line, self.reason = source, int(line), reason
+
+    def __str__(self) -> str:
+        return f"{self.source}, line {self.line}: {self.reason}"
+
+
+def too_long(source: str, line: int) -> PastLimit:
+    return PastLimit(source, line, f"the row is longer than the limit of {ROW_BYTES >> 20} MiB")
 
 
 def check_width(source: str, columns: int) -> None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from onlinectr.batch import Array, Cells, Lists
 from onlinectr.native.bytes import byte_at
+from onlinectr.native.integers import I64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.values import POINT, SPACE, hash_value, trim
 
-U64 = np.uint64
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
 LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("spaced", "?")], align=True)
 
@@ -30,7 +30,7 @@ def split_lists(
     for row in range(len(starts)):
         for owner in range(len(columns)):
             column = columns[owner]
-            at, end = trim(data, np.int64(starts[row, column.column]), np.int64(ends[row, column.column]))
+            at, end = trim(data, I64(starts[row, column.column]), I64(ends[row, column.column]))
             opener = byte_at(data, at)
             if end - at > 1 and ((opener == BRACKET) | (opener == BRACE)) and byte_at(data, end - 1) == opener + 2:
                 at, end = at + 1, end - 1
@@ -38,7 +38,7 @@ def split_lists(
                 start, stop, at = _next_item(data, at, end, column.spaced)
                 start, stop = trim(data, start, stop)
                 if start < stop:
-                    hashes[items], owners[items] = hash_value(data, start, stop, column.seed, np.int64(POINT)), owner
+                    hashes[items], owners[items] = hash_value(data, start, stop, column.seed, I64(POINT)), owner
                     items += 1
         firsts[row + 1] = items
     return items

@@ -15,7 +15,7 @@ from onlinectr.errors import DataError
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.parsing.ahead import ahead
 from onlinectr.parsing.clocks import Clock
-from onlinectr.parsing.formats import Keys
+from onlinectr.parsing.formats import Format, Keys
 from onlinectr.parsing.header import Expected
 from onlinectr.parsing.leaks import Leaks
 from onlinectr.parsing.limits import COLUMNS
@@ -54,6 +54,7 @@ class Reader:
     ) -> None:
         self._roles, self._layout = roles, layout
         self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
+        self._parsers = (threads or min(_cores(), MOST_THREADS)) - 1
         self._pieces = self._read(logs)
         self._sampled: deque[Piece] = deque()
         self._empty: list[str] = []
@@ -68,13 +69,19 @@ class Reader:
         """The layout to keep with a model, once `schema` is known."""
         return self._layout
 
+    @cached_property
+    def strangers(self) -> Strangers:
+        return Strangers(self.schema)
+
     def __iter__(self) -> Iterator[Batch]:
-        strangers = Strangers(self.schema)
+        strangers = self.strangers
         leaks = Leaks(self.schema) if isinstance(self._roles, Roles) and self._labelled else None
-        depth = LOOK_AHEAD + (self._threads or MOST_THREADS)
-        with contextlib.closing(ahead(self._parse(strangers), depth)) as results:
+        with contextlib.closing(self.parsed()) as results:
             for result in results:
-                batch, keys = result.result() if isinstance(result, Future) else result
+                if isinstance(result, Format):
+                    strangers.meet_header(result)
+                    continue
+                batch, keys = result
                 if len(batch):
                     strangers.meet_keys(batch.source, keys)
                     if leaks:
@@ -83,6 +90,17 @@ class Reader:
         strangers.finish()
         if leaks:
             leaks.finish()
+
+    def parsed(self) -> Generator[Format | Parsed, None, None]:
+        """Each log's format and then its blocks, parsed a little ahead on other threads."""
+        with contextlib.closing(ahead(self._parse(self.schema), LOOK_AHEAD + self._parsers)) as results:
+            for result in results:
+                yield result.result() if isinstance(result, Future) else result
+
+    def close(self) -> None:
+        """Let go of the logs, for a reader that will not be iterated."""
+        self._sampled.clear()
+        self._pieces.close()
 
     def _read(self, logs: Iterable[Log]) -> Generator[Piece, None, None]:
         for log in logs:
@@ -115,21 +133,20 @@ class Reader:
             raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
         return settle_roles(sample, time_format=bool(self._layout.time_format))
 
-    def _parse(self, strangers: Strangers) -> Generator[Parsed | Future[Parsed], None, None]:
-        self._width = len(self.schema.columns)
-        clock = Clock.of(self._layout.time_format, self.schema.time_style)
+    def _parse(self, schema: Schema) -> Generator[Format | Parsed | Future[Parsed], None, None]:
+        self._width = len(schema.columns)
+        clock = Clock.of(self._layout.time_format, schema.time_style)
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
-        spare_cores = min(
-            (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) - 1,
-            MOST_THREADS,
-        )
-        parsers = self._threads - 1 if self._threads else spare_cores
-        with contextlib.closing(self._pieces), ThreadPoolExecutor(max(parsers, 1), "parser") as pool:
+        with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
             for table, block in itertools.chain(sampled, self._pieces):
                 if block is None:
-                    strangers.meet_header(table.format)
-                    plan = Plan.of(table.format, self.schema, clock, self._labelled, self._keep_cells)
-                elif parsers > 1 or (parsers and (self._threads or table.costly)):
+                    plan = Plan.of(table.format, schema, clock, self._labelled, self._keep_cells)
+                    yield table.format
+                elif self._parsers > 1 or (self._parsers and (self._threads or table.costly)):
                     yield pool.submit(plan.parse, block)
                 else:
                     yield plan.parse(block)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -38,6 +38,7 @@ class Strangers:
     def finish(self) -> None:
         if absent := sorted((self.absent or frozenset()).intersection(self.schema.features)):
             log.warning("no row has the key %s, which the model uses", listed(map(self.schema.title, absent)))
+            self.absent = frozenset()
 
     def _is_new(self, title: str) -> bool:
         name = normalise(title)

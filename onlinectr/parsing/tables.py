@@ -34,21 +34,29 @@ class Table:
     costly: bool = False  # whether getting its blocks or parsing them is slow enough to deserve a thread more
 
 
+class Ready(Log):
+    """Rows in memory, which need no reading: `opener` gives their Table."""
+
+
 @contextlib.contextmanager
 def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table | None]:
     """None for a log with nothing in it."""
     with contextlib.ExitStack() as stack:
-        text = Text(log.name, stack.enter_context(log.open()))
-        head = text.peek(4)
-        for magic, complaint in FOREIGN.items():
-            if re.match(magic, head):
-                raise DataError(f"{log.name} {complaint}")
-        table = _parquet(log, text, stack) if head == b"PAR1" else _textual(log, text, layout, expected)
+        table = log.opener() if isinstance(log, Ready) else _read(log, layout, expected, stack)
         if table:
             check_width(log.name, len(table.format.names))
             if twice := [name for name, count in Counter(table.format.names).items() if name and count > 1]:
                 raise DataError(f"{log.name} has more than one column called {listed(twice)}")
         yield table
+
+
+def _read(log: Log, layout: Layout, expected: Expected, stack: contextlib.ExitStack) -> Table | None:
+    text = Text(log.name, stack.enter_context(log.open()))
+    head = text.peek(4)
+    for magic, complaint in FOREIGN.items():
+        if re.match(magic, head):
+            raise DataError(f"{log.name} {complaint}")
+    return _parquet(log, text, stack) if head == b"PAR1" else _textual(log, text, layout, expected)
 
 
 def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:

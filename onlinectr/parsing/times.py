@@ -9,10 +9,10 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.native.bytes import byte_at, scratch, word_at
+from onlinectr.native.integers import I64, U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.values import JUNK, LOWER, MINUS, PLUS, POINT, ZERO, as_word, is_digit, spelled_number, trim
 
-U64 = np.uint64
 COLON, COMMA = b":,"
 
 STYLES = ("plain", "YYMMDDHH", "YYYYMMDD", "day first", "month first", "year first", "spreadsheet", "epoch")
@@ -92,7 +92,7 @@ def _digits(data: Array, at: int, end: int) -> tuple[int, int]:
 
 @inline
 def _pair(word: U64, at: int) -> int:
-    return np.int64((word >> U64(8 * at) & U64(15)) * U64(10) + (word >> U64(8 * at + 8) & U64(15)))
+    return I64((word >> U64(8 * at) & U64(15)) * U64(10) + (word >> U64(8 * at + 8) & U64(15)))
 
 
 @inline

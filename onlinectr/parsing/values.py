@@ -8,9 +8,9 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.hashing import hash_text
 from onlinectr.native.bytes import byte_at, scratch, word_at
+from onlinectr.native.integers import I64, U32, U64
 from onlinectr.native.jit import inline, kernel
 
-U32, U64 = np.uint32, np.uint64
 SPACE, PLUS, MINUS, POINT, ZERO, E = b" +-.0e"
 LOWER = 0x20  # the bit that makes a letter small
 
@@ -71,7 +71,7 @@ def short_number(word: U64, size: U32) -> tuple[float, bool]:
 
     It has no branch. Neighbouring digits are joined into pairs, and pairs into fours.
     """
-    digits = (word ^ U64(0x3030303030303030)) << (U64(64 - 8 * np.int64(size)) & U64(63)) if size else U64(0)
+    digits = (word ^ U64(0x3030303030303030)) << (U64(64 - 8 * I64(size)) & U64(63)) if size else U64(0)
     plain = (size <= U32(8)) & ((digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080) == U64(0))
     pairs = (digits * U64(10) + (digits >> U64(8))) & U64(0x00FF00FF00FF00FF)
     fours = (pairs * U64(100) + (pairs >> U64(16))) & U64(0x0000FFFF0000FFFF)
@@ -168,7 +168,7 @@ def hash_value(data: Array, start: int, end: int, seed: U32, point: int) -> U32:
             end = at
         elif at > digits and at < end:
             number = spelled_number(data, start, end, point)
-            if _has_signed_exponent(data, start, end) and abs(number) < 1e15 and number == math.floor(number):
+            if _has_signed_exponent(data, start, end) and abs(number) < 2.0**53 and number == math.floor(number):
                 data, start, end = tidy, _write_integer(tidy, 32, int(number)), 32
             elif mark == point and number != JUNK:
                 for index in range(size):

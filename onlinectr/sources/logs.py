@@ -141,17 +141,19 @@ class Pipe(io.FileIO):
 
 
 def logs_at(paths: Sequence[str]) -> list[Log]:
-    """The logs that a user named. None, or "-", is stdin."""
+    """The logs that a user named. None, or "-", is stdin, and one with "://" is a URL for fsspec."""
     if list(paths).count("-") > 1:
         raise UsageError("stdin (-) can be read only once")
     return [_log_at(os.fspath(path)) for path in paths or ["-"]]
 
 
 def _log_at(path: str) -> Log:
+    if "://" in path:
+        return _log_at_url(path)
     name = STDIN if path == "-" else path
     with named_failures(name):
         # Not sys.stdin's own buffer: a thread that waits on it holds a lock, which Python needs in order to exit.
-        file = sys.stdin.fileno() if path == "-" else path
+        file = sys.stdin.fileno() if path == "-" else os.path.join(os.getcwd(), path)
         status = os.stat(file)
     if stat.S_ISDIR(status.st_mode):
         raise DataError(f"{name} is a folder. Name the logs in it, as in {os.path.join(name, '*')}")
@@ -159,3 +161,13 @@ def _log_at(path: str) -> Log:
         return Log(name, functools.partial(Pipe, file))
     named = path != "-"
     return Log(name, functools.partial(io.FileIO, file, closefd=named), rereadable=named, size=status.st_size)
+
+
+def _log_at_url(url: str) -> Log:
+    try:
+        from fsspec.core import url_to_fs
+    except ImportError:
+        raise DataError(f"{url} is a URL, which needs fsspec: install onlinectr[cluster]") from None
+    with named_failures(url):
+        files, path = url_to_fs(url)
+        return Log(url, functools.partial(files.open, path, "rb"), rereadable=True, size=files.size(path))

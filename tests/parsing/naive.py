@@ -18,7 +18,7 @@ def tidy(cell):
         return whole[1]
     if len(cell) <= 32 and re.fullmatch(rb"-?\d+(\.\d*)?[eE][-+]\d{1,3}", cell):
         number = float(cell)
-        if abs(number) < 1e15 and number == int(number):
+        if abs(number) < 2**53 and number == int(number):
             return b"%d" % number
     return cell
 

@@ -131,6 +131,17 @@ def test_a_path_is_checked_before_any_reading(tmp_path, name, message):
         logs_at([tmp_path / name])
 
 
+@pytest.mark.parametrize("prefix", ["", "file://"])
+def test_a_log_can_be_sent_elsewhere_and_read_again(tmp_path, monkeypatch, prefix):
+    (tmp_path / "log").write_bytes(gzip.compress(SMALL))
+    monkeypatch.chdir(tmp_path)
+    (log,) = pickle.loads(pickle.dumps(logs_at([f"{prefix}{tmp_path}/log" if prefix else "log"])))
+    monkeypatch.chdir("/")
+    assert log.rereadable
+    assert [sum(map(len, Reader([log], Layout(), SCHEMA))) for _ in range(2)] == [3000, 3000]
+    assert log.consumed == log.size
+
+
 KDD = "clicks,views,url,ad,advertiser,depth,position,query_id,keyword_id,title_id,description_id,user"
 
 
