@@ -3,6 +3,7 @@ import click
 from onlinectr.cli.command import check_paths, command, configured, json_option
 from onlinectr.options.commands import FIT
 from onlinectr.options.declare import Given
+from onlinectr.options.live import Following
 
 
 @command("fit", FIT)
@@ -14,7 +15,11 @@ def fit(paths: tuple[str, ...], given: Given, config: str | None, as_json: bool)
     The logs are read in order as one stream; none, or -, means standard input.
     """
     given = configured(config, given, FIT)
-    check_paths(paths, given, config)
+    check_paths(paths, given, config, given.get("clicks"))
+    if Following.pick(given).follow:
+        from onlinectr.cli.live import follow
+
+        return follow(paths, given, as_json)
 
     from onlinectr.cli.progress import progress_bar
     from onlinectr.cli.summary import print_summary

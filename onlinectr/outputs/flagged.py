@@ -1,6 +1,7 @@
 """The flagged rows as CSV: where each was, why it was flagged, its prediction, then its own cells."""
 
 from collections.abc import Sequence
+from math import isnan
 from typing import BinaryIO
 
 from onlinectr.batch import Array, Batch
@@ -27,5 +28,8 @@ class NoiseFile:
         spans = zip(cells.starts.tolist(), cells.ends.tolist(), strict=True)
         own = ([b"" if at is None else text[starts[at] : ends[at]] for at in places] for starts, ends in spans)
         heads = zip(rows.lines.tolist(), reasons, probabilities.tolist(), own, strict=True)
-        write_rows(self.file, ((rows.source, line, reason, f"{p:.9f}", *rest) for line, reason, p, rest in heads))
+        write_rows(
+            self.file,
+            ((rows.source, line, reason, "" if isnan(p) else f"{p:.9f}", *rest) for line, reason, p, rest in heads),
+        )
         self.file.flush()

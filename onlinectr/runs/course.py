@@ -7,15 +7,17 @@ from onlinectr.errors import DataError
 from onlinectr.evaluation.holdout import LastRows, holdout_for
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.model import Model
+from onlinectr.noise.guard import Guard
 from onlinectr.options.declare import Given
 from onlinectr.options.learning import Learning
 from onlinectr.options.running import Validation
+from onlinectr.parsing.reader import Reader
 from onlinectr.routing import Fate, Routed, RowCounts
 from onlinectr.runs import feed
 from onlinectr.runs.screening import screen_for
 from onlinectr.sources.logs import Log
 from onlinectr.spool import Spool
-from onlinectr.training import Progress, Tell
+from onlinectr.training import Progress, Summary, Tell
 
 
 class Course:
@@ -28,6 +30,8 @@ class Course:
         self.holdout = holdout_for(Validation.pick(given), all(log.rereadable for log in logs))
         self.reader = feed.read(logs, given, resumed, keep_cells=keep_cells)
         self.model = resumed or Model(self.reader.layout, self.reader.schema, Learning.pick(given))
+        self.guard = Guard.of(self.model, given)
+        self.guard_at_start = self.guard and self.guard.twin()
         self.counts = RowCounts()
         self.held: Spool[Routed] = Spool()
 
@@ -42,10 +46,10 @@ class Course:
         screen = screen_for(self.model.schema, self.given, files)
 
         def screened() -> Iterator[Routed]:
-            yield from screen.route(self.reader)
+            yield from feed.settled(self.reader, screen.route(self.reader))
             screen.judge()
 
-        for routed in self.told("learning", self.holdout.route(screened()), self.model.progressive.whole):
+        for routed in self.told("learning", self.routed(screened(), self.guard), self.model.progressive.whole):
             self.counts.add(routed)
             if routed.count(Fate.HELD_OUT):
                 self.held.push(Routed.of(routed.rows(Fate.HELD_OUT), Fate.HELD_OUT))
@@ -54,14 +58,26 @@ class Course:
     def again(self, doing: str, keep_cells: bool = False) -> Iterator[Routed]:
         """The same rows, with the same fates. Rows that have been added to the logs since are left out."""
         left = self.counts.summary()["read"]
-        for routed in self.told(doing, self.holdout.route(self.reread(keep_cells))):
+        guard = self.guard_at_start and self.guard_at_start.twin()
+        for routed in self.told(doing, self.routed(self.reread(keep_cells), guard)):
             yield routed if len(routed.batch) <= left else Routed(routed.batch[:left], routed.fates[:left])
             if (left := left - len(routed.batch)) <= 0:
                 return
         raise DataError("the log has lost rows since it was first read")
 
     def reread(self, keep_cells: bool = False) -> Iterator[Routed]:
-        return map(Routed.of, feed.read(self.logs, self.given, self.model, keep_cells=keep_cells))
+        reader = feed.read(self.logs, self.given, self.model, keep_cells=keep_cells)
+        return feed.settled(reader, map(Routed.of, reader))
+
+    def routed(self, stream: Iterator[Routed], guard: Guard | None) -> Iterator[Routed]:
+        """The guard comes last, so that no held-out label affects it."""
+        stream = self.holdout.route(stream)
+        return guard.route(stream) if guard else stream
+
+    def remarks(self) -> Summary:
+        """What a guard and a join add to the summary."""
+        guard = {"guard": self.guard.summary()} if self.guard else {}
+        return guard | ({} if isinstance(self.reader, Reader) else {"join": self.reader.summary()})
 
     def told(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
         rows = 0

@@ -1,0 +1,74 @@
+"""`fit --follow`: signals, and the rolling figures."""
+
+import contextlib
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from onlinectr.cli.summary import print_json, print_summary
+from onlinectr.cli.terminal import say, show
+from onlinectr.options.declare import Given
+from onlinectr.wording import figure
+
+Summary = dict[str, Any]
+
+REFRESH_SECONDS = 0.5
+FIGURES = {"logloss": "log loss", "ne": "NE", "auc": "AUC", "calibration": "calibration"}
+
+
+def follow(paths: Sequence[str], given: Given, as_json: bool) -> None:
+    on_terminal = sys.stderr.isatty() and not as_json
+    if on_terminal:
+        given = {"status_every": REFRESH_SECONDS, **given}
+    with stop_requests() as stopped:
+        from onlinectr.runs import following
+
+        with display() if on_terminal else contextlib.nullcontext(print_json if as_json else print_line) as tell:
+            summary = following.follow(paths, given, stopped, tell)
+        if summary is None:
+            say("stopped before the columns were known; the next run reads the log from its start")
+        else:
+            print_summary(summary, as_json, given.get("model"))
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[], bool]]:
+    """INT and TERM only ask for a stop, which comes between two batches."""
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def status(summary: Summary) -> list[str]:
+    rows, guard, join = summary["rows"], summary.get("guard"), summary.get("join")
+    counts = [f"{number:,} {fate}" for fate, number in rows.items() if number and fate != "read"]
+    counts += [f"{join['waiting_impressions']:,} waiting for clicks"] if join else []
+    counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
+    lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]
+    for part, title in (("recent", "last"), ("progressive", "all")):
+        figures = ", ".join(f"{name} {figure(summary[part][key])}" for key, name in FIGURES.items())
+        lines.append(f"{title} {summary[part]['rows']:,}: {figures}")
+    return lines
+
+
+def print_line(summary: Summary) -> None:
+    show([f"{time.strftime('%Y-%m-%dT%H:%M:%S')} {'; '.join(status(summary))}"])
+
+
+@contextlib.contextmanager
+def display() -> Iterator[Callable[[Summary], None]]:
+    from rich import console, live, text
+
+    with live.Live(
+        console=console.Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+    ) as area:
+        yield lambda summary: area.update(text.Text("\n".join(status(summary))), refresh=True)

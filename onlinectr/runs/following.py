@@ -1,0 +1,171 @@
+"""`fit --follow`: the training loop over a log that has no end, with checkpoints and figures on the way."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from onlinectr import store
+from onlinectr.batch import Batch
+from onlinectr.errors import DataError, ModelError, StartAgain, UsageError
+from onlinectr.model import Model
+from onlinectr.options.commands import FIT
+from onlinectr.options.declare import Given, flag
+from onlinectr.options.learning import Learning
+from onlinectr.options.live import Following
+from onlinectr.options.running import Saving
+from onlinectr.outputs import prometheus
+from onlinectr.parsing.leaks import Leaks
+from onlinectr.runs import joining
+from onlinectr.runs.ledger import Ledger
+from onlinectr.runs.live import live_for, new_model
+from onlinectr.runs.resuming import resume
+from onlinectr.sources.following import Follower
+from onlinectr.training import Summary, train
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.04
+YOUNG_ROWS = 1_000_000  # after so many, a column that gave the label away would have been seen
+NEED_AN_END = ("holdout_day", "holdout_last", "learn_holdout", "passes", "denoise", "report", "by", "cluster")
+
+Stopped = Callable[[], bool]
+Show = Callable[[Summary], None]
+
+
+def follow(paths: Sequence[str], given: Given, stopped: Stopped, show: Show) -> Summary | None:
+    """Learn until `stopped`, or until the log is quiet for long enough. None if that came before any model."""
+    path, saving = check(paths, given), Saving.pick(given)
+    with contextlib.ExitStack() as files:
+        if saving.model:
+            files.enter_context(store.writing(saving.model))
+        else:
+            log.warning("without --model, what is learned is lost when the run ends")
+        resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
+        model = resume(str(saving.model), given) if resuming else first_model(path, given, stopped)
+        return model and Service(path, model, given, files).run(stopped, show)
+
+
+def check(paths: Sequence[str], given: Given) -> str:
+    """Refuse what makes no sense, and give the log's path."""
+    if len(paths) != 1 or paths[0] == "-":
+        raise UsageError("--follow needs the path of one log; it finds that log's rotated files by itself")
+    for name in NEED_AN_END:
+        if given.get(name):
+            raise UsageError(f"{flag(name)} needs a log with an end, so it can't be used with --follow")
+    for group in (group for groups in FIT.values() for group in groups):
+        if not (group is Learning and os.path.exists(given.get("model", ""))):
+            group.pick(given)
+    if "clicks" in given:
+        joining.check(given)
+    return paths[0]
+
+
+def first_model(path: str, given: Given, stopped: Stopped) -> Model | None:
+    """Wait for the rows that decide the columns. Nothing is saved meanwhile, since they stay in the log."""
+    follower, idle_exit, seen = Follower(path, []), Following.pick(given).idle_exit, None
+    quiet_since = time.monotonic()
+    while not stopped():
+        stamps = [entry.stamp for entry in follower.entries()]
+        if changed := stamps != seen:
+            seen, quiet_since = stamps, time.monotonic()
+        idle = idle_exit is not None and time.monotonic() >= quiet_since + idle_exit
+        if (changed or idle) and (model := new_model(follower, given, all_there_is=idle)):
+            return model
+        if idle:
+            raise DataError(f"{path} has no row to train on" if stamps else f"{path} has not appeared")
+        if stamps:
+            log.info("waiting for the first 1,000 rows of %s, which decide its columns' roles", path)
+        else:
+            log.info("waiting for %s to appear", path)
+        time.sleep(5 * POLL_SECONDS)
+    return None
+
+
+class Service:
+    def __init__(self, path: str, model: Model, given: Given, files: contextlib.ExitStack) -> None:
+        self.model, self.options, self.path = model, Following.pick(given), Saving.pick(given).model
+        keep_cells = bool(given.get("predictions") or given.get("noise_out"))
+        self.live = files.enter_context(contextlib.closing(live_for(path, given, model, keep_cells)))
+        self.ledger = Ledger(model, given, files)
+        young = model.progressive.whole.rows < YOUNG_ROWS and "clicks" not in given
+        self.leaks = Leaks(model.schema) if young else None
+        self.began, self.rows_before = time.monotonic(), self.ledger.counts.summary()["read"]
+        self.saved: object = None  # the position of the last checkpoint
+        self.shown: object = None
+        self.last_row: float | None = None
+        self.last_checkpoint: float | None = None
+        self.pause: float | None = None
+
+    def run(self, stopped: Stopped, show: Show) -> Summary:
+        ledger = self.ledger
+        if self.model.progressive.whole.rows and self.ledger.outputs.is_new():
+            self.checkpoint()  # or a kill would leave rows in an output that no checkpoint knows of
+        stream = ledger.screen.route(self.batches(stopped, show))
+        for step in train(self.model, ledger.guard.route(stream) if ledger.guard else stream):
+            ledger.add(step)
+        self.checkpoint()
+        return self.summary()
+
+    def batches(self, stopped: Stopped, show: Show) -> Iterator[Batch]:
+        """The loop asks for a batch once it has done with the last, which makes that the moment for a checkpoint."""
+        options = self.options
+        next_checkpoint, next_status = self.began + options.checkpoint_every, self.began
+        while not stopped():
+            if (batch := self.live.next_batch()) is not None:
+                self.watch_for_leaks(batch)
+                yield batch
+                self.last_row = time.time()
+            now = time.monotonic()
+            if batch is None and options.idle_exit is not None and self.live.is_quiet(options.idle_exit):
+                return
+            if now >= next_checkpoint:
+                try:
+                    self.checkpoint()
+                except (ModelError, OSError) as error:
+                    log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
+                next_checkpoint, next_status = time.monotonic() + options.checkpoint_every, now
+                self.ledger.screen.bad = 0  # so that more bad rows are named
+            if now >= next_status and (batch is None or now > self.began + 1):
+                if (state := (self.live.position(), self.last_checkpoint)) != self.shown:
+                    self.shown = state
+                    show(self.summary())
+                next_status = time.monotonic() + options.status_every
+            if batch is None:
+                time.sleep(POLL_SECONDS)
+
+    def watch_for_leaks(self, batch: Batch) -> None:
+        try:
+            if self.leaks:
+                self.leaks.watch(batch)
+        except StartAgain as leak:
+            raise DataError(f"{leak}. A model's columns are fixed, so start a new one") from None
+
+    def checkpoint(self) -> None:
+        if not self.path or (position := self.live.position()) == self.saved:
+            return
+        began = time.monotonic()
+        self.model.notes |= position
+        self.ledger.note()
+        self.live.before_saving()
+        store.save(self.model, self.path)
+        self.live.after_saving()
+        self.saved, self.last_checkpoint, self.pause = position, time.time(), time.monotonic() - began
+
+    def summary(self) -> Summary:
+        """The figures so far, which also go to the metrics file."""
+        summary, seconds = self.ledger.summary() | self.live.summary(), time.monotonic() - self.began
+        summary["timing"] = {
+            "seconds": seconds,
+            "rows_per_second": (summary["rows"]["read"] - self.rows_before) / seconds,
+            "last_row": self.last_row,
+            "last_checkpoint": self.last_checkpoint,
+            "checkpoint_seconds": self.pause,
+        }
+        if path := self.options.metrics_file:
+            try:
+                prometheus.write(path, summary)
+            except OSError as error:
+                log.warning("can't write %s: %s", path, error.strerror)
+        return summary
