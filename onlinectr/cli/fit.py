@@ -19,7 +19,8 @@ def fit(paths: tuple[str, ...], given: Given, config: str | None, as_json: bool)
     if Following.pick(given).follow:
         from onlinectr.cli.live import follow
 
-        return follow(paths, given, as_json)
+        follow(paths, given, as_json)
+        return
 
     from onlinectr.cli.progress import progress_bar
     from onlinectr.cli.summary import print_summary

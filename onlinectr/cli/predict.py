@@ -3,6 +3,7 @@ import sys
 from onlinectr.cli.command import check_paths, command, model_option
 from onlinectr.options.commands import PREDICT
 from onlinectr.options.declare import Given
+from onlinectr.options.live import Watching
 
 
 @command("predict", PREDICT)
@@ -11,11 +12,13 @@ def predict(paths: tuple[str, ...], given: Given, model_path: str) -> None:
     """Write each row's click probability, as CSV."""
     check_paths(paths, given, model_path)
 
-    from onlinectr import store
     from onlinectr.cli.progress import progress_bar
     from onlinectr.runs import scoring
+    from onlinectr.runs.watching import Watched
     from onlinectr.sources.logs import logs_at
 
     # A buffer of our own writes every byte, even where Python runs unbuffered.
     with progress_bar(not sys.stdout.isatty()) as tell, open(sys.stdout.fileno(), "wb", closefd=False) as out:
-        scoring.predict(store.load(model_path), logs_at(paths), given, out, tell)
+        watched = Watched(model_path)
+        newest = watched.newest if Watching.pick(given).watch else lambda: watched.model
+        scoring.predict(newest, logs_at(paths), given, out, tell)

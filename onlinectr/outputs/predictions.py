@@ -93,7 +93,7 @@ def lines(ids: Ids | None, values: Array) -> memoryview:
 
 
 class PredictionFile:
-    """The first rows decide whether there is an id column. `with_ids` says so for a file that has its header already."""
+    """The first rows decide whether there is an id column, or `with_ids` for a file that has its header already."""
 
     def __init__(
         self, file: BinaryIO, schema: Schema, more: tuple[str, ...] = (), with_ids: bool | None = None

@@ -25,7 +25,7 @@ class Resumable:
         """The file, and whether it has rows already."""
         try:
             regular = not os.path.exists(path) or stat.S_ISREG(os.stat(path).st_mode)
-            file = self.files.enter_context(open(path, "a+b" if regular else "wb"))
+            file = self.files.enter_context(open(path, "a+b" if regular else "wb"))  # noqa: SIM115
         except OSError as error:
             raise OnlinectrError(f"can't write {path}: {error.strerror}") from None
         if not regular:

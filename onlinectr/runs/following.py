@@ -44,7 +44,7 @@ def follow(paths: Sequence[str], given: Given, stopped: Stopped, show: Show) -> 
             log.warning("without --model, what is learned is lost when the run ends")
         resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
         model = resume(str(saving.model), given) if resuming else first_model(path, given, stopped)
-        return model and Service(path, model, given, files).run(stopped, show)
+        return Service(path, model, given, files).run(stopped, show) if model else None
 
 
 def check(paths: Sequence[str], given: Given) -> str:
@@ -100,8 +100,9 @@ class Service:
 
     def run(self, stopped: Stopped, show: Show) -> Summary:
         ledger = self.ledger
-        if self.model.progressive.whole.rows and self.ledger.outputs.is_new():
-            self.checkpoint()  # or a kill would leave rows in an output that no checkpoint knows of
+        notes = self.model.notes
+        if ledger.outputs.is_new() if "marks" in notes else self.model.progressive.whole.rows:
+            self.checkpoint()  # a restart must know where these outputs, or this log, were begun
         stream = ledger.screen.route(self.batches(stopped, show))
         for step in train(self.model, ledger.guard.route(stream) if ledger.guard else stream):
             ledger.add(step)

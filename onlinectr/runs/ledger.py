@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from onlinectr.batch import Array
 from onlinectr.evaluation.recent import Recent
 from onlinectr.model import Model
 from onlinectr.noise.guard import Guard
@@ -55,7 +56,7 @@ class Ledger:
         if self.noise and routed.batch.cells:
             self.write_noise(self.noise, step, flags)
 
-    def write_noise(self, file: NoiseFile, step: Step, flags: np.ndarray) -> None:
+    def write_noise(self, file: NoiseFile, step: Step, flags: Array) -> None:
         """The unlikely rows, and those of a pause, which were given no prediction."""
         trained, paused = step.routed.mask(Fate.TRAINED), step.routed.mask(Fate.SKIPPED)
         probabilities, chosen = np.full(len(trained), np.nan), paused.copy()
@@ -84,7 +85,8 @@ class Ledger:
             "flagged": self.flagged + rows["skipped"],
             "expected_by_chance": self.flags.expected_by_chance,
             "reasons": {"row": self.flagged, "stretch": rows["skipped"], "source": 0},
-            **{"stretches": [], "sources_found": None, "sources": []},
-            **{"dropped": 0, "kept": "first", "first": None, "second": None},
-        }
+            "stretches": [],
+            "sources_found": None,
+            "sources": [],
+        } | {"dropped": 0, "kept": "first", "first": None, "second": None}
         return summary | ({"guard": self.guard.summary()} if self.guard else {}) | {"columns": columns(model.schema)}

@@ -109,7 +109,7 @@ class LiveJoin(Live):
             target = Path(saved).resolve()
             folder = target.with_name(f"{target.name}.waiting")
             self.journal = Journal(folder, state and state["journal"])
-            if lost := not self.journal.is_whole():
+            if state and (lost := not self.journal.is_whole()):
                 log.warning("%s is gone or cut short, so %d waiting impressions are lost", folder, state["waiting"])
                 self.journal = Journal(folder, None)
         self.join = self.joiner.join(Spool() if self.journal is None else self.journal, self.has_all_clicks)

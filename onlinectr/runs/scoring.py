@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -25,20 +25,22 @@ from onlinectr.training import Progress, Step, Summary, Tell, Watcher, assess, s
 log = logging.getLogger(__name__)
 
 
-def predict(model: Model, logs: Sequence[Log], given: Given, out: BinaryIO, tell: Tell) -> None:
-    """Write a line for each data row as soon as it has been read."""
+def predict(newest: Callable[[], Model], logs: Sequence[Log], given: Given, out: BinaryIO, tell: Tell) -> None:
+    """Write a line for each data row as soon as it has been read, by whichever model is the `newest` then."""
+    schema = newest().schema
     uncertainty = Explaining.pick(given).uncertainty
-    file = PredictionFile(out, model.schema, ("uncertainty",) * uncertainty)
+    file = PredictionFile(out, schema, ("uncertainty",) * uncertainty)
     with contextlib.ExitStack() as files:
-        screen = screen_for(model.schema, given, files)
-        reader = feed.read(logs, given, model, labelled=False, keep_cells=model.schema.id is not None)
-        for routed, _, scores in score(model, screen.route(reader, Fate.HELD_OUT)):
+        screen = screen_for(schema, given, files)
+        reader = feed.read(logs, given, newest(), labelled=False, keep_cells=schema.id is not None)
+        for routed in screen.route(reader, Fate.HELD_OUT):
+            scores = newest().predict(routed.rows(Fate.HELD_OUT))
             values = np.full((1 + uncertainty, len(routed.batch)), np.nan, np.float32)
             for column, figures in zip(values, (scores.probabilities, scores.doubt), strict=False):
                 column[routed.mask(Fate.HELD_OUT)] = figures
-            file.write(ids_of(routed.batch, model.schema.id), values)
+            file.write(ids_of(routed.batch, schema.id), values)
             tell(Progress("predicting", logs, screen.rows))
-        file.begin(model.schema.id is not None)
+        file.begin(schema.id is not None)
         screen.judge(labelled=False)
 
 

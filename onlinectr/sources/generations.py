@@ -148,8 +148,8 @@ class Tail(io.RawIOBase):
 class Mark:
     """How far a file has been read, and checksums of what was read: a model file holds none of a log's text.
 
-    All headers are alike, so the first checksum runs to the end of the first row. Each next one runs twice as far, which
-    lets a copy that was cut short be known too. The last is of the bytes just before `offset`.
+    All headers are alike, so the first checksum runs to the end of the first row. Each next one runs twice as far,
+    which lets a copy that was cut short be known too. The last is of the bytes just before `offset`.
     """
 
     offset: int = 0

@@ -19,7 +19,8 @@ STALE = -1  # as a label: the clicks of this impression's time have been forgott
 
 # The low bits of an entry's key say what it is. Its value is a click's time, or an impression's number.
 ENTRY = np.dtype([("key", "u8"), ("value", "f8")])
-KINDS, CLICK, SHOWN, CLICKED = U64(3), U64(1), U64(2), U64(3)
+CLICK, SHOWN = U64(1), U64(2)
+KINDS = CLICKED = CLICK | SHOWN
 COUNTS = ("clicks", "matched", "late", "doubled", "orphan")
 GAUGES = ("used", "impressions", "click_horizon", "least_click", "floor", "least_impression", "latest")
 STATE = np.dtype([(name, "f8") for name in COUNTS + GAUGES])
@@ -80,12 +81,12 @@ def label(table: Array, state: np.void, key: U64, time: float, wait: float) -> i
     state["matched"] += clicked
     state["late"] += kind == CLICK and not clicked
     state["impressions"] += 1
-    put(entry, key, CLICKED if kind == CLICK or kind == CLICKED else SHOWN, state["impressions"], state)
+    put(entry, key, kind | SHOWN, state["impressions"], state)
     state["least_impression"] = min(state["least_impression"], time)
     if state["impressions"] % GROUP == 0:
         state["floor"] = max(state["floor"], state["least_impression"] - wait - DISORDER)
         state["least_impression"] = np.inf
-    return STALE if stale else np.int64(clicked)
+    return STALE if stale else 1 if clicked else 0
 
 
 @kernel

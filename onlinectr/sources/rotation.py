@@ -12,10 +12,10 @@ DATE = r"\d{4}-?\d\d-?\d\d[-_.:T\d]*Z?"
 
 def rotated(path: str) -> dict[str, Stamp]:
     """Those beside clicks.log such as clicks.log.1, clicks.log-20240301.gz and clicks-2024-03-01.log."""
-    folder, name = os.path.split(path)
-    stem, suffix = map(re.escape, os.path.splitext(name))
+    folder, base = os.path.split(path)
+    stem, suffix = map(re.escape, os.path.splitext(base))
     pattern = re.compile(rf"{stem}{suffix}[-_.](\d+|{DATE}|old)|{stem}(\.\d+|[-_.]{DATE}){suffix}")
-    names = {name for name in listed(folder) if name.startswith(os.path.splitext(os.path.basename(path))[0])}
+    names = {name for name in listed(folder) if name.startswith(os.path.splitext(base)[0])}
     found = {}
     for name in names:
         plain = COMPRESSED.sub("", name)
@@ -26,7 +26,7 @@ def rotated(path: str) -> dict[str, Stamp]:
 
 
 def strays(path: str, inode: int) -> list[str]:
-    """Where else a file that has lost its name may be: beside the log under a like name, or under any with its inode."""
+    """Where a file that has lost its name may be: beside the log under a like name, or under any with its inode."""
     stem, found = os.path.splitext(os.path.basename(path))[0], []
     for folder in {os.path.dirname(path), os.path.dirname(os.path.realpath(path))}:
         with contextlib.suppress(OSError), os.scandir(folder or ".") as entries:
@@ -43,6 +43,6 @@ def listed(folder: str) -> list[str]:
 
 
 def age(name: str, stamp: Stamp) -> tuple[bool, int, int]:
-    """A key that puts the oldest first. Not all who compress a file keep its time; logrotate numbers from the newest."""
+    """Puts the oldest first. Not all who compress a file keep its time, and logrotate numbers from the newest."""
     number = re.search(r"\.(\d{1,5})\Z", COMPRESSED.sub("", name))
     return not COMPRESSED.search(name), stamp.modified, -int(number[1]) if number else 0

@@ -45,8 +45,8 @@ def unpacked(record: bytes) -> Waiting:
         names, titles = map(tuple, about["cells"])
         cells = Cells(names, titles, arrays["cells.data"], arrays["cells.starts"], arrays["cells.ends"])
     faults = {row: Fault(line, reason, bytes.fromhex(text)) for row, line, reason, text in about["faults"]}
-    source, columns = os.fsdecode(bytes.fromhex(about["source"])), {name: arrays[name] for name in COLUMNS}
-    return Batch(source, **columns, lists=lists, cells=cells, faults=faults), arrays["keys"]
+    source, columns = os.fsdecode(bytes.fromhex(about["source"])), [arrays[name] for name in COLUMNS]
+    return Batch(source, *columns, lists, cells, faults), arrays["keys"]  # type: ignore[arg-type,call-arg]
 
 
 class Journal:
