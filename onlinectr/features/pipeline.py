@@ -15,7 +15,7 @@ from onlinectr.features.fading import Fading
 from onlinectr.features.scaling import Scaler
 from onlinectr.hashing import hash_of, seed_of
 from onlinectr.native.jit import inline, kernel
-from onlinectr.native.vectors import LANES
+from onlinectr.native.vectors import LANES, copy_masked
 from onlinectr.options.learning import Learning, span
 from onlinectr.schema import Schema
 
@@ -126,8 +126,14 @@ def lay_out_row(hashes: Array, hashed: int, start: int, size: int, slots: Array)
     for j in range(LANES):
         slots[np.uint64(last + j)] = hashed + 1
     slots[np.uint64(start)] = hashed
-    for j in range(len(hashes)):
-        slots[np.uint64(start + 1 + j)] = hashes[j] & np.uint32(hashed - 1)
+    mask = np.uint32(hashed - 1)
+    if len(hashes) < LANES:
+        for j in range(len(hashes)):
+            slots[np.uint64(start + 1 + j)] = hashes[j] & mask
+    else:
+        for j in range(0, len(hashes), LANES):
+            at = min(j, len(hashes) - LANES)  # the last vector overlaps the one before
+            copy_masked(hashes, at, slots, start + 1 + at, mask)
 
 
 @kernel

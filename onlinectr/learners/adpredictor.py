@@ -12,7 +12,7 @@ rows not yet seen: a field that tells nothing is shrunk away, and one whose valu
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,17 +20,19 @@ from onlinectr.batch import Array
 from onlinectr.features.examples import Examples, row
 from onlinectr.features.fading import catch_up
 from onlinectr.features.pipeline import Features, padded
-from onlinectr.learners.contract import zeros
+from onlinectr.learners.contract import Forecast, zeros
 from onlinectr.learners.curves import SIGMOID, curve, tabulate
-from onlinectr.learners.linear import KEPT, PairLearner, lanes, look_ahead
+from onlinectr.learners.linear import KEPT, Lesson, PairLearner, lanes, look_ahead, record
 from onlinectr.learners.maths import LIMIT, bearable
+from onlinectr.learners.pace import sampled
 from onlinectr.learners.priors import Priors, revise
-from onlinectr.native.jit import inline, kernel
-from onlinectr.native.pairs import fold, gather, scatter, spread, stride
-from onlinectr.native.vectors import LANES, Vector, lane, load, splat, store
+from onlinectr.native.jit import Compiled, inline, kernel
+from onlinectr.native.pairs import as_pairs, fold, gather, scatter, spread, stride
+from onlinectr.native.vectors import LANES, Vector, load, splat, store, where
 from onlinectr.options.learning import Learning
 
 WIDEST = 5.2  # of M / S: the counterpart of a logit's limit
+MEMORY = 2.0**20  # evidence covers at most this many of a feature's rows: float32 can't add one to many more
 
 
 def cdf(t: Array) -> Array:
@@ -39,12 +41,13 @@ def cdf(t: Array) -> Array:
 
 V = tabulate(lambda t: np.exp(-t * t / 2) / math.sqrt(2 * math.pi) / cdf(t), WIDEST)
 LOGIT = tabulate(lambda t: np.log(cdf(t) / cdf(-t)), WIDEST)
+EIGHT = as_pairs(zeros(1, 2 * LANES))  # tells `curve` that all eight lanes differ
 
 
 class Setting(NamedTuple):
     spread: float = 0.5  # the prior variance of a row's sum of weights, shared among the fields
     bias: float = 4.0  # the prior variance of the bias
-    memory: float = 2.0**20  # a feature's evidence covers this many of its rows; float32 can't add to much more
+    ceiling: float = math.inf  # a weight's precision levels off here, so that a common feature can follow a drift
     head_start: bool = False  # whether to add the row's base to M
 
 
@@ -52,27 +55,30 @@ class State(NamedTuple):
     table: Array
     flat: Array
     scale: Array
-    rule: Array  # vectors of 1 / memory and head_start
+    rule: Array  # vectors of 1 / ceiling and head_start
     priors: Priors
 
 
 def build(options: Learning, features: Features) -> "AdPredictor":
-    if not options.mixed:
-        return AdPredictor([Setting()], features, adapt=False)
-    return AdPredictor([Setting(0.05, 0.1, 2.0**20, True), Setting(0.3, 0.1, 2.0**15, True)], features, adapt=True)
+    return AdPredictor([Setting(0.1, 0.1, 4096, True) if options.mixed else Setting()], features, adapt=options.mixed)
 
 
 class AdPredictor(PairLearner):
     def __init__(self, settings: Sequence[Setting], features: Features, adapt: bool) -> None:
         super().__init__(len(settings), features, learn, predict)
-        spread, bias, memory, self.head_start = np.array(settings, np.float32).T
+        spread, bias, ceiling, self.head_start = np.array(settings, np.float32).T
         precisions = zeros(padded(features.fixed) + LANES, self.settings)
         precisions[:], precisions[0] = max(len(features.names) - 1, 1) / spread, 1 / bias
         sums = np.zeros((features.fixed + 1, self.settings))
         self.priors = Priors(precisions, zeros(*precisions.shape), sums, np.zeros(1, np.int64), adapt)
         self.state = State(
-            self.pairs, self.table.ravel(), self.scale, lanes([1 / memory, self.head_start]), self.priors
+            self.pairs, self.table.ravel(), self.scale, lanes([1 / ceiling, self.head_start]), self.priors
         )
+
+    def run(self, kernel: Compiled, examples: Examples) -> Forecast:
+        forecast = super().run(kernel, examples)
+        to_logits(EIGHT, *forecast)
+        return forecast
 
     def arrays(self) -> dict[str, Array]:
         learned = {name: array for name, array in self.priors._asdict().items() if name != "adapt"}
@@ -107,7 +113,7 @@ def probit(logit: Vector) -> Vector:
 
 @inline
 def score(state: State, slots: Array, values: Array, offset: Vector, kept: Array) -> tuple[Vector, Vector, Vector]:
-    """Each setting's M / S, 1 / S and sum of x^2 r, for one row. `offset` is `offset_of` its base."""
+    """Each setting's M / S, 1 / S and share of S^2 that is doubt, for one row. `offset` is `offset_of` its base."""
     table, precisions, scale = state.table, state.priors.precisions, state.scale[0]
     mean = variance = splat(0)
     at = 0
@@ -121,9 +127,11 @@ def score(state: State, slots: Array, values: Array, offset: Vector, kept: Array
         store(kept, at + LANES, tau)
         store(kept, at + 2 * LANES, r)
         at += KEPT
-    variance = fold(table, variance) * scale
-    per_s = math.sqrt(1 + variance) * (1 / (1 + variance))  # the root and the division run at once
-    return (fold(table, mean) + offset) * per_s, per_s, variance
+    variance = fold(table, variance)
+    square = 1 + variance * scale
+    per_square = 1 / square  # the root and the division run at once
+    s = math.sqrt(square)
+    return (fold(table, mean) + offset) * per_square * s, per_square * s, variance * scale * per_square
 
 
 @inline
@@ -138,69 +146,92 @@ def offset_of(state: State, base: float) -> Vector:
 
 
 @inline
-def report(table: Array, t: Vector, per_s: Vector, variance: Vector) -> tuple[Vector, Vector]:
-    """The logit, and its variance: the trust score in logit units."""
-    slope = math.sqrt(2.546 + 0.9 * t * t) * per_s  # of the logit with M, to about 5%
-    return curve(table, LOGIT, WIDEST, t), variance * slope * slope
+def logit_of(table: Array, t: Vector) -> Vector:
+    return curve(table, LOGIT, WIDEST, t)
 
 
 @inline
-def moments(table: Array, sign: float, t: Vector, per_s: Vector) -> tuple[Vector, Vector]:
+def doubt_of(t: Any, share: Any) -> Any:
+    """The trust score in logit units. The factor is the squared slope of the logit with t, to about 10%."""
+    return share * (np.float32(2.546) + np.float32(0.9) * t * t)
+
+
+@inline
+def moments(table: Array, sign: Vector, t: Vector, per_s: Vector) -> Lesson:
     """The slope g of a label's log-likelihood with M, and its curvature h."""
-    t = max(sign * t, -WIDEST)
-    v = curve(table, V, WIDEST, t)
-    return v * (sign * per_s), (v * (per_s * per_s)) * (v + t)
+    v = curve(table, V, WIDEST, sign * t)
+    return v * (sign * per_s), (v * (per_s * per_s)) * (v + max(sign * t, -WIDEST))
+
+
+@inline
+def lesson(table: Array, y: float, weight: float, t: Vector, per_s: Vector, share: Vector) -> Lesson:
+    """The moments, summed over the impressions that a row stands for."""
+    g, h = moments(table, where(splat(y) > 0, 1, -1), t, per_s)
+    if (weight == 1) & ((y == 0) | (y == 1)):
+        return g, h
+    c = bearable(weight, y, curve(table, SIGMOID, LIMIT, logit_of(table, t)), doubt_of(t, share))
+    g_miss, h_miss = moments(table, splat(-1), t, per_s)
+    return c * (g_miss + y * (g - g_miss)), c * (h_miss + y * (h - h_miss))
 
 
 @inline
 def update(state: State, slots: Array, values: Array, g: Vector, h: Vector, kept: Array) -> None:
-    table, gradients, scale, loss = state.table, state.priors.gradients, state.scale[0], load(state.rule, 0)
-    g, h, surprise = g * scale, h * scale, (g * g - h) * (scale * scale) * 0.5
+    table, loss = state.table, min(h * (load(state.rule, 0) * (1 / splat(state.scale[0]))), 0.5) + 1 / MEMORY
     at = 0
     for j in range(0, len(slots), stride(table)):
         nu, tau, r = load(kept, at), load(kept, at + LANES), load(kept, at + 2 * LANES)
         x = spread(table, values, j)
-        m, gx, xx = nu * r, g * x, x * x
-        gain = 1 / max(1 - (r * xx) * h, 0.05)
-        more = (h * xx) * gain
-        scatter(table, slots, j, nu + (gx * gain + (m * more - loss * nu)), tau + (more - loss * tau))
-        own = place(gradients, at)
-        store(gradients, own, load(gradients, own) + r * (gx * m + surprise * (r * xx)))
+        more = (x * x) * h
+        gain = 1 / max(1 - r * more, 0.05)
+        scatter(table, slots, j, nu + ((g * x + nu * r * more) * gain - loss * nu), tau + (more * gain - loss * tau))
+        at += KEPT
+
+
+@inline
+def note_gradients(state: State, values: Array, g: Vector, h: Vector, kept: Array) -> None:
+    """Add a row's part to the gradients of the priors."""
+    gradients, surprise = state.priors.gradients, (g * g - h * state.scale[0]) / 2
+    at = 0
+    for j in range(0, len(values), stride(state.table)):
+        rx, own = load(kept, at + 2 * LANES) * spread(state.table, values, j), place(gradients, at)
+        slope = rx * (g * load(kept, at) * load(kept, at + 2 * LANES) + surprise * rx)
+        store(gradients, own, load(gradients, own) + slope)
         at += KEPT
 
 
 @kernel
-def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
-    table, base, offset = state.table, np.float32(0), splat(0)
-    for r in range(len(logits)):
+def learn(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
+    base, offset = np.float32(0), splat(0)
+    for r in range(len(out.doubt)):
         slots, values, _ = row(examples, r)
-        y, weight = examples.labels[r], examples.weights[r]
         if examples.bases[r] != base:
-            base = examples.bases[r]
-            offset = offset_of(state, base)
-        t, per_s, variance = score(state, slots, values, offset, kept)
-        g, h = moments(table, np.float32(2 * (y > 0) - 1), t, per_s)
-        logit, reach = report(table, t, per_s, variance)
-        store(logits, r * logits.shape[1], logit)
-        doubt[r] = lane(reach, 0)
-        look_ahead(table, examples, r)
-        if weight == 0:
-            continue
-        if weight != 1 or y * (1 - y) > 0:
-            c = bearable(weight, y, curve(table, SIGMOID, LIMIT, logit), reach)
-            g_miss, h_miss = moments(table, np.float32(-1), t, per_s)
-            g, h = c * (g_miss + y * (g - g_miss)), c * (h_miss + y * (h - h_miss))
-        update(state, slots, values, g, h, kept)
-        revise(state.priors)
-        catch_up(state.flat, state.scale, examples.boosts[r])
+            base, offset = examples.bases[r], offset_of(state, examples.bases[r])
+        t, per_s, share = score(state, slots, values, offset, kept)
+        g, h = lesson(state.table, examples.labels[r], examples.weights[r], t, per_s, share)
+        record(out, r, t, share)
+        look_ahead(state.table, examples, r)
+        if examples.weights[r] > 0:
+            g, h = g * state.scale[0], h * state.scale[0]
+            update(state, slots, values, g, h, kept)
+            if state.priors.adapt and sampled(state.priors.rows[0]):
+                note_gradients(state, values, g, h, kept)
+            revise(state.priors)
+            catch_up(state.flat, state.scale, examples.boosts[r])
 
 
 @kernel
-def predict(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
-    for r in range(len(logits)):
+def predict(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
+    for r in range(len(out.doubt)):
         slots, values, _ = row(examples, r)
-        t, per_s, variance = score(state, slots, values, offset_of(state, examples.bases[r]), kept)
-        logit, reach = report(state.table, t, per_s, variance)
-        store(logits, r * logits.shape[1], logit)
-        doubt[r] = lane(reach, 0)
+        t, _, share = score(state, slots, values, offset_of(state, examples.bases[r]), kept)
+        record(out, r, t, share)
         look_ahead(state.table, examples, r)
+
+
+@kernel
+def to_logits(eight: Array, logits: Array, doubt: Array) -> None:
+    """Turn what `learn` and `predict` record into logit units. Apart from their loops, it can fill whole vectors."""
+    for r in range(len(doubt)):
+        doubt[r] = doubt_of(logits[r, 0], doubt[r])
+    for at in range(0, logits.size, LANES):
+        store(logits, at, logit_of(eight, load(logits, at)))

@@ -5,12 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.learners.maths import LIMIT
+from onlinectr.learners.maths import LIMIT, clip
 from onlinectr.native.jit import inline
 from onlinectr.native.pairs import look_up
-from onlinectr.native.vectors import Vector, nearest
+from onlinectr.native.vectors import Vector
 
 STEPS = 256
+ROUNDER = 2**23 + 2**22 + STEPS // 2  # to add this in float32 rounds, and leaves the index in the low bits
 
 
 def tabulate(function: Callable[[Array], Array], limit: float) -> Array:
@@ -23,10 +24,10 @@ def tabulate(function: Callable[[Array], Array], limit: float) -> Array:
 @inline
 def curve(table: Array, knots: Array, limit: float, x: Vector) -> Vector:
     """A tabulated function of each setting's x, level beyond the limit. `table` says how many settings there are."""
-    position = max(min(x * (STEPS / 2 / limit), STEPS / 2), -STEPS / 2)
-    knot = nearest(position)
-    a, b, c, d = look_up(table, knots, knot + STEPS / 2)
-    rest = position - knot
+    position = clip(x, limit) * (STEPS / 2 / limit)
+    knot = position + ROUNDER
+    a, b, c, d = look_up(table, knots, knot)
+    rest = position - (knot - ROUNDER)
     return (a + rest * b) + (rest * rest) * (c + rest * d)
 
 

@@ -16,16 +16,13 @@ from onlinectr.batch import Array
 from onlinectr.features.examples import Examples, row
 from onlinectr.features.fading import catch_up
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.curves import SIGMOID, curve
-from onlinectr.learners.linear import KEPT, PairLearner, lanes, look_ahead
-from onlinectr.learners.maths import LIMIT, bearable, clip, squared_error
+from onlinectr.learners.contract import Forecast
+from onlinectr.learners.linear import KEPT, RETAINED, Lesson, PairLearner, lanes, logistic_lesson, look_ahead, record
+from onlinectr.learners.maths import clip
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.pairs import fold, gather, scatter, spread, stride
-from onlinectr.native.vectors import LANES, Vector, lane, load, splat, store
+from onlinectr.native.vectors import LANES, Vector, load, splat, store
 from onlinectr.options.learning import Learning
-
-# n covers a feature's last four million rows or so. Any more, and a non-click's gradient would vanish beside float32 z.
-RETAINED = 1 - 2.0**-22
 
 
 class Setting(NamedTuple):
@@ -75,54 +72,53 @@ def score(state: State, slots: Array, values: Array, base: float, kept: Array) -
     """Each setting's logit for one row, and how far a unit of gradient would move it."""
     table, rule, scale = state.table, state.rule, state.scale[0]
     per_alpha, floor, l1 = load(rule, 0), load(rule, LANES) * scale, load(rule, 2 * LANES) * scale
-    logit = reach = splat(0)
+    logit, reach = load(rule, 3 * LANES) * (base * np.float32(1 / stride(table))), splat(0)  # `fold` adds up the base
     at = 0
     for j in range(0, len(slots), stride(table)):
         z, root = gather(table, slots, j)
         x = spread(table, values, j)
         rate = 1 / (floor + root * per_alpha)
-        w = (clip(z, l1) - z) * rate
-        logit += w * x
+        shrunk = clip(z, l1) - z
+        logit += (shrunk * x) * rate
         reach += rate * (x * x)
         store(kept, at, z)
         store(kept, at + LANES, root)
-        store(kept, at + 2 * LANES, w * per_alpha)
+        store(kept, at + 2 * LANES, shrunk * rate * per_alpha)
         at += KEPT
-    return fold(table, logit) + base * load(rule, 3 * LANES), fold(table, reach) * scale
+    return fold(table, logit), fold(table, reach) * scale
 
 
 @inline
-def update(table: Array, slots: Array, values: Array, g: Vector, squared: Vector, kept: Array) -> None:
+def forecast(state: State, examples: Examples, r: int, kept: Array, out: Forecast) -> Lesson:
+    slots, values, _ = row(examples, r)
+    logit, reach = score(state, slots, values, examples.bases[r], kept)
+    record(out, r, logit, reach)
+    look_ahead(state.table, examples, r)
+    return logistic_lesson(state.table, examples, r, logit, reach, state.scale[0])
+
+
+@inline
+def update(state: State, examples: Examples, r: int, kept: Array, lesson: Lesson) -> None:
+    if examples.weights[r] == 0:
+        return
+    table, (slots, values, _), (g, squared) = state.table, row(examples, r), lesson
     at = 0
     for j in range(0, len(slots), stride(table)):
         z, root, pull = load(kept, at), load(kept, at + LANES), load(kept, at + 2 * LANES)
         x = spread(table, values, j)
-        grown = math.sqrt(root * root * RETAINED + squared * (x * x))
+        grown = math.sqrt(squared * (x * x) + root * root * RETAINED)
         scatter(table, slots, j, z + (g * x - (grown - root) * pull), grown)
         at += KEPT
+    catch_up(state.flat, state.scale, examples.boosts[r])
 
 
 @kernel
-def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
-    for r in range(len(logits)):
-        slots, values, _ = row(examples, r)
-        y, weight, boost = examples.labels[r], examples.weights[r], state.scale[0]
-        logit, reach = score(state, slots, values, examples.bases[r], kept)
-        p = curve(state.table, SIGMOID, LIMIT, logit)
-        store(logits, r * logits.shape[1], logit)
-        doubt[r] = lane(reach, 0)
-        look_ahead(state.table, examples, r)
-        if weight > 0:
-            c = boost * (bearable(weight, y, p, reach) if weight > 1 else splat(weight))
-            update(state.table, slots, values, c * (p - y), c * boost * squared_error(y, p), kept)
-            catch_up(state.flat, state.scale, examples.boosts[r])
+def learn(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
+    for r in range(len(out.doubt)):
+        update(state, examples, r, kept, forecast(state, examples, r, kept, out))
 
 
 @kernel
-def predict(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
-    for r in range(len(logits)):
-        slots, values, _ = row(examples, r)
-        logit, reach = score(state, slots, values, examples.bases[r], kept)
-        store(logits, r * logits.shape[1], logit)
-        doubt[r] = lane(reach, 0)
-        look_ahead(state.table, examples, r)
+def predict(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
+    for r in range(len(out.doubt)):
+        forecast(state, examples, r, kept, out)

@@ -3,7 +3,7 @@
 import math
 
 from onlinectr.native.jit import inline
-from onlinectr.native.vectors import Vector, exponent, nearest, power_of_two, where
+from onlinectr.native.vectors import Vector, nearest, power_of_two, where
 
 LIMIT = 16.0  # of a logit: the widest at which a float32 probability is still short of 1
 
@@ -16,16 +16,6 @@ def exp(x: Vector) -> Vector:
     square = r * r
     high = (1 / 24 + r * (1 / 120)) + square * (1 / 720)
     return ((1 + r) + square * (1 / 2 + r * (1 / 6)) + (square * square) * high) * power_of_two(n)
-
-
-@inline
-def log(x: Vector) -> Vector:
-    """For positive x."""
-    n = exponent(x * math.sqrt(2))
-    whole = power_of_two(n)
-    s = (x - whole) / (x + whole)
-    square = s * s
-    return n * math.log(2) + s * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
 
 
 @inline
@@ -47,12 +37,6 @@ def bearable(weight: float, y: float, p: Vector, reach: Vector) -> Vector:
     and so does any whose step is small, which keeps sampled logs calibrated.
     """
     clicks = weight * (y + p)
-    others = weight * ((1 - y) + (1 - p))
+    others = weight * ((1 - p) + 1 - y)
     share = (2 / (clicks + 2) + 2 / (others + 2)) / reach
     return where(share < 1, max(weight * share, min(weight, 1)), weight)
-
-
-@inline
-def squared_error(y: float, p: Vector) -> Vector:
-    """The mean of (p - label)^2 over impressions of which a share y were clicked."""
-    return (p - y) * (p - y) + y * (1 - y)

@@ -13,9 +13,9 @@ from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
 from onlinectr.learners.contract import zeros
 from onlinectr.learners.maths import LIMIT, bearable, sigmoid
-from onlinectr.learners.priors import due
+from onlinectr.learners.pace import due, sampled
 from onlinectr.native.jit import inline, kernel
-from onlinectr.native.vectors import LANES, lane, load, splat, store, total
+from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
 
 STIFFNESS = 40.0  # the precision with which the shares hold to where they are, each alone and in their sum
 RECENCY = 2.0  # a row's say falls as (its place / rows so far)^RECENCY, since learners get better at different speeds
@@ -80,10 +80,22 @@ def blend(shares: Array, leads: Array) -> float:
     return total(sums)
 
 
+@inline
+def note(recent: Array, leads: Array, p: Vector, y: float, weight: float) -> None:
+    """Add a row to the Hessian and the slope. However heavy, it counts for a few hundred clicks at most."""
+    columns, width = len(recent) - 1, len(leads)
+    c = bearable(weight, y, p, splat(1 / 64)) if weight > 1 else splat(weight)
+    g, h = c * (y - p), c * p * (1 - p)
+    for at in range(0, width, LANES):
+        x = load(leads, at)
+        for k in range(columns):
+            store(recent, k * width + at, load(recent, k * width + at) + (h * x) * leads[k])
+        store(recent, columns * width + at, load(recent, columns * width + at) + g * x)
+
+
 @kernel
 def stack(state: State, leads: Array, bases: Array, labels: Array, weights: Array, out: Array, move: Array) -> None:
     shares, recent, _, best, rows, _ = state
-    columns, width = len(recent) - 1, len(shares)
     for r in range(len(leads)):
         own, y, weight = leads[r], labels[r], weights[r]
         logit = bases[r] + blend(shares, own)
@@ -92,14 +104,8 @@ def stack(state: State, leads: Array, bases: Array, labels: Array, weights: Arra
             out[i + 1, r] = bases[r] + own[np.uint64(best[i])]
         if weight == 0:
             continue
-        p = sigmoid(splat(logit))
-        c = bearable(weight, y, p, splat(1 / 64)) if weight > 1 else splat(weight)
-        g, h = c * (y - p), lane(c * p * (1 - p), 0)
-        for at in range(0, width, LANES):
-            x = load(own, at)
-            for k in range(columns):
-                store(recent, k * width + at, load(recent, k * width + at) + (h * x) * own[k])
-            store(recent, columns * width + at, load(recent, columns * width + at) + g * x)
+        if sampled(rows[0]):
+            note(recent, own, sigmoid(splat(logit)), y, weight)
         rows[0] += 1
         if due(rows[0]):
             step(state, move)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.learners.pace import due
 from onlinectr.native.jit import inline
 
 OWN_RATE, SHARED_RATE, DAMPING = 0.7, 0.4, 0.05
@@ -28,12 +29,6 @@ class Priors(NamedTuple):
 
 
 @inline
-def due(rows: int) -> bool:
-    """Whether to step after this many rows: often while there is much to learn, and later seldom enough to be free."""
-    return rows & (31 if rows < 2**14 else 127 if rows < 2**18 else 1023) == 0
-
-
-@inline
 def adagrad(squares: Array, field: int, setting: int, gradient: float) -> float:
     squares[field, setting] += gradient * gradient
     return gradient / math.sqrt(DAMPING + squares[field, setting])
@@ -44,7 +39,7 @@ def revise(priors: Priors) -> None:
     """Count a row, and step if it is time."""
     precisions, gradients, squares, rows, adapt = priors
     rows[0] += 1
-    if not due(rows[0]):
+    if not (adapt and due(rows[0])):
         return
     lists = len(squares) - 1
     for k in range(precisions.shape[1]):
@@ -58,7 +53,7 @@ def revise(priors: Priors) -> None:
         for i in range(1, len(precisions)):
             if i > lists:
                 precisions[i, k] = precisions[lists, k]
-            elif adapt:
+            else:
                 factor = math.exp(-step - OWN_RATE * adagrad(squares, i, k, np.float64(gradients[i, k])))
                 precisions[i, k] = max(LOOSEST, min(precisions[i, k] * factor, TIGHTEST))
             gradients[i, k] = 0

@@ -14,14 +14,14 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples, row
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.curves import SIGMOID, curve
-from onlinectr.learners.ftrl import RETAINED
-from onlinectr.learners.linear import KEPT, PairLearner, look_ahead
-from onlinectr.learners.maths import LIMIT, bearable, squared_error
+from onlinectr.learners.contract import Forecast
+from onlinectr.learners.linear import KEPT, RETAINED, Lesson, PairLearner, logistic_lesson, look_ahead, record
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.pairs import fold, gather, scatter, spread, stride
-from onlinectr.native.vectors import LANES, Vector, lane, load, splat, store
+from onlinectr.native.vectors import LANES, Vector, load, splat, store
 from onlinectr.options.learning import Learning
+
+HEAVIEST = np.float32(1000)  # the most rows for which one is penalised: its step, too, is cut short
 
 
 class State(NamedTuple):
@@ -71,35 +71,36 @@ def score(state: State, slots: Array, values: Array, base: float, kept: Array) -
 
 
 @inline
-def update(state: State, slots: Array, values: Array, g: Vector, squared: Vector, l2: Vector, kept: Array) -> None:
+def forecast(state: State, examples: Examples, r: int, kept: Array, out: Forecast) -> Lesson:
+    slots, values, _ = row(examples, r)
+    logit, reach = score(state, slots, values, examples.bases[r], kept)
+    record(out, r, logit, reach)
+    look_ahead(state.table, examples, r)
+    return logistic_lesson(state.table, examples, r, logit, reach, np.float32(1))
+
+
+@inline
+def update(state: State, examples: Examples, r: int, kept: Array, lesson: Lesson) -> None:
+    if examples.weights[r] == 0:
+        return
+    table, (slots, values, _), (g, squared) = state.table, row(examples, r), lesson
+    l2 = state.alpha * state.l2 * min(examples.weights[r], HEAVIEST)
     at = 0
-    for j in range(0, len(slots), stride(state.table)):
+    for j in range(0, len(slots), stride(table)):
         w, root = load(kept, at), load(kept, at + LANES)
-        x = spread(state.table, values, j)
-        grown = math.sqrt(root * root * RETAINED + squared * (x * x))
-        penalty = state.alpha * l2 * (x * x)
-        step = (state.alpha * g * x + penalty * w) / (state.beta + grown + penalty)
-        scatter(state.table, slots, j, w - step, grown)
+        x = spread(table, values, j)
+        grown, penalty = math.sqrt(squared * (x * x) + root * root * RETAINED), l2 * (x * x)
+        scatter(table, slots, j, w - (state.alpha * x * g + penalty * w) / (state.beta + penalty + grown), grown)
         at += KEPT
 
 
 @kernel
-def learn(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
-    for r in range(len(logits)):
-        slots, values, _ = row(examples, r)
-        logit, reach = score(state, slots, values, examples.bases[r], kept)
-        y, weight, p = examples.labels[r], examples.weights[r], curve(state.table, SIGMOID, LIMIT, logit)
-        logits[r, 0], doubt[r] = lane(logit, 0), lane(reach, 0)
-        look_ahead(state.table, examples, r)
-        if weight > 0:
-            c = bearable(weight, y, p, reach) if weight > 1 else splat(weight)
-            update(state, slots, values, c * (p - y), c * squared_error(y, p), c * state.l2, kept)
+def learn(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
+    for r in range(len(out.doubt)):
+        update(state, examples, r, kept, forecast(state, examples, r, kept, out))
 
 
 @kernel
-def predict(state: State, examples: Examples, kept: Array, logits: Array, doubt: Array) -> None:
-    for r in range(len(logits)):
-        slots, values, _ = row(examples, r)
-        logit, reach = score(state, slots, values, examples.bases[r], kept)
-        logits[r, 0], doubt[r] = lane(logit, 0), lane(reach, 0)
-        look_ahead(state.table, examples, r)
+def predict(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
+    for r in range(len(out.doubt)):
+        forecast(state, examples, r, kept, out)

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from onlinectr.native.vectors import I32, LANES, VECTOR, add_across, address, fetch, shuffle
+from onlinectr.native.vectors import FLOATS, I32, INTEGERS, LANES, VECTOR, add_across, address, fetch, shuffle, widen
 
 
 def as_pairs(table: np.ndarray) -> np.ndarray:
@@ -57,8 +57,10 @@ def gather(_: Any, table: Any, slots: Any, at: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointers = places(context, builder, signature, arguments, LANES // k)
-        both = join(builder, [builder.load(place, align=4) for place in pointers])
-        halves = [[i // k * 2 * k + half + i % k for i in range(LANES)] for half in (0, k)]
+        # In this order no number need cross between a vector's halves, which is slow on x86.
+        features = sorted(range(len(pointers)), key=lambda feature: feature * k % 4 // 2)
+        both = join(builder, [builder.load(pointers[feature], align=4) for feature in features])
+        halves = [[features.index(i // k) * 2 * k + half + i % k for i in range(LANES)] for half in (0, k)]
         vectors = [shuffle(builder, both, both, order) for order in halves]
         return context.make_tuple(builder, signature.return_type, vectors)
 
@@ -110,14 +112,18 @@ def fold(_: Any, table: Any, vector: Any) -> Any:
 
 @intrinsic
 def look_up(_: Any, table: Any, knots: Any, index: Any) -> Any:
-    """The four columns of `knots` (float32 [n, 4]) at each setting's index, in all that setting's lanes."""
+    """The four columns of `knots` (float32 [n, 4]) for each setting. The low 16 bits of its lane say which row."""
     k = settings_of(table)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = address(context, builder, knots, arguments[1], I32(0), floats(4))
-        indices = [builder.fptosi(builder.extract_element(arguments[2], I32(i)), I32) for i in range(k)]
-        rows = join(builder, [builder.load(builder.gep(first, [at]), align=4) for at in indices])
-        columns = [shuffle(builder, rows, rows, (i % k * 4 + column for i in range(LANES))) for column in range(4)]
+        first = address(context, builder, knots, arguments[1], I32(0), ir.ArrayType(ir.FloatType(), 4))
+        bits, columns = builder.bitcast(arguments[2], INTEGERS), [FLOATS(None)] * 4
+        for setting in range(k):
+            at = builder.and_(builder.extract_element(bits, I32(setting)), I32(0xFFFF))
+            blend = [i + LANES * (i % k == setting) for i in range(LANES)]
+            for column in range(4):
+                number = widen(context, builder, types.float32, builder.load(builder.gep(first, [at, I32(column)])))
+                columns[column] = shuffle(builder, columns[column], number, blend)
         return context.make_tuple(builder, signature.return_type, columns)
 
     return types.UniTuple(VECTOR, 4)(table, knots, VECTOR), emit

@@ -193,11 +193,13 @@ def power_of_two(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def exponent(_: Any, vector: Any) -> Any:
-    """floor(log2 x), for positive normal x."""
+def copy_masked(_: Any, source: Any, start: Any, target: Any, at: Any, mask: Any) -> Any:
+    """`target[at:at + 8] = source[start:start + 8] & mask`, for uint32 arrays."""
 
-    def emit(builder: Any, x: Any) -> Any:
-        biased = builder.lshr(builder.bitcast(x, INTEGERS), INTEGERS([23] * LANES))
-        return builder.sitofp(builder.sub(biased, INTEGERS([127] * LANES)), FLOATS)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        words = builder.load(address(context, builder, source, arguments[0], arguments[1], INTEGERS), align=4)
+        one = builder.insert_element(INTEGERS(None), arguments[4], I32(0))
+        masked = builder.and_(words, shuffle(builder, one, one, [0] * LANES))
+        builder.store(masked, address(context, builder, target, arguments[2], arguments[3], INTEGERS), align=4)
 
-    return VECTOR(VECTOR), lower(emit)
+    return types.void(source, types.intp, target, types.intp, types.uint32), emit
