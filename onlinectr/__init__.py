@@ -1,1 +1,29 @@
-"""A streaming learner for ad click logs."""
+"""A streaming learner for ad click logs. See docs/python.md.
+
+The API is imported on first use, since the command line's --help passes through here.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from onlinectr.errors import DataError, ModelError, OnlinectrError, UsageError
+
+if TYPE_CHECKING:
+    from onlinectr.api.estimator import ClickClassifier as ClickClassifier
+    from onlinectr.api.model import ClickModel, fit, load
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"onlinectr.api.{_HOMES[name]}"), name)
+
+
+_HOMES = {"ClickClassifier": "estimator", "ClickModel": "model", "fit": "model", "load": "model"}
+
+# Not the estimator: `import *` would then need scikit-learn.
+__all__ = ["ClickModel", "DataError", "ModelError", "OnlinectrError", "UsageError", "fit", "load"]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

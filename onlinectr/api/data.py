@@ -1,0 +1,67 @@
+"""Whatever a caller has, as logs: paths, a frame, or dicts, which become JSON Lines."""
+
+import functools
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+from onlinectr.api.spelling import as_json
+from onlinectr.batch import Array
+from onlinectr.errors import DataError, UsageError
+from onlinectr.sources.logs import Log, logs_at
+
+SOURCE = "<dicts>"
+
+
+class Frame(Protocol):
+    """A DataFrame of pandas or polars, or a Table of pyarrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Path = str | os.PathLike[str]
+Row = Mapping[str, Any]
+Data = Path | Iterable[Path] | Frame | Iterable[Row]
+
+
+def is_frame(data: object) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
+
+
+def logs_of(data: Data, wanted: Callable[[str], bool] = lambda _: True) -> tuple[list[Log], bool]:
+    """The logs, and whether they are files. Columns of a frame whose titles aren't `wanted` may come out empty."""
+    if isinstance(data, str | os.PathLike):
+        data = [data]
+    if is_frame(data):
+        return [frame_log(data, wanted, {})], False
+    if isinstance(data, Mapping):
+        raise UsageError("one dict is no batch: use predict_one or learn_one, or give a list of dicts or a DataFrame")
+    if not isinstance(data, Iterable):
+        raise UsageError(f"expected paths, a DataFrame or dicts, not {type(data).__name__}")
+    items: Any = iter(data)
+    head = list(itertools.islice(items, 1))
+    if head and isinstance(head[0], str | os.PathLike):
+        return logs_at([*head, *items]), True
+    return [dicts_log(itertools.chain(head, items))], False
+
+
+def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Array]) -> Log:
+    try:
+        from onlinectr.api import frames
+    except ImportError:
+        raise UsageError("a DataFrame is read through pyarrow: install onlinectr[parquet]") from None
+    return frames.frame_log(frame, wanted, beside)
+
+
+def dicts_log(rows: Iterable[Row]) -> Log:
+    text = io.BytesIO()
+    for line, row in enumerate(rows, 1):
+        if type(row) is not dict and not hasattr(row, "keys"):
+            raise DataError(f"{SOURCE}, line {line}: expected a dict, not {type(row).__name__}")
+        try:
+            text.write(as_json(row if type(row) is dict else dict(row)) + b"\n")
+        except (TypeError, RecursionError) as error:
+            raise DataError(f"{SOURCE}, line {line}: a value can't be read: {error.__cause__ or error}") from error
+    return Log(SOURCE, functools.partial(io.BytesIO, text.getvalue()), rereadable=True)

@@ -1,0 +1,165 @@
+"""`fit`, `load` and the model that they give."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onlinectr import store
+from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, logs_of
+from onlinectr.api.intake import checked
+from onlinectr.api.online import Live, Opening
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import ModelError, UsageError
+from onlinectr.learners.table import chosen
+from onlinectr.model import Model
+from onlinectr.options.commands import EVAL, FIT, OUTPUTS, Sections
+from onlinectr.options.declare import Given, Group, check_names
+from onlinectr.options.learning import Learning
+from onlinectr.options.live import LIVE
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.outputs.files import check_apart
+from onlinectr.runs import feed, fitting, scoring
+from onlinectr.runs.summary import add_figures, columns
+from onlinectr.sources.logs import Log
+from onlinectr.training import Summary
+
+KEPT = Learning, Roles, Layout  # the options that a model remembers
+EVEN = 0.5  # what a model that has seen no row predicts
+
+
+def fit(data: Data, /, **options: Any) -> "ClickModel":
+    """Learn from a path, several paths, a DataFrame or dicts, with the options of `onlinectr fit`."""
+    return ClickModel._fit(*logs_of(data), options)
+
+
+def load(path: Path) -> "ClickModel":
+    """A model that `save` or the command line wrote."""
+    return ClickModel._of(store.load(os.fspath(path)))
+
+
+class ClickModel:
+    """Predicts the probability of a click. Made directly, it is empty, and takes the options that shape a model.
+
+    Any number of threads may predict at once. Those that learn or save take turns.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        given = _given(options, KEPT)
+        chosen(Learning.pick(given))
+        self.summary: Summary | None = None  # of the `fit` that made it, as --json prints it
+        self._live: Live | None = None
+        self._opening: Opening | None = Opening(given)
+        self._lock = threading.Lock()
+
+    @classmethod
+    def _of(cls, model: Model, summary: Summary | None = None) -> Self:
+        self = cls()
+        self._live, self._opening, self.summary = Live(model), None, summary
+        return self
+
+    @classmethod
+    def _fit(cls, logs: Sequence[Log], files: bool, options: Given) -> Self:
+        return cls._of(*fitting.fit(logs, _for_run(options, FIT, logs, files), lambda _: None))
+
+    def predict(self, data: Data, /) -> NDArray[np.float64]:
+        """The probability of a click for each row, in order."""
+        live = self._trained()
+        logs, files = logs_of(data, live.intake.wants)
+        batches: Iterator[Batch] = (
+            iter(feed.read(logs, {}, live.model, labelled=False))
+            if files
+            else live.intake.batches(logs[0], False, warn=not self._opening)
+        )
+        return _joined([live.model.predict(checked(batch)).probabilities for batch in batches])
+
+    def predict_one(self, row: Row, /) -> float:
+        """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
+        return float(self.predict([row])[0]) if self._live else EVEN
+
+    def learn(self, data: Frame | Iterable[Row], /) -> NDArray[np.float64]:
+        """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
+        live = self._live
+        logs, files = logs_of(data, live.intake.wants) if live and not self._opening else logs_of(data)
+        if files:
+            raise UsageError("learn takes rows in memory. For files, save the model and use fit with resume=True")
+        return self._learn(logs)
+
+    def learn_one(self, row: Row, /) -> float:
+        """Learn from one labelled row, and give its prediction from just before."""
+        return float(self._learn([dicts_log([row])])[0])
+
+    def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
+        with self._lock:
+            if self._opening:
+                self._live, batches = self._opening.read(self._live, logs)
+                self._opening = None if self._opening.over else self._opening
+            else:
+                batches = self._trained().read(logs)
+            return _joined(self._trained().learn(batches))
+
+    def evaluate(self, data: Data, /, **options: Any) -> Summary:
+        """The figures on labelled rows, which are not learned, with the options of `onlinectr eval`."""
+        logs, files = logs_of(data)
+        return scoring.evaluate(self._trained().model, logs, _for_run(options, EVAL, logs, files), lambda _: None)
+
+    @property
+    def progressive(self) -> dict[str, Any]:
+        """The figures of all rows learned so far, each scored before it was learned."""
+        model, summary = self._trained().model, dict[str, Any]()
+        with self._lock:
+            add_figures(summary, "progressive", model.progressive, model.base_rate)
+        return summary["progressive"]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The columns in each role."""
+        return columns(self._trained().model.schema)
+
+    def save(self, path: Path, *, overwrite: bool = False) -> None:
+        """Write the model file in one step, so that a reader finds the old model or the new."""
+        with self._lock, store.writing(name := os.fspath(path)):
+            if os.path.exists(name) and not overwrite:
+                raise UsageError(f"{name} exists; give overwrite=True to replace it")
+            store.save(self._trained().model, name)
+
+    def _trained(self) -> Live:
+        if self._live is None:
+            raise ModelError("the model has learned no row yet")
+        return self._live
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._live, self._opening, self.summary
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._live, self._opening, self.summary = state
+        self._lock = threading.Lock()
+
+
+def _given(options: Given, groups: Sequence[type[Group]]) -> Given:
+    """The options, checked. None leaves one unstated."""
+    check_names(options, groups)
+    given = {name: _simple(value) for name, value in options.items() if value is not None}
+    if not given.get("resume"):  # the saved model has the rest
+        for group in groups:
+            group.pick(given)
+    return given
+
+
+def _simple(value: Any) -> Any:
+    """A path as text, and an array or an Index of names as a list."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
+
+
+def _for_run(options: Given, sections: Sections, logs: Sequence[Log], files: bool) -> Given:
+    """Rows in memory are strict by default: their owner can mend them."""
+    given = _given(options, [group for groups in sections.values() for group in groups if group not in LIVE])
+    check_apart([log.name for log in logs if files], {name: given.get(name) for name in OUTPUTS})
+    return {"strict": not files and "rejects" not in given, **given}
+
+
+def _joined(probabilities: list[Array]) -> NDArray[np.float64]:
+    return np.concatenate([np.empty(0), *probabilities])

@@ -1,0 +1,78 @@
+"""Learning from rows as a program hands them over."""
+
+from collections.abc import Iterable
+
+from onlinectr.api.intake import Intake, checked
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import DataError
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.learning import Learning
+from onlinectr.parsing.leaks import Leaks
+from onlinectr.parsing.sample import SAMPLE_ROWS
+from onlinectr.routing import Routed
+from onlinectr.runs import feed
+from onlinectr.sources.logs import Log
+from onlinectr.training import train
+
+
+class Live:
+    """A model with its way in for rows."""
+
+    def __init__(self, model: Model, leaks: Leaks | None = None) -> None:
+        self.model = model
+        self.intake = Intake(model.layout, model.schema)
+        self.leaks = leaks
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Live, (self.model, self.leaks)
+
+    def read(self, logs: Iterable[Log], warn: bool = True) -> list[Batch]:
+        """All the rows at once, so that a bad one is found before any is learned."""
+        return [checked(batch) for log in logs for batch in self.intake.batches(log, True, warn)]
+
+    def learn(self, batches: list[Batch]) -> list[Array]:
+        if self.leaks:
+            for batch in batches:
+                self.leaks.watch(batch)
+        return [step.scores.probabilities for step in train(self.model, map(Routed.of, batches))]
+
+
+class Opening:
+    """A model's first rows, which decide the columns' roles.
+
+    A run waits for them all, but a caller wants answers meanwhile. So the rows are kept, and the roles are guessed anew
+    whenever the rows have doubled or the last guess doesn't fit. A new guess starts the model again, which therefore
+    ends up just as if it had waited.
+    """
+
+    def __init__(self, given: Given) -> None:
+        self.given = given
+        self.logs: list[Log] = []
+        self.rows = self.guessed_from = 0
+
+    @property
+    def over(self) -> bool:
+        return self.rows >= SAMPLE_ROWS
+
+    def read(self, live: Live | None, logs: list[Log]) -> tuple[Live, list[Batch]]:
+        """The model that is to learn the rows next, and the rows. An error changes nothing."""
+        try:
+            batches = live.read(logs, warn=False) if live else []
+        except DataError:
+            batches = []
+        rows = self.rows + sum(map(len, batches))
+        if not live or not batches or rows >= min(2 * self.guessed_from, SAMPLE_ROWS):
+            live = self._guess(live, logs)
+            batches = live.read(logs, warn=False)
+            self.guessed_from = rows = self.rows + sum(map(len, batches))
+        self.logs += logs
+        self.rows = rows
+        return live, batches
+
+    def _guess(self, live: Live | None, logs: list[Log]) -> Live:
+        reader = feed.read([*self.logs, *logs], self.given, None)
+        if not live or reader.schema != live.model.schema:
+            live = Live(Model(reader.layout, reader.schema, Learning.pick(self.given)), Leaks(reader.schema))
+            live.learn(live.read(self.logs, warn=False))
+        return live
