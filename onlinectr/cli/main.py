@@ -9,14 +9,18 @@ from typing import NoReturn
 import click
 
 from onlinectr.cli.eval import evaluate
+from onlinectr.cli.export import export
 from onlinectr.cli.fit import fit
+from onlinectr.cli.inspect import inspect
 from onlinectr.cli.predict import predict
 from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
 
 
-@click.group(commands=[fit, predict, evaluate, tune], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[fit, predict, evaluate, tune, inspect, export], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="onlinectr")
 def cli() -> None:
     """Learn click probabilities from a raw log, in one pass."""

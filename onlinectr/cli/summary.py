@@ -6,7 +6,7 @@ from typing import Any
 
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.report import tables
-from onlinectr.wording import figure
+from onlinectr.wording import counted, figure, printable
 
 Summary = dict[str, Any]
 
@@ -18,7 +18,7 @@ def print_summary(summary: Summary, as_json: bool, saved: str | None = None) -> 
         return print_json(summary)
     return show_blocks(
         columns(summary),
-        [tables.rows_read(summary)],
+        rows(summary),
         *(scores(summary, part) for part in tables.PARTS),
         *(section(summary) for section in (confusion, slices, passes, noise, denoised)),
         closing(summary, saved),
@@ -30,8 +30,26 @@ def columns(summary: Summary) -> Iterator[str]:
         if isinstance(names, list) and len(names) > 30:
             names = [*names[:30], f"and {len(names) - 30} more"]
         if names:
-            text = names if isinstance(names, str) else ", ".join(names)
-            yield from textwrap.wrap(f"{role:<13}{text}", 100, subsequent_indent=" " * 13, break_on_hyphens=False)
+            yield from labelled(role, tables.spelled(names))
+
+
+def labelled(label: str, text: str) -> Iterator[str]:
+    yield from textwrap.wrap(f"{label:<13}{printable(text)}", 100, subsequent_indent=" " * 13, break_on_hyphens=False)
+
+
+def rows(summary: Summary) -> Iterator[str]:
+    yield tables.rows_read(summary)
+    if (guard := summary.get("guard")) and guard["pauses"]:
+        still = "; still paused" * guard["paused"]
+        yield f"Dead click feed: {counted(guard['pauses'], 'pause')}, {counted(guard['skipped'], 'row')} skipped{still}"
+    if join := summary.get("join"):
+        fates = ("matched", "late", "doubled", "orphan", "rejected")
+        waiting = [counted(number, noun) for noun in ("impression", "click") if (number := join[f"waiting_{noun}s"])]
+        yield (
+            f"Joined {counted(join['clicks'], 'click')}: "
+            + ", ".join(f"{join[fate]:,} {fate}" for fate in fates if join[fate] or fate == "matched")
+            + f"; {' and '.join(waiting)} still waiting" * bool(waiting)
+        )
 
 
 def scores(summary: Summary, part: str) -> Iterator[str]:

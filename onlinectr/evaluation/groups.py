@@ -95,7 +95,11 @@ def add_rows(
 
 
 def wilson(rate: float, trials: float) -> tuple[float, float]:
-    """Wilson's 95% interval for a rate."""
+    """Wilson's 95% interval for a rate, widened by half a click each way so that it holds for a few trials too."""
     z2 = 1.96**2 / trials
-    middle, half = rate + z2 / 2, math.sqrt(z2 * (rate * (1 - rate) + z2 / 4))
-    return (middle - half) / (1 + z2) if rate else 0.0, (middle + half) / (1 + z2)
+
+    def bound(rate: float, sign: int) -> float:
+        return (rate + z2 / 2 + sign * math.sqrt(z2 * (rate * (1 - rate) + z2 / 4))) / (1 + z2)
+
+    low, high = rate - 0.5 / trials, rate + 0.5 / trials
+    return bound(low, -1) if low > 0 else 0.0, bound(high, 1) if high < 1 else 1.0

@@ -3,6 +3,8 @@
 import importlib.util
 from dataclasses import dataclass
 
+import click
+
 from onlinectr.errors import UsageError
 from onlinectr.options.declare import FILE, NAMES, Group, option
 
@@ -19,3 +21,9 @@ class Reporting(Group):
             raise UsageError(f"--by takes at most {MOST_COLUMNS} columns")
         if self.report and not all(map(importlib.util.find_spec, ("matplotlib", "jinja2"))):
             raise UsageError("--report needs the report extra: pip install 'onlinectr[report]'")
+
+
+@dataclass(frozen=True)
+class Inspecting(Group):
+    explain: int | None = option(None, click.IntRange(1), "Explain the row on this line; a header is line 1.", "LINE")
+    top: int = option(20, click.IntRange(1, 100_000), "How many of the strongest features to name.", "N")

@@ -24,8 +24,9 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.xmargin": 0,
-    "date.converter": "concise",
     "font.size": 10,
+    "xtick.major.pad": 6,
+    "ytick.major.pad": 5,
     "grid.color": "#e9ecf0",
     "axes.axisbelow": True,
     "lines.linewidth": 1.6,
@@ -52,8 +53,8 @@ def blank() -> Axes:
         axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axis.get_major_ticks(8)
     # Fixed places for the labels spare matplotlib from measuring every tick.
-    axes.xaxis.set_label_coords(0.5, -0.115)
-    axes.yaxis.set_label_coords(-0.125, 0.5)
+    axes.xaxis.set_label_coords(0.5, -0.12)
+    axes.yaxis.set_label_coords(-0.13, 0.5)
     axes.set_title("", y=1)
     return axes
 
@@ -80,7 +81,8 @@ def by_time(axes: Axes) -> None:
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)
     formats = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, formats=formats, show_offset=False))
+    firsts = ["", "%Y", "%b %d", "%b %d", "%H:%M", "%H:%M"]  # for the tick that starts a year, month or day
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, None, formats, None, firsts, show_offset=False))
     first, last = (f"{dates.num2date(limit):%Y-%m-%d}" for limit in np.array(axes.get_xlim()) - (0, 1e-6))
     axes.set_xlabel(first if first == last else f"{first} to {last}")
 
@@ -118,7 +120,7 @@ def draw_clicks(axes: Axes, clicks: Clicks) -> None:
     if len(clicks.held_out):
         axes.axvspan(*dates.date2num(clicks.held_out), color=HELD, linewidth=0, zorder=0)
     top = 1.08 * np.nanmax([clicks.observed, clicks.predicted]) or 1
-    axes.set(xlim=(edges[0], edges[-1]), ylim=(0, top), ylabel="clicks")
+    axes.set(xlim=(edges[0], edges[-1]), ylim=(-0.015 * top, top), ylabel="clicks")
     axes.yaxis.set_major_formatter(compact)
     by_time(axes)
 

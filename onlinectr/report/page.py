@@ -16,7 +16,7 @@ from onlinectr.report.content import Content, Ranking
 from onlinectr.wording import counted, figure, printable
 
 MOST_CHARTS = 5
-SLICES_SHOWN = 8
+ASKED_SLICES, CHOSEN_SLICES = 12, 5  # shown of each column
 
 
 class Chart(NamedTuple):
@@ -48,12 +48,14 @@ def verdict(summary: dict[str, Any]) -> str:
 def history_charts(content: Content) -> Iterator[Chart]:
     losses, clicks = content.losses, content.clicks
     held = [("area", charts.HELD, "hold-out")]
-    whole = content.summary.get("noise") or {}
-    stretches = [(one["first_row"], one["last_row"]) for one in whole.get("stretches", ())]
+    noise = content.summary.get("noise") or {}
+    stretches = [(one["first_row"], one["last_row"]) for one in noise.get("stretches", ())]
     legend = [("line", colour, name) for name, colour in charts.series_colours(losses.names).items()]
     legend += [("dashes", charts.GREY, "constant"), *held * (len(losses.curves) > 1)]
     legend += [("area", charts.FLAGGED, "flagged stretch")] * bool(stretches)
     caption = "Lower is better; at 1, nothing has been learned."
+    if noise.get("kept") == "second":
+        caption = "Lower is better. The first pass, then the second's hold-out."
     yield Chart("Loss over time", caption, legend, charts.draw_losses, (losses, stretches))
     if clicks:
         period = {1: "hour", 24: "day"}.get(clicks.hours, f"{clicks.hours // 24} days")
@@ -65,9 +67,7 @@ def history_charts(content: Content) -> Iterator[Chart]:
 
 def ranking_charts(ranking: Ranking, auc: float | None) -> Iterator[Chart]:
     legend = [("dot", charts.MODEL, "a tenth of the rows"), ("dashes", charts.GREY, "perfect calibration")]
-    caption = "Points under the diagonal are predicted too high." + " Bars are 95% intervals." * (
-        ranking.intervals is not None
-    )
+    caption = "Under the diagonal is predicted too high." + " Bars are 95% intervals." * (ranking.intervals is not None)
     yield Chart("Reliability", caption, legend, charts.draw_reliability, (ranking,))
     if auc is not None:
         legend = [("line", charts.MODEL, f"model, AUC {auc:.4f}"), ("dashes", charts.GREY, "chance")]
@@ -79,16 +79,10 @@ def all_charts(content: Content) -> Iterator[Chart]:
     if content.ranking:
         yield from ranking_charts(content.ranking, content.summary[tables.judged(content.summary)]["auc"])
     if regions := content.regions:
-        caption = "Orange is where a click is likelier." + " Other columns are held at a usual value." * (
-            not regions.alone
-        )
+        caption = "Clicks are likelier in orange." + " Other columns have a usual value." * (not regions.alone)
         legend = [("dot", charts.OBSERVED, "click"), ("dot", charts.MODEL, "no click")]
         legend.append(("line", charts.INK, f"probability {charts.boundary(regions):g}"))
         yield Chart("Decision regions", caption, legend, charts.draw_regions, (regions,))
-
-
-def spelled(value: object) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else "" if value is True else str(value)
 
 
 class Page:
@@ -102,7 +96,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"figure": figure, "spelled": spelled}
+        environment.filters |= {"figure": figure, "spelled": tables.spelled}
         self.template = environment.get_template("page.html")
         charts.set_style()
         self.blanks = [charts.blank() for _ in range(MOST_CHARTS)]
@@ -113,8 +107,9 @@ class Page:
         for chart, axes in zip(all_charts(content), self.blanks, strict=False):
             chart.draw(axes, *chart.data)
             drawn.append((chart, Markup(charts.svg(axes))))
+        most = ASKED_SLICES if "slices" in content.summary else CHOSEN_SLICES
         return self.template.render(
-            content._asdict(), verdict=verdict(content.summary), charts=drawn, tables=tables, most=SLICES_SHOWN
+            content._asdict(), verdict=verdict(content.summary), charts=drawn, tables=tables, most=most
         )
 
 

@@ -17,10 +17,15 @@ FIGURES = {
 }
 PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
 COST = "cost: the share of the log loss that is lost because the slice is predicted too high or too low"
-MARKED = "! the interval leaves out 1, as about one in twenty does by chance"
+MARKED = "! the interval leaves out 1, as up to one in twenty does by chance"
 PARTIAL = (
     "* some of this value's earlier rows may be among the others: the column has too many values to count them all"
 )
+
+
+def spelled(value: object, comma: str = ", ") -> str:
+    """An option's value. That of a flag is nothing."""
+    return comma.join(map(str, value)) if isinstance(value, list | tuple) else "" if value is True else str(value)
 
 
 def judged(summary: Entry) -> str:
@@ -67,12 +72,12 @@ def miscalibrated(one: Entry) -> bool:
 def slices(summary: Entry, found: list[Entry], most: int) -> Table:
     """The costliest of a column's slices, and a line for the rows of all others."""
     table = [["value", "rows", "clicks", "expected", "NE", "calibration", "95% interval", "cost", ""]]
-    loss = summary[judged(summary)]["logloss"]
+    loss = summary[judged(summary)]["logloss"] or 1
     for one in (listed := [one for one in found if one["value"] is not None][:most]):
         low, high = one["calibration_interval"] or (None, None)
         interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
         figures = figure(one["ne"], ".3f"), figure(one["calibration"], ".2f"), interval
-        cost = figure(loss and one["cost"] / loss, ".3%"), "!" * miscalibrated(one)
+        cost = f"{one['cost'] / loss:.3%}" if one["cost"] > 1e-5 * loss else "<0.001%", "!" * miscalibrated(one)
         table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *figures, *cost])
     if others := found[len(listed) :]:
         table.append(["(all others)", *counts(others), *[""] * 5])

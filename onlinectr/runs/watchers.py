@@ -39,7 +39,7 @@ class Recorder(Watcher):
     def finish(self, model: Model, summary: Summary) -> None:
         self.held.rewind()
         for ids, values, held in self.waiting:
-            values[0, held] = self.held.read(np.count_nonzero(held))
+            values[0, held] = self.held.read(int(held.sum()))
             self.file.write(ids, values)
 
 

@@ -1,0 +1,113 @@
+from collections.abc import Iterator
+from typing import Any
+
+from onlinectr.cli.command import check_paths, command, json_option, model_option
+from onlinectr.cli.summary import columns, labelled, scores
+from onlinectr.cli.terminal import print_json, show_blocks, table
+from onlinectr.errors import UsageError
+from onlinectr.options.commands import READING
+from onlinectr.options.declare import Given, flag
+from onlinectr.options.learning import Learning
+from onlinectr.options.reporting import Inspecting
+from onlinectr.report.tables import spelled, value_name
+from onlinectr.wording import counted, figure
+
+Summary = dict[str, Any]
+
+COLUMNS_SHOWN = PARTS_SHOWN = 40
+
+
+@command("inspect", {"With a log": (Inspecting,), "Reading": READING})
+@model_option
+@json_option
+def inspect(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool) -> None:
+    """Show what a model is and, given a log, what it has learned.
+
+    Without a log, only the model is read; - means standard input.
+    """
+    if given and not paths:
+        raise UsageError(f"{flag(next(iter(given)))} needs a log: name a file, or - for standard input")
+    if (line := Inspecting.pick(given).explain) and len(paths) > 1:
+        raise UsageError("--explain takes one log, since each has its own lines")
+    if paths:
+        check_paths(paths, given, model_path)
+
+    from onlinectr import store
+    from onlinectr.cli.progress import progress_bar
+    from onlinectr.runs import inspecting
+    from onlinectr.sources.logs import logs_at
+
+    model = store.load(model_path)
+    summary = inspecting.explain(model, logs_at(paths)[0], line, given) if line else inspecting.describe(model)
+    if paths and not line:
+        with progress_bar() as tell:
+            summary |= inspecting.examine(model, logs_at(paths), given, tell)
+    if as_json:
+        print_json(summary)
+    elif line:
+        show_blocks(explanation(summary["explanation"]))
+    else:
+        described = options(summary), columns(summary), scores(summary, "progressive"), fill(summary["table"])
+        show_blocks(*described, *((features(summary), savings(summary["savings"])) if paths else ()))
+
+
+def options(summary: Summary) -> Iterator[str]:
+    stated = {"bits": summary["options"]["bits"]} | Learning(**summary["options"]).stated() | summary["layout"]
+    if summary["negative_rate"] < 1:
+        stated["negative_rate"] = summary["negative_rate"]
+    return labelled(
+        "options", " ".join(f"{flag(name)} {spelled(value, ',')}".strip() for name, value in stated.items())
+    )
+
+
+def fill(found: Summary | None) -> Iterator[str]:
+    if not found:
+        return
+    bits, better = found["bits"], found["suggested_bits"]
+    yield f"Table: {found['used']:,} of {found['slots']:,} slots in use ({found['fill']:.1%})"
+    about = "at least" if found["used"] == found["slots"] else "about"
+    yield f"  {about} {counted(found['features'], 'feature')}, of which {found['colliding_features']:,} share a slot"
+    if better > bits:
+        yield f"  That is crowded. Try --bits {better}, which takes up to {2 ** (better - bits):,} times the memory."
+    elif better < bits:
+        yield f"  There is plenty of room: for a log of this size, --bits {better} would do."
+    else:
+        yield f"  Keep --bits {bits}."
+
+
+def features(summary: Summary) -> Iterator[str]:
+    rows, examined = summary["log"].values()
+    sample = f"an even sample of {examined:,} of " * (examined < rows)
+    if not (found := summary["features"]):
+        yield f"No feature in {sample}the log's {counted(rows, 'row')} has a weight of its own."
+        return
+    aside = f", leaving {' and '.join(summary['nonlinear'])} aside" * bool(summary["nonlinear"])
+    yield f"Strongest features in {sample}the log's {counted(rows, 'row')}, in logit units{aside}:"
+    body = ([*named(one), f"{one['weight']:+.3f}", f"{one['doubt']:.3f}", f"{one['share']:.2%}"] for one in found)
+    yield from table([["column", "value", "weight", "doubt", "of rows"], *body], left=2)
+
+
+def named(feature: Summary) -> tuple[str, str]:
+    return feature["field"], value_name(feature["value"])
+
+
+def savings(found: Summary | None) -> Iterator[str]:
+    if not found:
+        yield "The log has no labels, so what each column saves can't be measured."
+        return
+    yield f"Log loss on these rows is {found['logloss']:.4f}. Without each column it would rise by:"
+    groups = [(f"(all {name})", saved) for name, saved in found["groups"].items()]
+    shown = [*list(found["columns"].items())[:COLUMNS_SHOWN], *groups]
+    yield from table([[name, f"{saved:z.5f}", f"{saved / found['logloss']:z.2%}"] for name, saved in shown])
+    if (more := len(found["columns"]) - COLUMNS_SHOWN) > 0:
+        yield f"  --json has {counted(more, 'more column')}."
+    yield "Rows that the model has learned from flatter the columns with many values; later rows don't."
+
+
+def explanation(found: Summary) -> Iterator[str]:
+    yield f"Line {found['line']}: probability {found['probability']:.6g}, from a logit that is the sum of these parts:"
+    parts, rest = found["parts"][:PARTS_SHOWN], found["parts"][PARTS_SHOWN:]
+    body = [[*named(one), f"{one['part']:+z.4f}", figure(one["doubt"])] for one in parts]
+    if rest:
+        body.append([f"({len(rest):,} more)", "", f"{sum(one['part'] for one in rest):+.4f}", ""])
+    yield from table([["column", "value", "part", "doubt"], *body, ["logit", "", f"{found['logit']:+.4f}", ""]], left=2)

@@ -1,0 +1,82 @@
+"""Scores rows with an exported model, from docs/export.md and docs/hashing.md alone."""
+
+import json
+import math
+import re
+import struct
+from statistics import NormalDist
+
+import mmh3
+
+MISSING = {"null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "\\N"}
+MULTIPLIERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
+
+
+def tidy(cell):
+    cell = cell.strip()
+    if cell in ("True", "TRUE", "False", "FALSE"):
+        return cell.lower()
+    return "" if cell in MISSING else re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
+
+
+def clip(x, limit):
+    return max(-limit, min(x, limit))
+
+
+def hashed(field, value):
+    data = struct.pack("<I", value) if isinstance(value, int) else value.encode()
+    return mmh3.hash(data, field["seed"], signed=False)
+
+
+class Scorer:
+    def __init__(self, text):
+        self.model = json.loads(text)
+        self.size = 2 ** self.model["bits"]
+        for owner in self.model["members"] + self.model["fields"]:
+            for name in owner.keys() & {"weights", "precisions", "bins"}:
+                owner[name] = dict(zip(owner["slots"], owner[name], strict=True))
+
+    def features(self, row, parse_time):
+        """Each feature's field, hash and value."""
+        hashes = []
+        for at, field in enumerate(self.model["fields"]):
+            kind, cell, x = field["kind"], tidy(row.get(field.get("column"), "")), 1.0
+            if kind == "list":
+                items = [item for item in map(tidy, re.split("[,;|" + " " * field["spaced"] + "]", cell)) if item]
+                yield from ((at, hashed(field, item), len(items) ** -0.5) for item in items)
+                continue
+            if kind == "cross":
+                code = sum(hashes[part] * m for part, m in zip(field["parts"], MULTIPLIERS, strict=False)) % 2**64 >> 32
+            elif kind == "count":
+                code = hashed(field, field["bins"].get(hashes[field["of"]] % self.size, 0))
+            elif kind == "scaled":
+                code, number = field["seed"], float(cell or 0)
+                x = clip((math.copysign(math.log1p(abs(number)), number) - field["mean"]) * field["scale"], 4)
+                x *= bool(cell)
+            elif kind == "weekday":
+                code = hashed(field, parse_time(cell).weekday()) if cell else 0
+            elif kind == "value" or not cell:
+                code = hashed(field, cell)
+            elif kind == "hour":
+                code = hashed(field, parse_time(cell).hour)
+            else:
+                code = hashed(field, struct.unpack("<Q", struct.pack("<d", float(cell) + 0.0))[0] >> 50)
+            hashes.append(code)
+            yield at, code, x
+
+    def predict(self, row, parse_time=None):
+        features = [(at, code % self.size, x) for at, code, x in self.features(row, parse_time)]
+        logit = base = self.model["base"]
+        for member in self.model["members"]:
+            own, weights = member["bias"], member["weights"]
+            if member["link"] == "logistic":
+                own += sum(x * weights.get(slot, 0) for _, slot, x in features)
+            else:
+                variance = member["bias_variance"]
+                for at, slot, x in features:
+                    r = 1 / (member["priors"][at] + member["precisions"].get(slot, 0))
+                    own, variance = own + x * r * weights.get(slot, 0), variance + x * x * r
+                p = NormalDist().cdf(clip(own / math.sqrt(1 + variance), 5.2))
+                own = math.log(p / (1 - p))
+            logit += member["share"] * (clip(own, 16) - base)
+        return 1 / (1 + math.exp(-clip(logit, 16)))
