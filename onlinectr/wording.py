@@ -16,3 +16,9 @@ def figure(value: float | None, form: str = ".4f") -> str:
 
 def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+
+
+def percentage(share: float, places: int) -> str:
+    """A share too small to show is given as a bound, not as 0."""
+    least = 0.01 / 10**places
+    return f"{share:.{places}%}" if share >= least else f"<{least:.{places}%}"

@@ -1,6 +1,7 @@
 from onlinectr.cli.command import check_paths, command, json_option, model_option
 from onlinectr.options.commands import EVAL
 from onlinectr.options.declare import Given
+from onlinectr.options.reporting import Reporting
 
 
 @command("eval", EVAL)
@@ -9,6 +10,7 @@ from onlinectr.options.declare import Given
 def evaluate(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool) -> None:
     """Score a saved model on labelled logs."""
     check_paths(paths, given, model_path)
+    Reporting.pick(given)  # a missing extra is named before a large model is loaded
 
     from onlinectr import store
     from onlinectr.cli.progress import progress_bar

@@ -10,7 +10,7 @@ from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reporting import Inspecting
 from onlinectr.report.tables import spelled, value_name
-from onlinectr.wording import counted, figure
+from onlinectr.wording import counted, figure, percentage
 
 Summary = dict[str, Any]
 
@@ -64,7 +64,7 @@ def fill(found: Summary | None) -> Iterator[str]:
     if not found:
         return
     bits, better = found["bits"], found["suggested_bits"]
-    yield f"Table: {found['used']:,} of {found['slots']:,} slots in use ({found['fill']:.1%})"
+    yield f"Table: {found['used']:,} of {found['slots']:,} slots in use ({percentage(found['fill'], 1)})"
     about = "at least" if found["used"] == found["slots"] else "about"
     yield f"  {about} {counted(found['features'], 'feature')}, of which {found['colliding_features']:,} share a slot"
     if better > bits:
@@ -83,7 +83,7 @@ def features(summary: Summary) -> Iterator[str]:
         return
     aside = f", leaving {' and '.join(summary['nonlinear'])} aside" * bool(summary["nonlinear"])
     yield f"Strongest features in {sample}the log's {counted(rows, 'row')}, in logit units{aside}:"
-    body = ([*named(one), f"{one['weight']:+.3f}", f"{one['doubt']:.3f}", f"{one['share']:.2%}"] for one in found)
+    body = ([*named(one), f"{one['weight']:+.3f}", f"{one['doubt']:.3f}", percentage(one["share"], 2)] for one in found)
     yield from table([["column", "value", "weight", "doubt", "of rows"], *body], left=2)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onlinectr.wording import counted, figure, shortened
+from onlinectr.wording import counted, figure, percentage, shortened
 
 Entry = dict[str, Any]
 Table = list[list[str]]
@@ -77,7 +77,7 @@ def slices(summary: Entry, found: list[Entry], most: int) -> Table:
         low, high = one["calibration_interval"] or (None, None)
         interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
         figures = figure(one["ne"], ".3f"), figure(one["calibration"], ".2f"), interval
-        cost = f"{one['cost'] / loss:.3%}" if one["cost"] > 1e-5 * loss else "<0.001%", "!" * miscalibrated(one)
+        cost = percentage(one["cost"] / loss, 3), "!" * miscalibrated(one)
         table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *figures, *cost])
     if others := found[len(listed) :]:
         table.append(["(all others)", *counts(others), *[""] * 5])

@@ -114,10 +114,10 @@ def test_a_failed_run_keeps_the_old_page(cli, sample):
     assert Path("r.html").read_text() == "old"
 
 
-@pytest.mark.parametrize("words", [["fit"], ["eval", "--model", "absent"]])
-def test_a_missing_extra_is_named_before_any_reading(cli, monkeypatch, words):
+@pytest.mark.parametrize("words", [["fit", "--label", "absent"], ["eval", "--model", "absent"]])
+def test_a_missing_extra_is_named_before_any_reading(cli, monkeypatch, sample, words):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "matplotlib" else find(name))
-    done = cli(*words, "absent.csv", "--report", "r.html")
+    done = cli(*words, sample, "--report", "r.html")
     assert done.status == 2
     assert "onlinectr[report]" in done.err

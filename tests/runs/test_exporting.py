@@ -19,7 +19,9 @@ def worst_gap(cli, log, parse_time):
     scorer = Scorer(done.out)
     predicted = list(csv.reader(io.StringIO(cli("predict", "--model", "m", log).out)))[1:]
     rows = csv.DictReader(Path(log).read_text().splitlines())
-    return max(abs(scorer.predict(row, parse_time) - float(line[-1])) for row, line in zip(rows, predicted, strict=True))
+    return max(
+        abs(scorer.predict(row, parse_time) - float(line[-1])) for row, line in zip(rows, predicted, strict=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,9 @@ def test_every_kind_of_field_is_exported(cli):
         price = draw.choice([f"{draw.lognormvariate(0, 2):.3f}"] * 5 + ["", "-3", "0"])
         tags = "|".join(draw.sample("abcdefg", draw.randint(0, 3)))
         site = draw.choice(["x", "y", "260.0", "260", "NULL"])
-        lines.append(f"{int(draw.random() < 0.1 + 0.4 * ('a' in tags))},{time},{site},a{draw.randint(1, 90)},{price},{tags}")
+        lines.append(
+            f"{int(draw.random() < 0.1 + 0.4 * ('a' in tags))},{time},{site},a{draw.randint(1, 90)},{price},{tags}"
+        )
     Path("log.csv").write_text("\n".join(lines))
     options = "--multi tags --numeric price --numeric-as scaled --weekday --count ad --cross site:ad,site:price:time"
     assert cli("fit", "log.csv", "--model", "m", *options.split()).status == 0

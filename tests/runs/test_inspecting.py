@@ -52,7 +52,10 @@ def test_a_crowded_table_is_estimated_and_more_bits_advised(cli, sample):
 
 def test_what_was_planted_is_found(inspect):
     found = inspect("test.csv", "--json").json
-    assert [(one["field"], one["value"]) for one in found["features"][:2]] == [("Site", "\x1b[31mhot"), ("tags", "lucky")]
+    assert [(one["field"], one["value"]) for one in found["features"][:2]] == [
+        ("Site", "\x1b[31mhot"),
+        ("tags", "lucky"),
+    ]
     assert found["features"][0]["weight"] > 5 * found["features"][0]["doubt"] > 0
     columns, groups = found["savings"]["columns"], found["savings"]["groups"]
     assert list(columns) == ["Site", "tags", "price", "dust"]
@@ -74,8 +77,8 @@ def test_a_log_without_labels_still_names_features(cli, sample, samples):
     found = cli("inspect", "--model", "m", samples / "avazu_like_unlabelled.csv", "--json", "--top", 5000).json
     assert found["savings"] is None
     names = {(one["field"], one["value"]) for one in found["features"]}
-    assert {("device_ip#count", "never seen"), ("hour#weekday", "Monday"), ("hour", "00:00")} <= names
-    assert any(field == "hour:site_id" and value.startswith("00:00 & ") for field, value in names)
+    assert {("device_ip#count", "never seen"), ("hour#weekday", "Sunday"), ("hour", "23:00")} <= names
+    assert any(field == "hour:site_id" and value.startswith("23:00 & ") for field, value in names)
 
 
 @pytest.mark.parametrize("learners", ["ftrl,adpredictor", "adpredictor", "ftrl,knn"])

@@ -53,7 +53,9 @@ def test_slices_are_bounded_and_lose_no_row(cli, sample):
     summary = cli("fit", sample, "--by", "id", "--json").json
     slices = summary["slices"]["id"]
     assert (len(slices), slices[-1]["value"]) == (201, None)
-    assert sum(one["rows"] * one["logloss"] for one in slices) / 5000 == pytest.approx(summary["progressive"]["logloss"])
+    assert sum(one["rows"] * one["logloss"] for one in slices) / 5000 == pytest.approx(
+        summary["progressive"]["logloss"]
+    )
 
 
 def test_an_unknown_column_is_named_and_nothing_saved(cli, sample):
@@ -75,7 +77,9 @@ def test_cells_stay_text_in_the_terminal(cli):
 def test_a_weight_is_no_evidence_but_impressions_are(cli):
     def width(column, cell, *options):
         Path("log.csv").write_text(f"click,site,{column}\n" + "".join(f"{cell(n)}\n" for n in range(400)))
-        low, high = cli("fit", "log.csv", "--by", "site", "--json", *options).json["slices"]["site"][0]["calibration_interval"]
+        low, high = cli("fit", "log.csv", "--by", "site", "--json", *options).json["slices"]["site"][0][
+            "calibration_interval"
+        ]
         return math.log(high / low)
 
     plain = width("other", lambda n: f"{n % 4 == 0:d},a,b")
