@@ -21,7 +21,7 @@ from onlinectr.parsing.limits import ROW_BYTES, ROW_LINES, too_long
 from onlinectr.schema import normalise
 
 SPACE = ord(" ")
-OVERSHOOT = 80  # entries that splitting may write past a row's own
+OVERSHOOT = 8  # entries that splitting may write past a row's own
 
 # What a split gives in place of a count of cells.
 IRREGULAR, UNCLOSED, UNFINISHED, HEADER, TOO_LONG = range(-1, -6, -1)
@@ -194,12 +194,12 @@ def _split_by_masks(
         after = cell + count_bits(marks)
         if after > first + width:
             return IRREGULAR, 0, True
-        while cell < after:  # in eights, since a branch for each cell would often be mispredicted
-            for step in range(8):
+        while cell < after:  # in fours, since a branch for each cell would often be mispredicted
+            for step in range(4):
                 end = at + lowest_bit(marks)
                 ends[U64(cell + step)], starts[U64(cell + step + 1)] = end, end + 1
                 marks &= marks - U64(1)
-            cell += 8
+            cell += 4
         cell = after
         if breaks:
             return cell - first, at + lowest_bit(breaks), quoted

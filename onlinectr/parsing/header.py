@@ -13,12 +13,11 @@ from onlinectr.parsing.blocks import Text
 from onlinectr.parsing.delimited import Delimited
 from onlinectr.parsing.limits import TITLE_LINES
 from onlinectr.parsing.messages import shown
-from onlinectr.parsing.names import CRITEO, LABELS, usual
+from onlinectr.parsing.names import CRITEO, LABEL, label_at
 from onlinectr.schema import normalise
 
 DELIMITERS = ",\t;|"
 NUMBER = re.compile(r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*")
-LABEL = re.compile(r"\s*(-?[01]([.,]0*)?|true|false|yes|no|[tfyn])\s*", re.IGNORECASE)
 BLANK = re.compile(rb'[\0-\x20,;|"]*')
 WITNESSES = 5  # rows that settle a doubt about the header above them
 
@@ -85,7 +84,7 @@ def _is_header(text: Text, row: Row, layout: Layout, expected: Expected) -> bool
     names = list(map(normalise, row.cells))
     if known := (expected.columns or set(map(normalise, layout.columns))) - expected.optional:
         return 2 * len(known.intersection(names)) > len(known)
-    if (at := _label_at(names, expected)) is None:
+    if (at := label_at(names, expected.label)) is None:
         return False
     # A title or a row of group names may hold the label's name by chance, but then no labels come before the header.
     for cells in itertools.islice(_rows_after(text, row), WITNESSES):
@@ -94,14 +93,9 @@ def _is_header(text: Text, row: Row, layout: Layout, expected: Expected) -> bool
         ):
             break
         below = list(map(normalise, cells))
-        if below != names and _label_at(below, expected) is not None and not any(map(NUMBER.fullmatch, cells)):
+        if below != names and label_at(below, expected.label) is not None and not any(map(NUMBER.fullmatch, cells)):
             return False
     return True
-
-
-def _label_at(names: list[str], expected: Expected) -> int | None:
-    labels = [expected.label] if expected.label else usual(LABELS, names)
-    return next((names.index(label) for label in labels if label in names), None)
 
 
 def _names_for(cells: list[str], layout: Layout, expected: Expected) -> tuple[str, ...]:
@@ -149,7 +143,7 @@ def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]
         if indexed:
             return ("", *titles)
         raise DataError(f"{text.source}: the rows have {len(first)} cells, but the header names only {len(titles)}")
-    if indexed and (at := _label_at(list(map(normalise, titles)), expected)) is not None:
+    if indexed and (at := label_at(list(map(normalise, titles)), expected.label)) is not None:
         fits = [all(LABEL.fullmatch(cells[at + shift]) for cells in longer) for shift in (0, 1)]
         if fits == [False, True]:
             return ("", *titles)

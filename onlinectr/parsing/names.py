@@ -1,7 +1,9 @@
 """What columns are usually called. In each list an earlier name wins."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from onlinectr.schema import normalise
 
 LABELS = (
     *("click", "clicked", "isclick", "isclicked", "clk", "label", "clicks", "clickedonad", "target", "y"),
@@ -15,17 +17,23 @@ IDS = ("id", "rowid", "impressionid", "impid", "bidid", "requestid", "auctionid"
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 
+LABEL = re.compile(r"\s*([-+]?[01]([.,]0*)?(e[-+]0+)?|true|false|yes|no|[tfyn])\s*", re.IGNORECASE)  # in a cell
 INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__")
 TIME_LIKE = re.compile(r".*(time|timestamp|date|[_. ](at|ts))")
-# Digits under such a name are a code or a quantity beyond doubt.
+# Digits under such a name are a code, or a quantity, unless it is both.
 CODE = re.compile(
-    r"c\d+|.*(id|code|type|category)(?<!bid)(?<!paid)|(.*[_. -])?"
-    r"(ip|zip|pos|cat|key|hash|os|app|device|channel|model|region|city|country|campaign|advertiser|site|user|ad)"
+    r"c\d+|(.*(id|code|type|category|version)(?<!bid)(?<!paid)|(.*[_. -])?(ip|zip|pos|cat|key|hash|os|app|device|"
+    r"channel|model|region|city|country|campaign|advertiser|site|user|ad|lat|lon|latitude|longitude))[_. -]?\d*"
 )
-COUNT = re.compile(r"i\d+")
+COUNT = re.compile(r"i\d+|(.*[_. -])?(counts?|cnt|num|total|sum|avg|mean|per)([_. -].*|\d*)")
 
 
 def usual(candidates: Iterable[str], names: Iterable[str]) -> list[str]:
     """Those of the normalised names that are among the candidates, punctuation aside, the best first."""
     bare = {re.sub(r"[\W_]", "", name): name for name in sorted(names, reverse=True)}
     return [bare[candidate] for candidate in candidates if candidate in bare]
+
+
+def label_at(names: Sequence[str], stated: str | None) -> int | None:
+    labels = [normalise(stated)] if stated else usual(LABELS, names)
+    return next((names.index(label) for label in labels if label in names), None)

@@ -124,7 +124,7 @@ class Reader:
         sample = None
         for table, block in self._pieces:
             self._sampled.append((table, block))
-            sample = sample or Sample(table.format, roles)
+            sample = sample or Sample(table.format, roles, self._labelled)
             if block is not None:
                 sample.add(table.format, block)
             if sample.full:

@@ -16,6 +16,7 @@ from onlinectr.schema import Schema
 log = logging.getLogger(__name__)
 
 MOSTLY = 0.9
+FEW = 20  # distinct amounts, which lose little as categories
 
 NUMBER = re.compile(rb"[-+]?(\d+|(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]\d+|(?i:inf|infinity))")
 DECIMAL_COMMA = re.compile(rb"[-+]?\d+,\d+([eE][-+]?\d+)?")
@@ -112,25 +113,28 @@ def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:
     values = list(column.values)
     if values and all(map(JSON_LIST.fullmatch, values)):
         return ("multi",)
-    if CODE.fullmatch(name):
-        return ("categorical",)
+    code, count = CODE.fullmatch(name), COUNT.fullmatch(name)
     plain = {value: value.replace(b",", b".") if decimal_comma else value for value in values}
     numbers = [text for text in plain.values() if NUMBER.fullmatch(text)]
     others = [value for value, text in plain.items() if not NUMBER.fullmatch(text)]
-    if others and all(DRESSED.fullmatch(value.decode(errors="replace")) for value in others):
-        raise DataError(
-            f"{column.example(others)}, which is not a plain number. Write numbers as in -1234.5, "
-            "or name the column with --categorical or --multi"
-        )
+    if others and not code and all(DRESSED.fullmatch(value.decode(errors="replace")) for value in others):
+        complaint = f"{column.example(others)}, which is not a plain number"
+        if numbers or len(others) > FEW:
+            raise DataError(
+                f"{complaint}. Write numbers as in -1234.5, or name the column with --categorical or --multi"
+            )
+        log.warning("%s, so the column is read as categories", complaint)
     if len(numbers) < MOSTLY * len(values) or any(re.match(rb"0\d", text) for text in numbers):
         return ("categorical",)
     amounts = set(map(float, numbers))
     fractions = any(amount % 1 > 0 for amount in amounts)
+    if code:
+        return both if fractions or count else ("categorical",)
     if others and fractions:
         log.warning("%s, which is not a number, so the column is read as categories too", column.example(others))
     if others:
         return both
-    if fractions or COUNT.fullmatch(name) or amounts == {0}:
+    if fractions or count or amounts == {0}:
         return ("numeric",)
     return ("categorical",) if amounts and (amounts <= {0, 1} or min(map(abs, amounts)) > 1e15) else both
 

@@ -9,7 +9,7 @@ import numpy as np
 from onlinectr.options.reading import Roles
 from onlinectr.parsing.formats import Format
 from onlinectr.parsing.messages import shown
-from onlinectr.parsing.names import IDS, INDEX, LABELS, usual
+from onlinectr.parsing.names import IDS, INDEX, LABEL, LABELS, label_at, usual
 from onlinectr.parsing.values import MISSING_WORDS
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ class Column:
 class Sample:
     """Its columns are those of the first log, or every key in the rows where each names its own."""
 
-    def __init__(self, first: Format, roles: Roles) -> None:
-        self.source, self.keyed, self.roles = first.source, first.keyed, roles
+    def __init__(self, first: Format, roles: Roles, labelled: bool) -> None:
+        self.source, self.keyed, self.roles, self.labelled = first.source, first.keyed, roles, labelled
         self.columns = {name: Column(title) for name, title in zip(first.names, first.titles, strict=True)}
         self.decimal_comma = False
         self.rows, self.wanted = 0, SAMPLE_ROWS
@@ -50,6 +50,13 @@ class Sample:
         located = format.locate(block)
         taken = min(self.wanted - self.rows, len(located.lines))
         rows = np.array([row for row in range(taken) if row not in located.flaws], np.int64)[::-1]
+        if (
+            self.labelled
+            and not self.roles.impressions
+            and (at := label_at(format.names, self.roles.label)) is not None
+        ):
+            labels = located.cells[rows].column(format.names[at])  # a row of units or of totals has no say
+            rows = rows[np.array([bool(LABEL.fullmatch(label.decode("latin-1"))) for label in labels], bool)]
         places = [(self.rows + row, format.source, int(located.lines[row])) for row in rows.tolist()]
         cells = located.cells[rows]
         for name, title in zip(format.names, format.titles, strict=True):

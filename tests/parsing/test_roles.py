@@ -11,6 +11,9 @@ from tests.parsing.reading import as_csv, one_column, read
     [
         ("C14", [15707, 20366], ["c14"]),
         ("device_type", [1, 4], ["device_type"]),
+        ("os_version", [10.1, 10.2], ["os_version#bin", "os_version"]),
+        ("clicks_per_user", [1, 30], ["clicks_per_user#bin", "clicks_per_user"]),
+        ("view_count", [1, 30], ["view_count#bin"]),
         ("I5", [1, 3157, ""], ["i5#bin"]),
         ("price", [0.5, 3, "NA"], ["price#bin"]),
         ("age", [21, 48], ["age#bin", "age"]),
@@ -44,6 +47,15 @@ def test_only_the_first_thousand_rows_count_however_they_come(step):
 def test_a_number_written_for_people_is_asked_about(cell):
     with pytest.raises(DataError, match=r"line 3: price has .* not a plain number"):
         one_column("price", [1.5, cell])
+
+
+def test_a_few_percentages_are_categories(caplog):
+    assert one_column("discount", ["10%", "20%"]).fields == ["discount"]
+    assert "'10%'" in caplog.text
+
+
+def test_a_row_of_units_has_no_say():
+    assert read("click,price\n-,$\n1,0.5\n") == read("click,price\n1,0.5\n")
 
 
 def test_a_thousands_point_beside_decimal_commas_is_asked_about():
