@@ -26,6 +26,7 @@ class Progress(NamedTuple):
     tally: Tally | None = None  # the running figures, where there are any
 
 
+Scorer = Callable[[Batch], Scores]  # as a rule, a model's `predict`
 Tell = Callable[[Progress], None]
 
 
@@ -49,11 +50,11 @@ def train(model: Model, stream: Iterable[Routed]) -> Iterator[Step]:
         yield Step(routed, rows, model.learn(rows))
 
 
-def score(model: Model, stream: Iterable[Routed]) -> Iterator[Step]:
+def score(scorer: Scorer, stream: Iterable[Routed]) -> Iterator[Step]:
     """Score each held-out row, and change nothing."""
     for routed in stream:
         rows = routed.rows(Fate.HELD_OUT)
-        yield Step(routed, rows, model.predict(rows))
+        yield Step(routed, rows, scorer(rows))
 
 
 def assess(model: Model, steps: Iterable[Step], watchers: Sequence[Watcher] = ()) -> Scorecard:

@@ -12,3 +12,6 @@ class Spreading(Group):
     threads: int | None = option(
         None, click.IntRange(1, 256), "Threads that read and parse. [default: by the cores]", "N"
     )
+    cluster: str | None = option(
+        None, click.STRING, "Spread the work over the Dask cluster at this address; `local` starts one.", "ADDRESS"
+    )

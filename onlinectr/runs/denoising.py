@@ -40,7 +40,7 @@ def compare(course: Course, findings: Findings, first: Model, second: Model) -> 
     rule = RowFlags(first.schema, findings.search.threshold)
     rule.state[:] = findings.search.rows.state
     tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
-    for _, rows, scores in score(first, course.held):
+    for _, rows, scores in score(first.predict, course.held):
         genuine = ~findings.index.mask(rows.hashes)
         masks = slice(None), genuine, genuine & ~rule.flag(rows, scores)
         for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):

@@ -1,7 +1,8 @@
 """Where a run's batches come from."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from onlinectr.model import Model
@@ -11,6 +12,7 @@ from onlinectr.options.spreading import Spreading
 from onlinectr.parsing.reader import Reader
 from onlinectr.routing import Routed
 from onlinectr.sources.logs import Log
+from onlinectr.training import Scorer
 
 if TYPE_CHECKING:
     from onlinectr.runs.joining import Joined
@@ -32,7 +34,12 @@ def reader(
     logs: Iterable[Log], given: Given, model: Model | None, *, labelled: bool = True, keep_cells: bool = False
 ) -> Reader:
     """A reader that keeps to the model's columns or, without a model, finds them."""
-    threads = Spreading.pick(given).threads
+    spreading = Spreading.pick(given)
+    kind: Callable[..., Reader] = functools.partial(Reader, threads=spreading.threads)
+    if spreading.cluster:
+        from onlinectr.cluster.reading import ClusterReader
+
+        kind = functools.partial(ClusterReader, spreading.cluster)
     if given.get("clicks"):
         from onlinectr.runs.joining import impression_reader
 
@@ -40,10 +47,15 @@ def reader(
             return impression_reader(logs, given)
         labelled, keep_cells = False, True
     if model is None:
-        return Reader(logs, Layout.pick(given), Roles.pick(given), keep_cells=keep_cells, threads=threads)
+        return kind(logs, Layout.pick(given), Roles.pick(given), keep_cells=keep_cells)
     schema = dataclasses.replace(model.schema, negative_rate=given.get("negative_rate", model.schema.negative_rate))
     layout = Layout.pick({**model.layout.stated(), **given})
-    return Reader(logs, layout, schema, labelled=labelled, keep_cells=keep_cells, threads=threads)
+    return kind(logs, layout, schema, labelled=labelled, keep_cells=keep_cells)
+
+
+def scorer(source: "Reader | Joined", newest: Callable[[], Model]) -> Scorer:
+    """Whatever scores the source's batches: the workers that read them, or else the model here."""
+    return source.scorer(newest()) if hasattr(source, "scorer") else lambda rows: newest().predict(rows)
 
 
 def settled(source: "Reader | Joined", stream: Iterator[Routed]) -> Iterator[Routed]:

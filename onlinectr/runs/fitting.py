@@ -43,7 +43,7 @@ def fit(logs: Sequence[Log], given: Given, tell: Tell) -> tuple[Model, Summary]:
         if saving.model:
             held.enter_context(store.writing(saving.model))
         if noise.denoise or noise.noise_out or Validation.pick(given).passes > 1:
-            logs = [rereadable(one, held) for one in logs]
+            logs = logs if given.get("cluster") else [rereadable(one, held) for one in logs]
         model, summary = restarting(attempt, logs, given)
         if saving.model:
             store.save(model, saving.model)
@@ -99,11 +99,11 @@ class Fit:
         learn_holdout = bool(validation.learn_holdout or borrowed)
         if course.held:
             add_figures(
-                summary, "holdout", assess(self.model, score(self.model, course.held), self.watchers), base_rate
+                summary, "holdout", assess(self.model, score(self.model.predict, course.held), self.watchers), base_rate
             )
             summary["holdout"] = course.holdout.describe() | summary["holdout"]
             summary["holdout"] |= {"learned": learn_holdout, "chose": chooses}
-        summary["columns"] = columns(self.model.schema)
+        summary |= course.remarks() | {"columns": columns(self.model.schema)}
         for watcher in self.watchers:
             watcher.finish(self.model, summary)
         if learn_holdout:

@@ -13,7 +13,7 @@ def more_passes(model: Model, course: Course, rows: Callable[[str], Iterator[Rou
     """Leave the model as it was after its best pass. Its progressive figures stay those of the first."""
 
     def loss() -> float:
-        tally = assess(model, score(model, course.held)).whole
+        tally = assess(model, score(model.predict, course.held)).whole
         return tally.loss / (tally.weight or 1)
 
     losses, best = [loss()], 1

@@ -33,8 +33,7 @@ def predict(newest: Callable[[], Model], logs: Sequence[Log], given: Given, out:
     with contextlib.ExitStack() as files:
         screen = screen_for(schema, given, files)
         reader = feed.read(logs, given, newest(), labelled=False, keep_cells=schema.id is not None)
-        for routed in screen.route(reader, Fate.HELD_OUT):
-            scores = newest().predict(routed.rows(Fate.HELD_OUT))
+        for routed, _, scores in score(feed.scorer(reader, newest), screen.route(reader, Fate.HELD_OUT)):
             values = np.full((1 + uncertainty, len(routed.batch)), np.nan, np.float32)
             for column, figures in zip(values, (scores.probabilities, scores.doubt), strict=False):
                 column[routed.mask(Fate.HELD_OUT)] = figures
@@ -74,7 +73,7 @@ def evaluate(model: Model, logs: Sequence[Log], given: Given, tell: Tell) -> Sum
         reader = feed.read(logs, {"negative_rate": 1.0, **given}, model, keep_cells=need_cells(given))
 
         def steps() -> Iterator[Step]:
-            for step in score(model, screen.route(reader, Fate.HELD_OUT)):
+            for step in score(feed.scorer(reader, lambda: model), screen.route(reader, Fate.HELD_OUT)):
                 counts.add(step.routed)
                 tell(Progress("scoring", logs, screen.rows))
                 yield step

@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import json
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from onlinectr.batch import Batch
+from onlinectr.model import Model
 from onlinectr.options.declare import Given
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
@@ -17,22 +19,27 @@ from onlinectr.routing import Fate
 from onlinectr.runs.attempts import require_clicks, restarting
 from onlinectr.runs.course import Course
 from onlinectr.runs.summary import columns, timing
+from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
 from onlinectr.training import Summary, Tell
-from onlinectr.tuning.heats import Result, race
+from onlinectr.tuning.heats import Heat, Result, race
 from onlinectr.tuning.plan import SAMPLE_ROWS, Plan, plan
 
 
 def tune(logs: Sequence[Log], given: Given, tell: Tell) -> Summary:
     began, tuning = time.perf_counter(), Tuning.pick(given)
     tuning.axes(Learning.pick(given))  # refuse too many before any reading
+    cluster, given = given.get("cluster"), {name: value for name, value in given.items() if name != "cluster"}
 
     def attempt(given: Given, files: contextlib.ExitStack) -> Summary:
         course = Course(logs, given, None, False, tell)
         schema = course.model.schema
         sample, rest = split(training_rows(course, files), SAMPLE_ROWS)
         chosen = plan(course.model.options, tuning, schema, sample)
-        results = race(chosen.heats, schema, itertools.chain(sample, rest), course.held)
+        if cluster:
+            results = race_apart(cluster, chosen.heats, course, rest)
+        else:
+            results = race(chosen.heats, schema, itertools.chain(sample, rest), course.held)
         holdout = course.holdout.describe() if course.held else None
         summary: Summary = {"rows": course.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
         summary["config"] = Layout.pick(given).stated() | Roles.pick(given).stated() | summary["best"]["options"]
@@ -42,6 +49,27 @@ def tune(logs: Sequence[Log], given: Given, tell: Tell) -> Summary:
     if tuning.out:
         Path(tuning.out).write_text(toml(summary["config"]), "utf-8")
     return summary | {"timing": timing(began, summary["rows"]["read"])}
+
+
+def race_apart(address: str, heats: list[Heat], course: Course, rest: Iterator[Batch]) -> list[Result]:
+    """Each worker reads the log for a share of the heats, while it is read here to be screened and counted."""
+    from onlinectr.cluster.connection import connect, shared
+
+    logs, model = shared(course.logs), course.model
+    with connect(address) as client:
+        ways = min(sum(client.nthreads().values()), len(heats))
+        given = {**course.given, **model.layout.stated(), "rejects": None}
+        shares = [client.submit(race_share, heats[way::ways], logs, given, model.schema, pure=False) for way in range(ways)]
+        for _ in rest:
+            pass
+        of = {result.options: result for share in shares for result in share.result()}
+    return [of[options] for heat in heats for options in heat]
+
+
+def race_share(heats: list[Heat], logs: Sequence[Log], given: Given, schema: Schema) -> list[Result]:
+    course = Course(logs, given, Model(Layout(), schema, Learning(bits=4)), False, lambda _: None)
+    logging.getLogger("onlinectr").handlers = [logging.NullHandler()]  # the client gives the same warnings
+    return race(heats, schema, training_rows(course, contextlib.ExitStack()), course.held)
 
 
 def training_rows(course: Course, files: contextlib.ExitStack) -> Iterator[Batch]:

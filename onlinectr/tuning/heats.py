@@ -43,7 +43,7 @@ class Single:
         self.model.learn(batch)
 
     def results(self, held: Iterable[Routed]) -> list[Result]:
-        tallies = self.model.progressive.whole, assess(self.model, score(self.model, held)).whole
+        tallies = self.model.progressive.whole, assess(self.model, score(self.model.predict, held)).whole
         progressive, holdout = (tally.loss / tally.weight if tally.weight else None for tally in tallies)
         return [Result(self.model.options, progressive or 0.0, holdout)]
 

@@ -1,0 +1,74 @@
+"""Reaching a cluster, or starting one on this machine."""
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+
+from onlinectr.errors import OnlinectrError, UsageError
+from onlinectr.native.cache import PACKAGE, source_digest
+from onlinectr.sources.logs import Log
+
+try:
+    from distributed import Client, KilledWorker, LocalCluster
+    from distributed.client import FutureCancelledError
+    from distributed.comm import CommClosedError
+except ImportError:
+    raise UsageError("--cluster needs Dask: install onlinectr[cluster]") from None
+
+CONNECT_SECONDS, WORKER_SECONDS = 3, 20
+
+
+def shared(logs: Iterable[Log]) -> list[Log]:
+    """The logs, each of which a worker must be able to open."""
+    files = []
+    for log in logs:
+        if not log.rereadable:
+            raise UsageError(f"--cluster needs files or URLs that its workers can open, and {log.name} is neither")
+        files.append(log)
+    return files
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Client]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Sending large graph")  # a scattered model would die with its worker
+        try:
+            target = stack.enter_context(local_cluster()) if address == "local" else address
+            client = stack.enter_context(Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise OnlinectrError(f"can't reach the cluster at {address}: {error}") from None
+        try:
+            check_workers(client, address)
+            yield client
+        except (KilledWorker, FutureCancelledError, CommClosedError) as error:
+            raise OnlinectrError(f"the cluster at {address} failed: {error}") from None
+
+
+def local_cluster() -> LocalCluster:
+    """A process for each core, with every socket on loopback."""
+    return LocalCluster(
+        n_workers=max(os.cpu_count() or 1, 2),
+        threads_per_worker=1,
+        host="127.0.0.1",
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        worker_dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def check_workers(client: Client, address: str) -> None:
+    try:
+        client.wait_for_workers(1, timeout=WORKER_SECONDS)
+    except TimeoutError:
+        raise OnlinectrError(f"the cluster at {address} has no worker") from None
+    ours = release()
+    for worker, theirs in client.run(release, on_error="return").items():
+        if theirs != ours and not isinstance(theirs, OSError):  # Dask itself copes with a worker that has gone
+            raise OnlinectrError(f"the worker {worker} lacks this very version of onlinectr; install it there")
+
+
+def release() -> list[bytes]:
+    return [source_digest(path) for path in sorted(PACKAGE.rglob("*.py"))]

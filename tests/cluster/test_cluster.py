@@ -1,0 +1,112 @@
+"""On two worker processes of this machine, on loopback."""
+
+import gzip
+import os
+import pickle
+import signal
+import socket
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from bench.simulate import Simulation
+from onlinectr.cluster import links, reading
+from onlinectr.cluster.connection import local_cluster
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.parsing.reader import Reader
+from onlinectr.sources.logs import logs_at
+
+SMALL = "--bits", 16
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """Three files, the first of three links, with a bad row and a URL among them."""
+    folder = tmp_path_factory.mktemp("logs")
+    header, *lines = b"".join(map(bytes, Simulation(420_000).text())).splitlines(keepends=True)
+    lines[200_000] = b"1,2,3\n"
+    (folder / "a.csv").write_bytes(b"".join([header, *lines[:400_000]]))
+    (folder / "b.csv.gz").write_bytes(gzip.compress(b"".join([header, *lines[400_000:410_000]]), 1))
+    (folder / "c.csv").write_bytes(b"".join([header, *lines[410_000:]]))
+    return [folder / "a.csv", folder / "b.csv.gz", f"file://{folder}/c.csv"]
+
+
+def everything(cli, logs, *options):
+    """What each command gives."""
+    fit = cli("fit", *logs, "--holdout-day", 10, "--model", "m", "--overwrite", "--predictions", "p", "--json", *SMALL, *options)
+    predicted = cli("predict", "--model", "m", *logs, "--uncertainty", *options)
+    evaluated = cli("eval", "--model", "m", *logs, "--by", "C1", "--json", *options)
+    assert predicted.status == 0 and "line 200002" in predicted.err
+    return fit.figures, Path("m").read_bytes(), Path("p").read_bytes(), predicted.out, evaluated.figures
+
+
+def kill_a_worker(cluster):
+    for nanny in cluster.workers.values():
+        if nanny.pid and psutil.pid_exists(nanny.pid):
+            return os.kill(nanny.pid, signal.SIGKILL)
+    raise AssertionError("no worker is alive")
+
+
+def test_results_are_those_of_one_process_even_if_workers_die(cli, cluster, logs, monkeypatch):
+    alone = everything(cli, logs)
+    assert everything(cli, logs, "--cluster", cluster.scheduler_address) == alone
+    take, killed = reading.Chain.__iter__, []
+
+    def take_and_kill(chain):
+        for number, event in enumerate(take(chain)):
+            if number == 3 and chain.priority == 0:
+                killed.append(kill_a_worker(cluster))
+            yield event
+
+    monkeypatch.setattr(reading.Chain, "__iter__", take_and_kill)
+    assert everything(cli, logs, "--cluster", cluster.scheduler_address) == alone
+    assert len(killed) == 3
+
+
+def test_tune_splits_its_settings(cli, cluster, sample, monkeypatch):
+    words = "tune", sample, "--holdout-day", 10, "--json", *SMALL
+    alone = cli(*words).figures
+    assert cli(*words, "--cluster", cluster.scheduler_address).figures == alone
+
+
+def test_a_link_that_lost_its_reader_goes_on_with_the_same_rows(logs, monkeypatch):
+    monkeypatch.setattr(links, "LINK_CELLS", 24 * 3001)
+    (log,) = logs_at([logs[1]])
+    reader = Reader([log], Layout(), Roles())
+    job, link, pieces = links.Job(Layout(), reader.schema, True, False), links.Link(), []
+    while not link.ended:
+        link = pickle.loads(pickle.dumps(links.next_link(link, log, job, None)))
+        pieces += [event.batch for event in link.events if isinstance(event, links.Piece)]
+    assert len(pieces) == 4
+    assert np.array_equal(*(np.concatenate([batch.hashes for batch in batches]) for batches in (pieces, reader)))
+
+
+def test_a_local_cluster_stays_on_loopback(cluster):
+    processes = [psutil.Process(), *(psutil.Process(nanny.pid) for nanny in cluster.workers.values() if nanny.pid)]
+    listening = [one for process in processes for one in process.net_connections() if one.status == "LISTEN"]
+    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+
+
+def test_a_workers_error_names_its_file(cli, cluster, logs):
+    Path("half.gz").write_bytes(logs[1].read_bytes()[:-100])
+    result = cli("fit", logs[1], "half.gz", "--cluster", cluster.scheduler_address, *SMALL)
+    assert result.status == 1 and "half.gz is cut short" in result.err
+
+
+def test_an_unreachable_cluster_is_a_clear_error(cli, sample):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # held, and never listened on
+        result = cli("fit", sample, "--cluster", f"tcp://127.0.0.1:{ours.getsockname()[1]}", *SMALL)
+    assert result.status == 1 and "can't reach the cluster" in result.err
+
+
+def test_a_pipe_is_refused(cli, sample):
+    assert cli("fit", "--cluster", "local", stdin=sample.read_bytes()).status == 2
