@@ -100,7 +100,9 @@ def piece_of(batch: Batch, keys: Keys, job: Job, model: Model | None) -> Piece:
     scores = model.predict(Routed.of(batch).rows(Fate.TRAINED)) if model else None
     if model and not job.labelled:  # `predict` needs only the ids from here on
         cells = batch.cells and only(batch.cells, job.schema.id)
-        batch = dataclasses.replace(batch, hashes=batch.hashes[:, :0], numbers=batch.numbers[:, :0], lists=None, cells=cells)
+        batch = dataclasses.replace(
+            batch, hashes=batch.hashes[:, :0], numbers=batch.numbers[:, :0], lists=None, cells=cells
+        )
     return Piece(batch, keys, scores)
 
 
@@ -112,4 +114,10 @@ def only(cells: Cells, column: str | None) -> Cells | None:
     starts, sizes = cells.starts[:, at], cells.ends[:, at] - cells.starts[:, at]
     ends = sizes.cumsum(dtype=np.int32)
     data = cells.data[np.repeat(starts - ends + sizes, sizes) + np.arange(sizes.sum())]
-    return Cells(cells.names[at : at + 1], cells.titles[at : at + 1], np.pad(data, (0, 64)), (ends - sizes)[:, None], ends[:, None])
+    return Cells(
+        cells.names[at : at + 1],
+        cells.titles[at : at + 1],
+        np.pad(data, (0, 64)),
+        (ends - sizes)[:, None],
+        ends[:, None],
+    )

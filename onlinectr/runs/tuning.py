@@ -59,7 +59,9 @@ def race_apart(address: str, heats: list[Heat], course: Course, rest: Iterator[B
     with connect(address) as client:
         ways = min(sum(client.nthreads().values()), len(heats))
         given = {**course.given, **model.layout.stated(), "rejects": None}
-        shares = [client.submit(race_share, heats[way::ways], logs, given, model.schema, pure=False) for way in range(ways)]
+        shares = [
+            client.submit(race_share, heats[way::ways], logs, given, model.schema, pure=False) for way in range(ways)
+        ]
         for _ in rest:
             pass
         of = {result.options: result for share in shares for result in share.result()}

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from distributed import Client
 
 from bench.simulate import Simulation
 from onlinectr.cluster import links, reading
@@ -41,16 +42,29 @@ def logs(tmp_path_factory):
 
 def everything(cli, logs, *options):
     """What each command gives."""
-    fit = cli("fit", *logs, "--holdout-day", 10, "--model", "m", "--overwrite", "--predictions", "p", "--json", *SMALL, *options)
+    fit = cli(
+        "fit",
+        *logs,
+        "--holdout-day",
+        10,
+        "--model",
+        "m",
+        "--overwrite",
+        "--predictions",
+        "p",
+        "--json",
+        *SMALL,
+        *options,
+    )
     predicted = cli("predict", "--model", "m", *logs, "--uncertainty", *options)
     evaluated = cli("eval", "--model", "m", *logs, "--by", "C1", "--json", *options)
     assert predicted.status == 0 and "line 200002" in predicted.err
     return fit.figures, Path("m").read_bytes(), Path("p").read_bytes(), predicted.out, evaluated.figures
 
 
-def kill_a_worker(cluster):
+def kill_a_worker(cluster, address=None):
     for nanny in cluster.workers.values():
-        if nanny.pid and psutil.pid_exists(nanny.pid):
+        if nanny.pid and psutil.pid_exists(nanny.pid) and address in (None, nanny.worker_address):
             return os.kill(nanny.pid, signal.SIGKILL)
     raise AssertionError("no worker is alive")
 
@@ -74,7 +88,18 @@ def test_results_are_those_of_one_process_even_if_workers_die(cli, cluster, logs
 def test_tune_splits_its_settings(cli, cluster, sample, monkeypatch):
     words = "tune", sample, "--holdout-day", 10, "--json", *SMALL
     alone = cli(*words).figures
+    submit, killed = Client.submit, []
+
+    def submit_and_kill(client, *arguments, **options):
+        future = submit(client, *arguments, **options)
+        while not killed and not future.done():
+            for address in (address for address, tasks in client.processing().items() if tasks):
+                killed.append(kill_a_worker(cluster, address))
+        return future
+
+    monkeypatch.setattr(Client, "submit", submit_and_kill)
     assert cli(*words, "--cluster", cluster.scheduler_address).figures == alone
+    assert killed
 
 
 def test_a_link_that_lost_its_reader_goes_on_with_the_same_rows(logs, monkeypatch):
