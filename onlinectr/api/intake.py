@@ -5,7 +5,10 @@ Unlike a run's reader this lasts from call to call, so a small call is cheap and
 
 import functools
 import logging
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError
@@ -15,6 +18,7 @@ from onlinectr.parsing.formats import Format, Keys
 from onlinectr.parsing.header import Expected
 from onlinectr.parsing.messages import listed
 from onlinectr.parsing.plan import Plan
+from onlinectr.parsing.reader import MOST_THREADS
 from onlinectr.parsing.strangers import Strangers
 from onlinectr.parsing.tables import open_table
 from onlinectr.schema import Schema, normalise
@@ -44,8 +48,8 @@ class Intake:
             if table is None:
                 return
             plan, keys = self.plan(table.format, labelled), []
-            while (block := table.next_block(len(self.schema.columns))) is not None:
-                batch, found = plan.parse(block)
+            blocks = list(iter(functools.partial(table.next_block, len(self.schema.columns)), None))
+            for batch, found in _parsed(plan, blocks):
                 keys.append(found)
                 yield batch
         if warn and keys:
@@ -68,6 +72,14 @@ class Intake:
         if new := sorted(absent - self.missed):
             self.missed.update(new)
             log.warning("%s: no row has the key %s, which the model uses", source, listed(map(self.schema.title, new)))
+
+
+def _parsed(plan: Plan, blocks: list[Any]) -> Iterator[tuple[Batch, Keys]]:
+    if len(blocks) < 2:
+        yield from map(plan.parse, blocks)
+    else:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), "parser") as pool:
+            yield from pool.map(plan.parse, blocks)
 
 
 def checked(batch: Batch) -> Batch:

@@ -1,17 +1,18 @@
 """`fit`, `load` and the model that they give."""
 
+import functools
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onlinectr import store
-from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, logs_of
-from onlinectr.api.intake import checked
+from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, logs_of
 from onlinectr.api.online import Live, Opening
+from onlinectr.api.single import Single, suits
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.learners.table import chosen
@@ -22,6 +23,7 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.live import LIVE
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.outputs.files import check_apart
+from onlinectr.parsing.jsonlines import JsonLines
 from onlinectr.runs import feed, fitting, scoring
 from onlinectr.runs.summary import add_figures, columns
 from onlinectr.sources.logs import Log
@@ -74,11 +76,22 @@ class ClickModel:
             if files
             else live.intake.batches(logs[0], False, warn=not self._opening)
         )
-        return _joined([live.model.predict(checked(batch)).probabilities for batch in batches])
+        return _joined(live.predict(batches))
 
     def predict_one(self, row: Row, /) -> float:
         """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
-        return float(self.predict([row])[0]) if self._live else EVEN
+        if self._opening:
+            return self._live.predict_one(row, warn=False) if self._live else EVEN
+        return self._scorer(row)
+
+    @functools.cached_property
+    def _scorer(self) -> Callable[[Row], float]:
+        """The quickest way to score one row, once the columns are settled."""
+        live = self._trained()
+        plan = live.intake.plan(JsonLines(SOURCE, ()), False)
+        return (
+            Single(live.model, plan, live.predict_one, set()).predict if suits(live.model, plan) else live.predict_one
+        )
 
     def learn(self, data: Frame | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""

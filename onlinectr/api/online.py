@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from onlinectr.api.data import Row, dicts_log
 from onlinectr.api.intake import Intake, checked
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import DataError
@@ -26,6 +27,12 @@ class Live:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Live, (self.model, self.leaks)
+
+    def predict(self, batches: Iterable[Batch]) -> list[Array]:
+        return [self.model.predict(checked(batch)).probabilities for batch in batches]
+
+    def predict_one(self, row: Row, warn: bool = True) -> float:
+        return float(self.predict(self.intake.batches(dicts_log([row]), False, warn))[0][0])
 
     def read(self, logs: Iterable[Log], warn: bool = True) -> list[Batch]:
         """All the rows at once, so that a bad one is found before any is learned."""
