@@ -11,29 +11,38 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.loss import added_loss
+from onlinectr.learners.contract import zeros
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.vectors import prefetch
 
 U64 = np.uint64
 BUCKETS, WAYS = 8192, 8
 REST = BUCKETS * WAYS
+AHEAD = 12  # rows
 TAKEN = 1 << 32  # set in every key that is stored
 # ERROR sums each row's weighted squared error, and SPREAD the same times the row's weight again.
 ROWS, WEIGHT, CLICKS, PREDICTED, ERROR, SPREAD, LOSS, PRODUCT = range(8)
 
 
+def lines(count: int) -> Array:
+    """Rows of eight float64 zeros, each on one cache line."""
+    return zeros(count, 16).view(np.float64)
+
+
 class Groups:
     def __init__(self) -> None:
-        self.keys = np.zeros(REST, np.uint64)
-        self.inherited = np.zeros(REST)  # above 0 where a key's earlier rows may be among the rest
-        self.sums = np.zeros((REST + 1, 8))
+        self.keys = lines(BUCKETS).view(np.uint64).ravel()
+        self.ranks = (
+            lines(BUCKETS).view(np.int64).ravel()
+        )  # above a key's rows where earlier ones may be among the rest
+        self.sums = lines(REST + 1)
 
-    def add(self, keys: Array, batch: Batch, probabilities: Array) -> Array:
-        """Count each row under its uint32 key. Returns the row and place of each key that moved in, in order."""
-        arrivals = np.empty((len(keys), 2), np.int32)
-        moved = add_rows(
-            self.keys, self.inherited, self.sums, keys, probabilities, batch.labels, batch.weights, arrivals
-        )
-        return arrivals[:moved]
+    def add(self, keys: Array, batch: Batch, probabilities: Array) -> tuple[Array, Array]:
+        """Count each row under its uint32 key. Returns the rows at which a key moved in, and every row's place."""
+        places, arrivals = np.empty(len(keys), np.uint32), np.empty(len(keys) + 1, np.uint32)
+        moved = place_rows(self.keys, self.ranks, keys, places, arrivals)
+        add_rows(self.sums, places, arrivals, probabilities, batch.labels, batch.weights)
+        return arrivals[:moved], places
 
     def totals(self) -> tuple[Array, Array, Array]:
         """The places in use, their keys, and their sums with LOSS made whole."""
@@ -43,45 +52,48 @@ class Groups:
         return places, self.keys[places].astype(np.uint32), sums
 
 
-@inline
-def make_room(keys: Array, inherited: Array, sums: Array, first: U64) -> U64:
-    """Clear the place of least rank in the bucket that starts at `first`."""
-    place = first
-    for way in range(1, WAYS):
-        other = first + U64(way)
-        if inherited[other] + sums[other, ROWS] < inherited[place] + sums[place, ROWS]:
-            place = other
-    if keys[place]:
-        inherited[place] += sums[place, ROWS]
-        sums[place, LOSS] -= math.log(sums[place, PRODUCT])
-        for column in range(PRODUCT):
-            sums[REST, column] += sums[place, column]
-            sums[place, column] = 0
-    sums[place, PRODUCT] = 1
-    return place
-
-
 @kernel
-def add_rows(
-    keys: Array,
-    inherited: Array,
-    sums: Array,
-    wanted: Array,
-    probabilities: Array,
-    labels: Array,
-    weights: Array,
-    arrivals: Array,
-) -> int:
+def place_rows(keys: Array, ranks: Array, wanted: Array, places: Array, arrivals: Array) -> int:
+    """`arrivals` ends with a number that is no row's."""
     moved = 0
     for row in range(len(wanted)):
         key = U64(wanted[row]) | U64(TAKEN)
         at = first = key % U64(BUCKETS) * U64(WAYS)
-        while keys[at] != key:
-            at += U64(1)
-            if at == first + U64(WAYS):
-                at = make_room(keys, inherited, sums, first)
-                keys[at], arrivals[moved, 0], arrivals[moved, 1] = key, row, at
-                moved += 1
+        if keys[at] != key:
+            later = U64(wanted[min(row + AHEAD, len(wanted) - 1)]) % U64(BUCKETS) * U64(WAYS)
+            prefetch(keys, later)
+            prefetch(ranks, later)
+            best = 2**63 - 1
+            for way in range(WAYS):  # the key's own place, or else the first of least rank, without a branch
+                best = min(best, (ranks[first + U64(way)] + 1) * (keys[first + U64(way)] != key) * WAYS + way)
+            at = first + U64(best) % U64(WAYS)
+            keys[at], arrivals[U64(moved)] = key, row
+            moved += best >= WAYS
+        ranks[at] += 1
+        places[row] = at
+    arrivals[moved] = len(wanted)
+    return moved
+
+
+@inline
+def vacate(sums: Array, place: U64) -> None:
+    if sums[place, ROWS]:
+        for column in range(PRODUCT):
+            sums[REST, column] += sums[place, column]
+            sums[place, column] = 0
+        sums[REST, LOSS] -= math.log(sums[place, PRODUCT])
+    sums[place, PRODUCT] = 1
+
+
+@kernel
+def add_rows(sums: Array, places: Array, arrivals: Array, probabilities: Array, labels: Array, weights: Array) -> None:
+    moved = U64(0)
+    for row in range(len(places)):
+        at = places[row]
+        prefetch(sums, places[U64(min(row + AHEAD, len(places) - 1))] * sums.shape[1])
+        if row == arrivals[moved]:
+            vacate(sums, at)
+            moved += U64(1)
         p, y, c = np.float64(probabilities[row]), np.float64(labels[row]), np.float64(weights[row])
         error = c * (p * (p - 2 * y) + y)
         sums[at, ROWS] += 1
@@ -91,7 +103,6 @@ def add_rows(
         sums[at, ERROR] += error
         sums[at, SPREAD] += c * error
         sums[at, LOSS], sums[at, PRODUCT] = added_loss(sums[at, LOSS], sums[at, PRODUCT], p, y, c)
-    return moved
 
 
 def wilson(rate: float, trials: float) -> tuple[float, float]:

@@ -9,10 +9,24 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import DataError
-from onlinectr.evaluation.groups import CLICKS, ERROR, LOSS, PREDICTED, REST, ROWS, SPREAD, WEIGHT, Groups, wilson
+from onlinectr.evaluation.groups import (
+    AHEAD,
+    CLICKS,
+    ERROR,
+    LOSS,
+    PREDICTED,
+    REST,
+    ROWS,
+    SPREAD,
+    WEIGHT,
+    Groups,
+    wilson,
+)
 from onlinectr.evaluation.metrics import Figures, constant_loss, count
 from onlinectr.evaluation.values import Values, cells_of
+from onlinectr.native.bytes import word_at
 from onlinectr.native.jit import kernel
+from onlinectr.native.vectors import prefetch
 from onlinectr.parsing.messages import listed, shown
 from onlinectr.schema import Schema, normalise
 
@@ -22,14 +36,12 @@ FEW_VALUES = 40
 
 
 @kernel
-def keep_texts(
-    data: Array, starts: Array, ends: Array, column: int, arrivals: Array, texts: Array, sizes: Array
-) -> None:
-    for arrival in range(len(arrivals)):
-        row, place = arrivals[arrival, 0], arrivals[arrival, 1]
-        sizes[place] = ends[row, column] - starts[row, column]
-        for at in range(min(sizes[place], TEXT_BYTES)):
-            texts[place, at] = data[np.uint64(starts[row, column] + at)]
+def keep_texts(data: Array, starts: Array, ends: Array, places: Array, texts: Array, sizes: Array) -> None:
+    for i, place in enumerate(places):
+        prefetch(data, starts[min(i + AHEAD, len(places) - 1)])
+        sizes[place] = ends[i] - starts[i]
+        for word in range(min(ends[i] - starts[i] + 7, TEXT_BYTES) // 8):
+            texts[word, place] = word_at(data, starts[i] + 8 * word)
 
 
 def costs(sums: Array) -> Array:
@@ -44,7 +56,7 @@ class Slices:
         self.title = schema.titles.get(self.column, title)
         self.values = Values.of(schema, self.column)
         self.groups = Groups()
-        self.texts = np.zeros((REST, TEXT_BYTES), np.uint8)
+        self.texts = np.zeros((TEXT_BYTES // 8, REST), np.uint64)  # word by word, so short names lie close
         self.sizes = np.zeros(REST, np.int32)
 
     def check(self, batch: Batch) -> None:
@@ -55,10 +67,11 @@ class Slices:
 
     def add(self, batch: Batch, probabilities: Array) -> None:
         self.check(batch)
-        if len(arrivals := self.groups.add(self.values.keys(batch), batch, probabilities)):
+        rows, places = self.groups.add(self.values.keys(batch), batch, probabilities)
+        if len(rows):
             cells = cells_of(batch)
-            column = cells.names.index(self.column)
-            keep_texts(cells.data, cells.starts, cells.ends, column, arrivals, self.texts, self.sizes)
+            starts, ends = (edges[:, cells.names.index(self.column)][rows] for edges in (cells.starts, cells.ends))
+            keep_texts(cells.data, starts, ends, places[rows], self.texts, self.sizes)
 
     def summary(self, base_rate: float) -> list[Figures]:
         """The costliest slices first. A last one, whose value is None, holds any rows that are in none of them."""
@@ -68,7 +81,7 @@ class Slices:
         slices = [
             {"value": self.values.name(int(keys[at]), self.text(places[at]))}
             | self.figures(sums[at], base_rate)
-            | {"cost": float(cost[at]), "partial": bool(self.groups.inherited[places[at]])}
+            | {"cost": float(cost[at]), "partial": bool(self.groups.ranks[places[at]] > sums[at, ROWS])}
             for at in order[:LISTED]
         ]
         if (rest := self.groups.sums[REST] + sums[order[LISTED:]].sum(axis=0))[ROWS]:
@@ -76,7 +89,7 @@ class Slices:
         return slices
 
     def text(self, place: int) -> bytes:
-        return self.texts[place, : self.sizes[place]].tobytes() + b"..." * int(self.sizes[place] > TEXT_BYTES)
+        return self.texts[:, place].tobytes()[: self.sizes[place]] + b"..." * int(self.sizes[place] > TEXT_BYTES)
 
     def figures(self, sums: Array, base_rate: float) -> Figures:
         rows, weight, clicks, predicted, loss = sums[[ROWS, WEIGHT, CLICKS, PREDICTED, LOSS]].tolist()

@@ -29,6 +29,7 @@ class Press:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
+        os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 10)  # the learner's threads go first
 
     def __enter__(self) -> Self:
         return self
