@@ -9,11 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onlinectr.api.columns import Columns
 from onlinectr.api.spelling import as_cell
 from onlinectr.batch import Array
 from onlinectr.errors import DataError
-from onlinectr.parsing.arrow import Records
+from onlinectr.parsing.arrow import Arrow, Records
 from onlinectr.parsing.blocks import rows_per_block
 from onlinectr.parsing.messages import shown
 from onlinectr.parsing.sample import SAMPLE_ROWS
@@ -47,7 +46,7 @@ def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Ar
 
 
 def _open(table: pa.Table) -> Table:
-    arrow = Columns.of(SOURCE, table.schema)
+    arrow = Arrow.of(SOURCE, table.schema)
     batches = [batch for batch in table.to_batches(rows_per_block(len(arrow.titles))) if len(batch)]
     blocks = map(Records, batches, itertools.accumulate(map(len, batches), initial=0))
     return Table(arrow, lambda _: next(blocks, None), costly=True)

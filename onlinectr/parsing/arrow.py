@@ -15,6 +15,7 @@ from onlinectr.batch import Cells, Place
 from onlinectr.errors import DataError
 from onlinectr.native.bytes import PADDING
 from onlinectr.parsing.blocks import Text, rows_per_block
+from onlinectr.parsing.digits import WIDEST, write_whole
 from onlinectr.parsing.formats import Format, Located
 from onlinectr.sources.logs import Log, named_failures
 
@@ -64,7 +65,14 @@ def _as_text(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _as_text(column.dictionary_decode())
-    if pa.types.is_timestamp(kind):
+    if pa.types.is_integer(kind) or kind == pa.float64():
+        numbers = column.to_numpy(zero_copy_only=False).astype(np.float64)  # a null is NaN
+        offsets, text = np.empty(len(column) + 1, np.int32), np.empty(len(column) * WIDEST, np.uint8)
+        if write_whole(numbers, offsets, text):
+            return pa.Array.from_buffers(pa.binary(), len(column), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+    elif kind == pa.large_string() or kind == pa.large_binary():
+        column = pa.concat_arrays([column])  # Arrow refuses to cast a slice that lies over 2 GiB into its column
+    elif pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp(kind.unit))  # in UTC
     if (pa.types.is_list(kind) or pa.types.is_large_list(kind)) and not pa.types.is_nested(kind.value_type):
         items = type(column).from_arrays(column.offsets, _as_text(column.values))

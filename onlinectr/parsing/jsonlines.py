@@ -119,7 +119,7 @@ def locate_objects(data: Array, keys: Array, starts: Array, ends: Array, rows: A
             for column in range(starts.shape[1]):
                 starts[count, column] = ends[count, column] = 0
             row = rows[count]
-            row.line, row.start, row.end = line, at, end
+            row.line, row.start, row.end = line, first, end
             row.verdict, strange = walk_object(data, first, end, keys, starts[count], ends[count])
             row.strange = strange if row.verdict == SOUND else U64(0)
             count += 1

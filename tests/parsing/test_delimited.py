@@ -29,6 +29,7 @@ VARIANTS = {
     "spaces": PLAIN.replace(",", " , "),
     "spaces before quotes": as_csv(ROWS, quoting=csv.QUOTE_ALL).replace(",", ", "),
     "blank rows": "\n" + PLAIN.replace("\n", '\n\n  \n,,,\n"","","",""\n'),
+    "NULs": as_csv(ROWS, quoting=csv.QUOTE_ALL).replace("\n", "\n" + "\0" * 100),
     "title": "Clicks, by day\nExported:,today\n\n" + PLAIN,
     "title with a quote": '"Best of March\n' + PLAIN,
     "group names": "Row,Clicks,Where,\n" + PLAIN,

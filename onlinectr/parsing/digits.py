@@ -1,41 +1,15 @@
-"""The Arrow format for whole frames, with a short cut for whole numbers, which Arrow is slow to write."""
-
-from dataclasses import dataclass
+"""Writes whole numbers as text, which Arrow is slow to do."""
 
 import numpy as np
-import pyarrow as pa
 
 from onlinectr.batch import Array
 from onlinectr.native.bytes import lowest_bit
+from onlinectr.native.integers import I64, U64
 from onlinectr.native.jit import inline, kernel
-from onlinectr.parsing.arrow import Arrow, Records
-from onlinectr.parsing.formats import Located
 from onlinectr.parsing.values import MINUS
 
-U64 = np.uint64
 WIDEST = 16  # bytes of a whole number below the limit, with its sign
 LIMIT = 1e15  # below it, the encoder takes all spellings of a whole number for one
-
-
-@dataclass(frozen=True)
-class Columns(Arrow):
-    def locate(self, block: Records) -> Located:
-        columns = pa.record_batch(list(map(_quick_text, block.batch.columns)), block.batch.schema.names)
-        return super().locate(Records(columns, block.before))
-
-
-def _quick_text(column: pa.Array) -> pa.Array:
-    """The column as it is, where there is no short cut."""
-    kind, rows = column.type, len(column)
-    if pa.types.is_integer(kind) or kind == pa.float64():
-        numbers = column.to_numpy(zero_copy_only=False).astype(np.float64)  # a null is NaN
-        offsets, text = np.empty(rows + 1, np.int32), np.empty(rows * WIDEST, np.uint8)
-        if write_whole(numbers, offsets, text):
-            return pa.Array.from_buffers(pa.binary(), rows, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
-    elif kind == pa.large_string() or kind == pa.large_binary():
-        # Arrow refuses to cast a slice that lies over 2 GiB into its column.
-        return pa.concat_arrays([column])
-    return column
 
 
 @kernel
@@ -44,10 +18,10 @@ def write_whole(numbers: Array, offsets: Array, text: Array) -> bool:
     at = offsets[0] = 0
     for row, number in enumerate(numbers):
         if number == number:
-            if not abs(number) < LIMIT or np.int64(number) != number:
+            if not abs(number) < LIMIT or I64(number) != number:
                 return False
             text[U64(at)] = MINUS
-            at, rest = at + np.signbit(number), U64(np.int64(abs(number)))
+            at, rest = at + np.signbit(number), U64(I64(abs(number)))
             if rest < U64(10**8):
                 at = _write_digits(text, at, rest, 1)
             else:
