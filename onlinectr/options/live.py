@@ -8,8 +8,7 @@ import click
 
 from onlinectr.errors import UsageError
 from onlinectr.options.declare import FILE, Group, flag, option
-
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+from onlinectr.options.learning import SECONDS
 
 
 class Duration(click.ParamType):

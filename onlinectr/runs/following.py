@@ -67,11 +67,14 @@ def first_model(path: str, given: Given, stopped: Stopped) -> Model | None:
     follower, idle_exit, seen = Follower(path, []), Following.pick(given).idle_exit, None
     quiet_since = time.monotonic()
     while not stopped():
-        stamps = [entry.stamp for entry in follower.entries()]
+        entries = follower.entries()
+        stamps = [entry.stamp for entry in entries]
         if changed := stamps != seen:
             seen, quiet_since = stamps, time.monotonic()
         idle = idle_exit is not None and time.monotonic() >= quiet_since + idle_exit
         if (changed or idle) and (model := new_model(follower, given, all_there_is=idle)):
+            if older := [entry.name for entry in entries if not entry.live]:
+                log.info("a new model learns the log's rotated files first, from %s on", older[0])
             return model
         if idle:
             raise DataError(f"{path} has no row to train on" if stamps else f"{path} has not appeared")

@@ -1,9 +1,15 @@
 """A followed log as batches. Each time a file has grown, a new reader takes it from its mark to its present end."""
 
+import math
 from collections.abc import Callable, Generator
 
-from onlinectr.batch import Batch
+import numpy as np
+
+from onlinectr.batch import Batch, Fault, Lists, Place
+from onlinectr.parsing.limits import PastLimit
 from onlinectr.parsing.reader import Reader
+from onlinectr.parsing.strangers import Strangers
+from onlinectr.schema import Schema
 from onlinectr.sources.following import Entry, Follower
 from onlinectr.sources.generations import CaughtUp, Mark, Tail
 from onlinectr.sources.logs import Log
@@ -15,6 +21,7 @@ class Trail:
     def __init__(self, follower: Follower, read: Callable[[Log, tuple[str, ...]], Reader]) -> None:
         self.follower, self.read = follower, read
         self.batches: Generator[Batch, None, None] | None = None
+        self.strangers: Strangers | None = None
 
     def next_batch(self) -> Batch | None:
         """None if a look just now found nothing to read. The follower's marks are always just past the last batch."""
@@ -26,17 +33,56 @@ class Trail:
             self.batches = self.rest_of(entry)
 
     def rest_of(self, entry: Entry) -> Generator[Batch, None, None]:
+        torn = yield from self.rows_of(entry, math.inf)
+        self.follower.drain(entry, torn)
+
+    def rows_of(self, entry: Entry, stop: float) -> Generator[Batch, None, bool]:
+        """A file's rows from its mark up to an offset. Gives whether half a row follows."""
         assert entry.file
-        file, tail, mark = entry.file, Tail(entry.file), entry.mark or Mark()
-        log, titles = Log(entry.name, lambda: tail, start=mark.place), tuple(mark.titles) or self.follower.titles()
-        try:
-            for batch in self.read(log, titles):
-                self.follower.begin(entry).advance(file, batch)
-                yield batch
-        except CaughtUp as end:
-            end.__traceback__ = None  # it and the reader's frames refer to each other, and would keep the file open
-        self.follower.drain(entry, tail.torn)
+        while True:
+            tail, mark = Tail(entry.file, stop), entry.mark or Mark()
+            log = Log(entry.name, lambda tail=tail: tail, start=mark.place)  # type: ignore[misc]
+            try:
+                reader = self.read(log, tuple(mark.titles) or self.follower.titles())
+                self.strangers = reader.strangers = self.strangers or reader.strangers  # or each would warn again
+                for batch in reader:
+                    self.follower.begin(entry).advance(entry.file, batch)
+                    yield batch
+                return False
+            except CaughtUp as end:
+                end.__traceback__ = None  # it and the reader's frames refer to each other, and would keep the file open
+                return tail.torn
+            except PastLimit as error:
+                if error.line <= mark.line:
+                    raise
+                error.__traceback__ = None
+                if not (line := entry.file.line(mark.place, error.line)):
+                    return True
+                yield from self.rows_of(entry, line.start)
+                if line.nuls and entry.mark:
+                    entry.mark.offset, entry.mark.line = line.start + line.nuls, error.line - 1
+                else:
+                    batch = rejected(entry.name, reader.schema, Fault(error.line, error.reason, b""), line.stop)
+                    self.follower.begin(entry).advance(entry.file, batch)
+                    yield batch
 
     def close(self) -> None:
         if self.batches:
             self.batches.close()
+
+
+def rejected(source: str, schema: Schema, fault: Fault, stop: int) -> Batch:
+    """A batch of one row that is past the reader's limits, which must not stop a service."""
+    nothing = np.zeros(1, np.float32)
+    return Batch(
+        source,
+        np.array([fault.line]),
+        np.zeros((1, len(schema.fields)), np.uint32),
+        np.zeros((1, len(schema.numeric))),
+        labels=nothing,
+        weights=nothing,
+        times=np.full(1, np.nan),
+        lists=Lists(np.zeros(2, np.int64), np.empty(0, np.uint32), np.empty(0, np.uint16)) if schema.multi else None,
+        faults={0: fault},
+        end=Place(stop, fault.line),
+    )

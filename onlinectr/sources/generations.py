@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import logging
+import math
 import os
 import weakref
 import zlib
@@ -13,6 +15,8 @@ from typing import Any, NamedTuple
 from onlinectr.batch import Batch, Place
 from onlinectr.errors import DataError
 from onlinectr.sources.logs import Log, Stream
+
+log = logging.getLogger(__name__)
 
 HEAD_BYTES = 1 << 17
 PROBE_BYTES = 1 << 10
@@ -34,6 +38,12 @@ class Stamp(NamedTuple):
     def of(cls, file: str | int) -> "Stamp":
         status = os.stat(file)
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Line(NamedTuple):
+    start: int
+    stop: int
+    nuls: int  # at its start
 
 
 class Handle:
@@ -91,7 +101,7 @@ class Generation:
 
     @property
     def size(self) -> float:
-        return float("inf") if self.compressed else self.stamp.size - self.hole - self.origin
+        return math.inf if self.compressed else self.stamp.size - self.hole - self.origin
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Stream]:
@@ -113,28 +123,61 @@ class Generation:
             text = read_up_to(stream, int(max(min(size, self.size), 0)))
         return text[: text.rfind(b"\n") + 1] if self.is_intact() else b""
 
+    def line(self, place: Place, number: int) -> Line | None:
+        """Where a later line lies, however long it is. None if it has no end yet."""
+        with Tail(self) as tail, contextlib.suppress(CaughtUp):
+            tail.seek(place.offset)
+            text, start = io.TextIOWrapper(io.BufferedReader(tail), "latin-1", newline=""), place.offset
+            start += sum(len(text.readline()) for _ in range(number - place.line - 1))
+            stop, nuls, piece = start, 0, ""
+            while not piece.endswith(("\r", "\n")):
+                piece = text.readline(CHUNK_BYTES)
+                nuls += len(piece) - len(piece.lstrip("\0")) if start + nuls == stop else 0
+                stop += len(piece)
+            return Line(start, stop, nuls)
+        return None
+
 
 class Tail(io.RawIOBase):
-    """A generation's text, which ends in `CaughtUp`."""
+    """A generation's text as far as `stop`, which ends in `CaughtUp`."""
 
-    def __init__(self, file: Generation) -> None:
-        self.file, self.opened = file, contextlib.ExitStack()
+    def __init__(self, file: Generation, stop: float = math.inf) -> None:
+        self.file, self.left, self.opened = file, stop, contextlib.ExitStack()
         self.stream = self.opened.enter_context(file.open())
         self.torn = False  # whether the last byte read was in the middle of a line
         self.reads = 0
 
     def readinto(self, buffer: Any) -> int:
         self.reads += 1
-        room = memoryview(buffer)[: PROBE_BYTES << 2 * min(self.reads, 8)]  # the header is all that is wanted at first
-        size = self.stream.readinto(room)
+        most = PROBE_BYTES << 2 * min(self.reads, 8)  # the header is all that is wanted at first
+        room = memoryview(buffer)[: int(max(min(most, self.left), 0))]
+        with self.unpacking():
+            size = self.stream.readinto(room) if len(room) else 0
         if not (size and self.file.is_intact()):
             raise CaughtUp
-        self.torn = room[size - 1] not in b"\r\n"
+        self.left, self.torn = self.left - size, room[size - 1] not in b"\r\n\0"
         return size
 
     def seek(self, offset: int, whence: int = os.SEEK_CUR) -> int:
-        self.stream.skip(offset)
+        """Only forward from here."""
+        with self.unpacking():
+            self.stream.skip(offset)
+        self.left, self.torn = self.left - offset, False
         return 0
+
+    @contextlib.contextmanager
+    def unpacking(self) -> Iterator[None]:
+        """A damaged archive won't mend, and must not keep a service from the files after it."""
+        try:
+            yield
+        except DataError as error:
+            if not self.file.compressed:
+                raise
+            log.warning("%s. Unless it changes, the rest of its rows are lost", error)
+            raise CaughtUp from None
+
+    def readable(self) -> bool:
+        return True
 
     def seekable(self) -> bool:
         return True
@@ -178,7 +221,7 @@ class Mark:
 
     def advance(self, file: Generation, batch: Batch) -> None:
         (self.offset, self.line), self.drained = batch.end, 0
-        self.titles = list(batch.cells.titles) if batch.cells else []
+        self.titles = list(batch.cells.titles) if batch.cells else self.titles
         sizes = [size for size, _ in self.heads[:1]] or [len(b"".join(file.head.splitlines(True)[: batch.lines[0]]))]
         if (last := min(self.offset, len(file.head))) > (self.heads[-1][0] if self.heads else 0):
             while sizes[-1] < last:
