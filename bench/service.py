@@ -3,6 +3,7 @@
 import gzip
 import bisect
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from bench.simulate import Simulation
 COMMAND = [sys.executable, "-m", "onlinectr"]
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 START = 1_700_000_000
-
 
 
 def lines(rows: int, rate: float = 0.17, seed: int = 0) -> list[bytes]:
@@ -137,8 +137,7 @@ class Ordeal:
         for self.killed in range(self.kills):  # noqa: B020
             with start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as follower:
                 if chance.random() < 0.85 and (self.folder / "followed").exists():
-                    threading.Timer(3, follower.send_signal, [signal.SIGKILL]).start()
-                    follower.stdout.readline()
+                    select.select([follower.stdout], [], [], 3)  # its first figures
                     time.sleep(chance.uniform(0, 0.4))
                 else:
                     time.sleep(chance.uniform(0.2, 1.5))

@@ -121,8 +121,8 @@ class LiveJoin(Live):
             self.joiner.rejected = state["rejected"]
 
     def is_quiet(self, seconds: float) -> bool:
-        clicks_are_quiet = time.monotonic() >= self.clicks.follower.active + seconds
-        return clicks_are_quiet and super().is_quiet(seconds)
+        clicks = self.clicks.follower  # while that log is missing, the impressions aren't looked at
+        return time.monotonic() >= clicks.active + seconds and (clicks.behind or super().is_quiet(seconds))
 
     def next_batch(self) -> Batch | None:
         return self.join.next_batch()

@@ -224,7 +224,10 @@ class Follower:
                 )
                 mark.drained = 1
             elif mark.live and live and live.stamp.inode == mark.inode:
-                log.warning("%s was copied and truncated: any rows written between the two steps are lost", self.path)
+                log.warning(  # or else a new file has been given the old one's inode
+                    "%s seems to have been copied and truncated, which loses any rows written between the two steps",
+                    self.path,
+                )
             mark.live = False
         gone = [mark for mark in self.marks if mark not in found][:-SPARE_MARKS]
         self.marks = [mark for mark in self.marks if mark not in gone]

@@ -1,0 +1,193 @@
+"""Following a live log: exactness under kills, speed, delay, idle cost, leaks, the guard and forgetting.
+
+    python -m bench.live                 everything, in about ten minutes
+    python -m bench.live delay idle      some parts
+
+The logs are simulated. `idle` and `rotations` read /proc, so they need Linux.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import random
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+
+from bench.harness import log, log_loss, onlinectr, run, table
+from bench.service import Ordeal, Writer, lines, start, until, without_clicks
+
+
+@contextlib.contextmanager
+def following(folder: Path, header: bytes, rows: list[bytes], *options: object) -> Iterator[tuple[Writer, int]]:
+    """A writer, and the process id of a follower that has caught up with `rows`."""
+    writer = Writer(folder / "live.log", header, keep=4)
+    writer.write(b"".join(rows))
+    words = "fit", "--follow", writer.path, "--model", folder / "model", "--predictions", folder / "p.csv", *options
+    with start(*words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as follower:
+        try:
+            until(lambda: has_learned(folder, rows[-1]))
+            yield writer, follower.pid
+        finally:
+            follower.terminate()
+
+
+def has_learned(folder: Path, row: bytes) -> bool:
+    with contextlib.suppress(OSError), (folder / "p.csv").open("rb") as file:
+        file.seek(-64, os.SEEK_END)
+        return row.split(b",")[0] in file.read()
+    return False
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def kills(folder: Path, count: int, joined: bool = False, **_: int) -> None:
+    ordeal = Ordeal(folder, rows=1000 * count, kills=count, joined=joined)
+    ordeal.run()
+    assert ordeal.agrees(), "the followed model differs from that of one fit"
+    print(f"{count} kills, {ordeal.rotations} rotations, {len(ordeal.log) - 1:,} rows: byte for byte as one fit\n")
+
+
+def joined_kills(folder: Path, count: int, **_: int) -> None:
+    kills(folder, count, joined=True)
+
+
+def backlog(folder: Path, rows: int, **_: int) -> None:
+    path, results = log(rows), []
+    for learner in (("--learner", "ftrl"), ()):
+        plain = onlinectr("fit", path, "--model", folder / "model", "--overwrite", "--json", *learner)
+        follow = [*plain, "--follow", "--idle-exit", 0]
+        pairs = [(run(plain), run(follow)) for _ in range(3)]
+        fitted, followed = (min(runs) for runs in zip(*pairs, strict=True))
+        pause = json.loads(followed.stdout.splitlines()[-1])["timing"]["checkpoint_seconds"]
+        figures = f"{fitted.seconds:.2f}", f"{followed.seconds:.2f}", f"{fitted.seconds / followed.seconds:.0%}"
+        results.append([learner[-1] if learner else "default", *figures, f"{1000 * pause:.0f}", f"{followed.mib:.0f}"])
+    table([f"{rows:,} rows", "fit, s", "--follow, s", "speed", "checkpoint, ms", "MiB"], results)
+
+
+def delay(folder: Path, **_: int) -> None:
+    header, *rows = lines(2300)
+    delays, chance = [], random.Random(0)
+    with following(folder, header, rows[:2000], "--checkpoint-every", 3600) as (writer, _):
+        for row in rows[2000:]:
+            time.sleep(chance.uniform(0, 0.05))
+            written = time.perf_counter()
+            writer.write(row)
+            until(lambda row=row: has_learned(folder, row), step=0.001)
+            delays.append(time.perf_counter() - written)
+    figures = (f"{1000 * seconds:.0f}" for seconds in np.percentile(delays, [50, 99, 100]))
+    table(["from written to learned", "median, ms", "99th percentile", "worst"], [[f"{len(delays)} rows", *figures]])
+
+
+def idle(folder: Path, **_: int) -> None:
+    header, *rows = lines(7000)
+    with following(folder, header, rows[:2000]) as (writer, pid):
+        time.sleep(1)
+        before = cpu_seconds(pid)
+        time.sleep(15)
+        quiet = cpu_seconds(pid)
+        for first in range(2000, 7000, 10):
+            writer.write(b"".join(rows[first : first + 10]))
+            time.sleep(0.01)
+        shares = (quiet - before) / 15, (cpu_seconds(pid) - quiet) / 5
+    table(["share of a core", "idle", "at 1,000 rows a second"], [["", *(f"{share:.2%}" for share in shares)]])
+
+
+def rotations(folder: Path, **_: int) -> None:
+    header, *rows = lines(202_000)
+    results = []
+    options = "--bits", 16, "--checkpoint-every", 1, "--recent-rows", 10_000
+    with following(folder, header, rows[:2000], *options) as (writer, pid):
+        for number in range(1, 101):
+            writer.rotate()
+            writer.write(b"".join(rows[2000 * number : 2000 * number + 2000]))
+            until(lambda number=number: has_learned(folder, rows[2000 * number + 1999]))
+            if number in (10, 25, 50, 75, 100):
+                time.sleep(0.2)
+                mib = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+                results.append([number, f"{mib:.1f}", len(os.listdir(f"/proc/{pid}/fd"))])
+    assert len((folder / "p.csv").read_bytes().splitlines()) == 1 + len(rows)
+    table(["rotations", "MiB", "open files"], results)
+
+
+def predicted(folder: Path, log: list[bytes], *options: object) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and the predictions from before each row was learned: NaN for a skipped one."""
+    (folder / "log.csv").write_bytes(b"".join(log))
+    run(onlinectr("fit", folder / "log.csv", "--predictions", folder / "p.csv", *options))
+    written = (folder / "p.csv").read_bytes().splitlines()[1:]
+    labels = np.array([row.split(b",", 2)[1] == b"1" for row in log[1:]])
+    return labels, np.array([float(line.split(b",")[1] or "nan") for line in written])
+
+
+def dead_feed(folder: Path, **_: int) -> None:
+    """The next rows are as many as hold some 2,500 clicks, so that chance alone moves calibration by about 2%."""
+    results = []
+    for rate, size, after in ((0.17, 200_000, 15_000), (0.005, 2_000_000, 500_000)):
+        header, *rows = lines(size, rate)
+        dead = slice(size * 6 // 10, size * 7 // 10)
+        broken = [header, *rows[: dead.start], *without_clicks(rows[dead]), *rows[dead.stop :]]
+        for name, whole, options in (
+            ("healthy", [header, *rows], ["--guard"]),
+            ("dead, no guard", broken, []),
+            ("dead, guard", broken, ["--guard"]),
+        ):
+            labels, probabilities = predicted(folder, whole, *options)
+            scored = dead.stop + np.flatnonzero(~np.isnan(probabilities[dead.stop :]))
+            spans = scored[: after // 5], scored[:after]
+            calibrations = (f"{probabilities[span].sum() / labels[span].sum():.3f}" for span in spans)
+            loss = log_loss(labels[spans[1]], probabilities[spans[1]])
+            results.append([f"{rate:.1%}", name, f"{np.isnan(probabilities).sum():,}", *calibrations, f"{loss:.5f}"])
+    table(["clicks", "feed", "skipped", "calibration, first fifth", "on the next rows", "log loss"], results)
+
+
+def step_change(folder: Path, **_: int) -> None:
+    """After a million rows, what each value says about clicks changes at once."""
+    header, *rows = lines(1_400_000)
+    before, changed = rows[:1_000_000], traded(rows[1_000_000:])
+    edges, results = [0, 25_000, 50_000, 100_000, 200_000, 400_000], []
+    for learner in ("ftrl", "adpredictor", None):
+        for half_life in (None, 100_000):
+            options = ["--learner", learner] * bool(learner) + ["--half-life", half_life] * bool(half_life)
+            labels, probabilities = predicted(folder, [header, *before, *changed], *options)
+            spans = [slice(len(before) + a, len(before) + b) for a, b in [(-100_000, 0), *itertools.pairwise(edges)]]
+            losses = (f"{log_loss(labels[span], probabilities[span]):.4f}" for span in spans)
+            results.append([learner or "default", half_life or "none", *losses])
+    table(["log loss", "half-life", "before", *(f"to {edge:,}" for edge in edges[1:])], results)
+
+
+def traded(rows: list[bytes]) -> list[bytes]:
+    """The rows after each column's values have traded names, two by two from the commonest down."""
+    columns = list(zip(*(row.rstrip().split(b",") for row in rows), strict=True))
+    for at in range(3, len(columns)):
+        values = [value for value, _ in Counter(columns[at]).most_common()]
+        names = dict(zip(values[::2], values[1::2], strict=False)) | dict(zip(values[1::2], values[::2], strict=False))
+        columns[at] = tuple(map(names.get, columns[at], columns[at]))
+    return [b",".join(cells) + b"\n" for cells in zip(*columns, strict=True)]
+
+
+PARTS = {part.__name__: part for part in (kills, joined_kills, backlog, delay, idle, rotations, dead_feed, step_change)}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--kills", "count", default=200, help="How often the follower is killed.")
+@click.option("--rows", default=40_000_000, help="The rows of the backlog.")
+def main(parts: tuple[str, ...], count: int, rows: int) -> None:
+    for name in parts or PARTS:
+        print(f"## {name}\n", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[name](Path(folder), count=count, rows=rows)
+
+
+if __name__ == "__main__":
+    main()
