@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.evaluation.loss import added_loss
 from onlinectr.native.jit import inline, kernel
 
 Figures = dict[str, Any]
@@ -39,12 +40,7 @@ def add_rows(bins: Array, sums: Array, probabilities: Array, labels: Array, weig
         bins[at, CLICKS] += c * y
         bins[at, PREDICTED] += c * p
         squares += c * (p * (p - 2 * y) + y)
-        if c == 1 and y * (1 - y) == 0:
-            product *= abs(1 - y - p)  # one logarithm then serves hundreds of rows
-            if product < 1e-200:
-                loss, product = loss - math.log(product), 1.0
-        else:
-            loss -= c * (y * math.log(p) + (1 - y) * math.log(1 - p))
+        loss, product = added_loss(loss, product, p, y, c)
     sums[LOSS], sums[SQUARES], sums[PRODUCT] = loss, squares, product
     sums[ROWS] += len(labels)
 

@@ -18,13 +18,21 @@ Compiled = Callable[..., Any]
 POLICY = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
 
 
+def compiled(function: Callable[..., Any], **options: bool) -> Any:
+    dispatcher = numba.njit(**POLICY, **options)(function)
+    # numba would compile a callee anew for each constant that it is called with. LLVM folds those after inlining.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, keywords: template(tuple(map(numba.types.unliteral, types)), keywords)
+    return dispatcher
+
+
 def kernel(function: Callable[..., Any]) -> Compiled:
     """Compile a function that Python calls, on first use, and keep it on disk."""
-    dispatcher = numba.njit(**POLICY)(function)
+    dispatcher = compiled(function)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
 def inline(function: Callable[..., Any]) -> Compiled:
     """Compile a function into the kernels that call it. Python must not call it."""
-    return numba.njit(**POLICY, forceinline=True, no_cpython_wrapper=True)(function)
+    return compiled(function, forceinline=True, no_cpython_wrapper=True)
