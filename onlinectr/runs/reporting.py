@@ -11,6 +11,7 @@ from onlinectr.report.content import Content
 from onlinectr.report.press import Press
 from onlinectr.report.regions import Plane
 from onlinectr.report.series import History, ranking
+from onlinectr.runs.aside import Aside
 from onlinectr.runs.slicing import Slicer
 from onlinectr.runs.summary import columns
 from onlinectr.training import Step, Summary, Watcher
@@ -59,3 +60,12 @@ class Reporter(Watcher):
             regions=self.plane.regions(model) if self.plane else None,
         )
         self.press.write(content)
+
+
+def reporters(model: Model, given: Given, files: contextlib.ExitStack) -> Watcher:
+    """Those of `--by` and `--report`, in that order, since the page shows the slices."""
+    options = Reporting.pick(given)
+    watchers: list[Watcher] = [Slicer(model, given)] if options.by else []
+    if options.report:
+        watchers.append(Reporter(model, given, options.report, files))
+    return Aside(watchers, files)

@@ -44,22 +44,15 @@ class Recorder(Watcher):
 
 
 def need_cells(given: Given) -> bool:
-    reporting = Reporting.pick(given)
-    return bool(Recording.pick(given).predictions or reporting.by or reporting.report)
+    return bool(Recording.pick(given).predictions or Reporting.pick(given).stated())
 
 
 def watchers_for(model: Model, given: Given, files: contextlib.ExitStack) -> list[Watcher]:
-    """Each is imported only by a run that uses it."""
     watchers: list[Watcher] = []
     if path := Recording.pick(given).predictions:
         watchers.append(Recorder(PredictionFile(create(path, files), model.schema)))
-    reporting = Reporting.pick(given)
-    if reporting.by:
-        from onlinectr.runs.slicing import Slicer
+    if Reporting.pick(given).stated():
+        from onlinectr.runs.reporting import reporters  # only a run that uses them loads them
 
-        watchers.append(Slicer(model, given))
-    if reporting.report:
-        from onlinectr.runs.reporting import Reporter
-
-        watchers.append(Reporter(model, given, reporting.report, files))
+        watchers.append(reporters(model, given, files))
     return watchers
