@@ -37,7 +37,8 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
-quick_json = functools.partial(orjson.dumps, default=plain, option=orjson.OPT_PASSTHROUGH_DATETIME)
+LEFT_TO_PLAIN = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
+quick_json = functools.partial(orjson.dumps, default=plain, option=LEFT_TO_PLAIN)
 
 
 def as_json(value: Any) -> bytes:
