@@ -49,7 +49,7 @@ def _open(table: pa.Table) -> Table:
     arrow = Arrow.of(SOURCE, table.schema)
     batches = [batch for batch in table.to_batches(rows_per_block(len(arrow.titles))) if len(batch)]
     blocks = map(Records, batches, itertools.accumulate(map(len, batches), initial=0))
-    return Table(arrow, lambda _: next(blocks, None), costly=True)
+    return Table(arrow, lambda _: next(blocks, None))
 
 
 def _from_pandas(column: Any) -> pa.ChunkedArray:

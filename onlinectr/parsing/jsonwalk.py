@@ -13,7 +13,20 @@ from onlinectr.native.bytes import PADDING, byte_at, lowest_bit, matches, scratc
 from onlinectr.native.integers import I64, U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.parsing.limits import JSON_DEPTH
-from onlinectr.parsing.values import LOWER, LOWER_WORD, MASKS, MINUS, PLUS, POINT, SPACE, ZERO, E, as_word, is_digit
+from onlinectr.parsing.values import (
+    LOWER,
+    LOWER_WORD,
+    MASKS,
+    MINUS,
+    PLUS,
+    POINT,
+    SPACE,
+    ZERO,
+    E,
+    as_word,
+    is_digit,
+    skip_digits,
+)
 
 QUOTE, BACKSLASH, COLON, COMMA, BRACE, BRACKET, TAB, U = b'"\\:,{[\tu'
 CLOSER = 2  # from a brace or a bracket to its partner
@@ -193,16 +206,10 @@ def _hex(data: Array, at: int) -> int:
 
 
 @inline
-def _skip_digits(data: Array, at: int, end: int) -> int:
+def _past_digits(data: Array, at: int, end: int) -> int:
     """Past one digit or more; past `end` if there is none."""
-    start = at
-    while at < end:
-        digits = word_at(data, at) ^ U64(0x3030303030303030)
-        run = lowest_bit((digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080)) >> 3
-        at += run
-        if run < 8:
-            break
-    return min(at, end) if at > start else end + 1
+    after = skip_digits(data, at, end)
+    return after if after > at else end + 1
 
 
 @inline
@@ -215,9 +222,9 @@ def _skip_scalar(data: Array, at: int, end: int) -> int:
             if word_at(data, at) & MASKS[U64(LITERAL_SIZES[index])] == LITERALS[index]:
                 return at + LITERAL_SIZES[index]
         return end + 1
-    at = at + 1 if byte_at(data, at) == ZERO else _skip_digits(data, at, end)
+    at = at + 1 if byte_at(data, at) == ZERO else _past_digits(data, at, end)
     if at < end and byte_at(data, at) == POINT:
-        at = _skip_digits(data, at + 1, end)
+        at = _past_digits(data, at + 1, end)
     if at < end and byte_at(data, at) | LOWER == E:
-        at = _skip_digits(data, at + 1 + (byte_at(data, at + 1) == PLUS or byte_at(data, at + 1) == MINUS), end)
+        at = _past_digits(data, at + 1 + (byte_at(data, at + 1) == PLUS or byte_at(data, at + 1) == MINUS), end)
     return at

@@ -39,7 +39,7 @@ class Reader:
 
     Given `Roles`, the schema comes from the first rows, and a column that gives the label away raises `StartAgain`.
     Without `labelled` no label, weight or count is read. Of several `threads`, one reads and decompresses and the
-    others parse; by default their number suits the machine and the log.
+    others parse; by default there is a parser for each core, up to four.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Reader:
     ) -> None:
         self._roles, self._layout = roles, layout
         self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
-        self._parsers = (threads or min(_cores(), MOST_THREADS)) - 1
+        self._parsers = threads - 1 if threads else min(_cores(), MOST_THREADS)
         self._pieces = self._read(logs)
         self._sampled: deque[Piece] = deque()
         self._empty: list[str] = []
@@ -142,7 +142,7 @@ class Reader:
                 if block is None:
                     plan = Plan.of(table.format, schema, clock, self._labelled, self._keep_cells)
                     yield table.format
-                elif self._parsers > 1 or (self._parsers and (self._threads or table.costly)):
+                elif self._parsers:
                     yield pool.submit(plan.parse, block)
                 else:
                     yield plan.parse(block)

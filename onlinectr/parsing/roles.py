@@ -31,7 +31,7 @@ JSON_LIST = re.compile(rb"\[.*\]", re.DOTALL)
 
 
 def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
-    source, roles, columns, decimal_comma = sample.source, sample.roles, sample.finish(), sample.decimal_comma
+    source, roles, columns, decimal_comma = sample.source, sample.roles, sample.columns(), sample.decimal_comma
     stated = roles.by_column()
     for name, options in stated.items():
         if name not in columns:

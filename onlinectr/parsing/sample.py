@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from onlinectr.batch import Cells
 from onlinectr.options.reading import Roles
 from onlinectr.parsing.formats import Format
+from onlinectr.parsing.limits import check_width
 from onlinectr.parsing.messages import shown
 from onlinectr.parsing.names import IDS, INDEX, LABEL, LABELS, label_at, usual
 from onlinectr.parsing.values import MISSING_WORDS
@@ -17,12 +19,18 @@ log = logging.getLogger(__name__)
 SAMPLE_ROWS = 1000
 PADDING = bytes(range(33))
 
+Where = tuple[int, str, int]  # a row of the sample, with its log and line
+
 
 @dataclass
 class Column:
     title: str
-    # Its distinct values, each with where it was first seen: a place in the sample, a log and a line.
-    values: dict[bytes, tuple[int, str, int]] = field(default_factory=dict)
+    values: dict[bytes, Where] = field(default_factory=dict)  # each distinct one, with where it was first seen
+
+    def add(self, cells: list[bytes], places: list[Where]) -> None:
+        for cell, place in dict(zip(reversed(cells), reversed(places), strict=True)).items():
+            if (value := cell.strip(PADDING)) and value not in MISSING_WORDS:
+                self.values[value] = min(place, self.values.get(value, place))
 
     def example(self, values: list[bytes]) -> str:
         value = min(values, key=self.values.__getitem__)
@@ -35,9 +43,10 @@ class Sample:
 
     def __init__(self, first: Format, roles: Roles, labelled: bool) -> None:
         self.source, self.keyed, self.roles, self.labelled = first.source, first.keyed, roles, labelled
-        self.columns = {name: Column(title) for name, title in zip(first.names, first.titles, strict=True)}
+        self.titles = dict(zip(first.names, first.titles, strict=True))
         self.decimal_comma = False
         self.rows, self.wanted = 0, SAMPLE_ROWS
+        self._parts: list[tuple[Cells, list[Where]]] = []
 
     @property
     def full(self) -> bool:
@@ -49,32 +58,33 @@ class Sample:
         format = format.surveyed(block, self.wanted - self.rows)
         located = format.locate(block)
         taken = min(self.wanted - self.rows, len(located.lines))
-        rows = np.array([row for row in range(taken) if row not in located.flaws], np.int64)[::-1]
-        if (
-            self.labelled
-            and not self.roles.impressions
-            and (at := label_at(format.names, self.roles.label)) is not None
-        ):
-            labels = located.cells[rows].column(format.names[at])  # a row of units or of totals has no say
-            rows = rows[np.array([bool(LABEL.fullmatch(label.decode("latin-1"))) for label in labels], bool)]
-        places = [(self.rows + row, format.source, int(located.lines[row])) for row in rows.tolist()]
-        cells = located.cells[rows]
-        for name, title in zip(format.names, format.titles, strict=True):
-            if self.keyed or name in self.columns:
-                values = self.columns.setdefault(name, Column(title)).values
-                for cell, place in dict(zip(cells.column(name), places, strict=True)).items():
-                    if (value := cell.strip(PADDING)) and value not in MISSING_WORDS:
-                        values[value] = min(place, values.get(value, place))
+        rows = [row for row in range(taken) if row not in located.flaws]
+        places = [(self.rows + row, format.source, int(located.lines[row])) for row in rows]
+        self._parts.append((located.cells[np.array(rows, np.int64)], places))
+        if self.keyed:
+            self.titles = dict(zip(format.names, format.titles, strict=True)) | self.titles
+            check_width(format.source, len(self.titles))
         self.rows += taken
         self.decimal_comma |= bool(taken and format.decimal_comma)
 
-    def finish(self) -> dict[str, Column]:
-        """The columns by their normalised names."""
-        if not self.keyed:
-            return self.columns
-        # A null where other rows have an object is no column, and a key that was named may turn up later.
-        parents = {name[:at] for name in self.columns for at, mark in enumerate(name) if mark == "."}
-        columns = {name: column for name, column in self.columns.items() if column.values or name not in parents}
+    def columns(self) -> dict[str, Column]:
+        """By their normalised names."""
+        names = sorted(self.titles) if self.keyed else list(self.titles)
+        columns = {name: Column(self.titles[name]) for name in names}
+        at = label_at(names, self.roles.label) if self.labelled and not self.roles.impressions else None
+        for cells, places in self._parts:
+            if at is not None:  # a row of units or of totals has no say
+                labels = cells.column(names[at]) if names[at] in cells.names else []
+                rows = [row for row, label in enumerate(labels) if LABEL.fullmatch(label.decode("latin-1"))]
+                cells, places = cells[np.array(rows, np.int64)], [places[row] for row in rows]
+            for name in columns.keys() & cells.names:
+                columns[name].add(cells.column(name), places)
+        return self._with_late_keys(columns) if self.keyed else columns
+
+    def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
+        """A null where other rows have an object is no column, and a key that was named may turn up later."""
+        parents = {name[:at] for name in columns for at, mark in enumerate(name) if mark == "."}
+        columns = {name: column for name, column in columns.items() if column.values or name not in parents}
         for name, options in self.roles.by_column().items():
             if name not in columns and options[0] in ("categorical", "numeric", "multi", "ignore"):
                 log.warning("%s: no key %s in the first rows, though it may come later", self.source, shown(name))

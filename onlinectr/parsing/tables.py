@@ -31,7 +31,6 @@ class Table:
     format: Format
     next_block: Callable[[int], Any]  # given how many columns are wanted, which bounds its rows; None at the end
     columns: tuple[str, ...] = ()  # the names that stood in for a header
-    costly: bool = False  # whether getting its blocks or parsing them is slow enough to deserve a thread more
 
 
 class Ready(Log):
@@ -65,7 +64,7 @@ def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
     except ImportError:
         raise DataError(f"{log.name} is Parquet, which needs pyarrow: install onlinectr[parquet]") from None
     arrow, records = stack.enter_context(open_parquet(log, text))
-    return Table(arrow, lambda _: next(records, None), costly=True)
+    return Table(arrow, lambda _: next(records, None))
 
 
 def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table | None:
@@ -79,11 +78,11 @@ def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table 
         from onlinectr.parsing.jsonlines import JsonLines
 
         text.go_to(log.start)
-        return Table(JsonLines(log.name, ()), text.next_block, costly=True)
+        return Table(JsonLines(log.name, ()), text.next_block)
     delimited, columns = read_header(text, layout, expected)
     text.go_to(log.start)
     width = len(delimited.titles)
-    return Table(delimited, lambda _: text.next_block(width, delimited.whole_rows), columns, text.stream.compressed)
+    return Table(delimited, lambda _: text.next_block(width, delimited.whole_rows), columns)
 
 
 def _is_json(text: Text) -> bool:

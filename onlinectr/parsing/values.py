@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.hashing import hash_text
-from onlinectr.native.bytes import byte_at, scratch, word_at
+from onlinectr.native.bytes import byte_at, lowest_bit, scratch, word_at
 from onlinectr.native.integers import I64, U32, U64
 from onlinectr.native.jit import inline, kernel
 
@@ -16,6 +16,8 @@ LOWER = 0x20  # the bit that makes a letter small
 
 MISSING_WORDS = (b"null", b"NULL", b"NA", b"N/A", b"n/a", b"#N/A", b"<NA>", b"NaN", b"nan", b"NaT", b"None", b"\\N")
 JUNK = math.inf  # what a cell reads as when it is no number, label or time at all; a missing one reads as NaN
+LONGEST_NUMBER = 32  # bytes of a category that is respelled
+TIDY_ROOM = 160  # for one with the largest exponent written out
 LARGEST = sys.float_info.max
 POWERS = np.array([float(f"1e{power}") for power in range(309)])
 
@@ -134,12 +136,10 @@ def spelled_label(data: Array, start: int, end: int, point: int) -> float:
 def may_need_tidying(low: U32, high: U32, size: U32) -> bool:
     """False only if a cell is short and `hash_value` would hash it as it is. It has no branch.
 
-    `low` and `high` are its first eight bytes, padded with ones. Spaces, points and signs lie below the digits, and so
-    does the innocent "-", but flipping one bit puts that above the others.
+    `low` and `high` are its first eight bytes, padded with ones. Spaces, points and signs lie below the digits. So does
+    the innocent "-" of a negative integer, but flipping one bit of the first byte puts that above the others.
     """
-    marks = (U32((low ^ U32(0x02020202)) - U32(0x2F2F2F2F)) & ~low) | (
-        U32((high ^ U32(0x02020202)) - U32(0x2F2F2F2F)) & ~high
-    )
+    marks = (U32((low ^ U32(2)) - U32(0x2F2F2F2F)) & ~low) | (U32(high - U32(0x2F2F2F2F)) & ~high)
     capitals = U32(low & U32(0xDFDFDFFF))
     missing = (U32(low & U32(0xDF)) == N) | (U32(low >> U32(8) & U32(0xFF)) == N)
     return (
@@ -151,52 +151,68 @@ def may_need_tidying(low: U32, high: U32, size: U32) -> bool:
 def hash_value(data: Array, start: int, end: int, seed: U32, point: int) -> U32:
     """The hash of a category, once it is tidied as docs/hashing.md says."""
     start, end = trim(data, start, end)
-    size, tidy = end - start, scratch(48, np.uint8)
-    at = start + (byte_at(data, start) == MINUS)
-    digits = at
-    if size <= 5 and _is_among(short_word(data, start, end), BOOLEANS):
+    tidy, size = scratch(TIDY_ROOM, np.uint8), 0
+    if end - start <= 5 and _is_among(short_word(data, start, end), BOOLEANS):
+        size = end - start
         for index in range(size):
             tidy[index] = byte_at(data, start + index) | LOWER
-        data, start, end = tidy, 0, size
-    elif 1 < size <= 32 and _may_be_respelled(data, start, end, point):
-        while at < end and is_digit(byte_at(data, at)):
-            at += 1
-        mark, zeros = byte_at(data, at), at + 1
-        while zeros < end and byte_at(data, zeros) == ZERO:
-            zeros += 1
-        if at > digits and zeros == end and end > at + 1 and ((mark == POINT) | (mark == point)):
-            end = at
-        elif at > digits and at < end:
-            number = spelled_number(data, start, end, point)
-            if _has_signed_exponent(data, start, end) and abs(number) < 2.0**53 and number == math.floor(number):
-                data, start, end = tidy, _write_integer(tidy, 32, int(number)), 32
-            elif mark == point and number != JUNK:
-                for index in range(size):
-                    tidy[index] = POINT if start + index == at else byte_at(data, start + index)
-                data, start, end = tidy, 0, size
-    return hash_text(data, start, end, seed)
+    elif 2 < end - start <= LONGEST_NUMBER and _may_be_respelled(data, end, point):
+        size = _respell(data, start, end, point, tidy)
+    return hash_text(tidy if size else data, 0 if size else start, size or end, seed)
 
 
 @inline
-def _has_signed_exponent(data: Array, start: int, end: int) -> bool:
-    found = False
-    for digits in range(1, 4):
-        sign = byte_at(data, max(end - digits - 1, start))
-        found |= ((sign == PLUS) | (sign == MINUS)) & (end - digits - 1 > start)
-    return found
+def _may_be_respelled(data: Array, end: int, point: int) -> bool:
+    """False for most text, with no branch: it has a last 0, or a sign where an exponent's would be."""
+    near, far = byte_at(data, end - 2), byte_at(data, end - 3)
+    signed = (near == PLUS) | (near == MINUS) | (far == PLUS) | (far == MINUS)
+    return (byte_at(data, end - 1) == ZERO) | signed | (point != POINT)
 
 
 @inline
-def _may_be_respelled(data: Array, start: int, end: int, point: int) -> bool:
-    return (byte_at(data, end - 1) == ZERO) | (point != POINT) | _has_signed_exponent(data, start, end)
+def skip_digits(data: Array, at: int, end: int) -> int:
+    while at < end:
+        digits = word_at(data, at) ^ U64(0x3030303030303030)
+        run = lowest_bit((digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080)) >> 3
+        at += run
+        if run < 8:
+            break
+    return min(at, end)
 
 
 @inline
-def _write_integer(out: Array, end: int, number: int) -> int:
-    """Write a number so that it ends at `end`, and say where it starts."""
-    at, rest = end, U64(abs(number))
-    while rest or at == end:
-        at -= 1
-        out[U64(at)], rest = U64(ZERO) + rest % U64(10), rest // U64(10)
-    out[U64(at - 1)] = MINUS
-    return at - (number < 0)
+def _respell(data: Array, start: int, end: int, point: int, out: Array) -> int:
+    """Writes a number in its plain spelling and gives the size, or 0 if the cell is to stay as it is."""
+    first = start + (byte_at(data, start) == MINUS)
+    mark = skip_digits(data, first, end)
+    if (mark == first) | (mark == end):
+        return 0
+    pointed = (byte_at(data, mark) == POINT) | (byte_at(data, mark) == point)
+    stop = skip_digits(data, mark + 1, end) if pointed else mark
+    # Digits are counted from the first, without the mark. Those from `low` to `high` are written.
+    digits, units = stop - first - pointed, mark - first
+    low, high = 0, digits
+    while high and byte_at(data, first + high - 1 + (high > units)) == ZERO:
+        high -= 1
+    if stop == end:
+        high = units if high <= units < digits else digits
+        if high == digits and (digits == units or byte_at(data, mark) == POINT):
+            return 0
+    else:
+        sign, size = byte_at(data, stop + 1), end - stop - 2
+        if byte_at(data, stop) | LOWER != E or not ((sign == PLUS) | (sign == MINUS)) or not 1 <= size <= 2:
+            return 0
+        if skip_digits(data, stop + 2, end) < end:
+            return 0
+        while low < high and byte_at(data, first + low + (low >= units)) == ZERO:
+            low += 1
+        exponent = byte_at(data, end - 1) - ZERO + 10 * (size - 1) * (byte_at(data, end - 2) - ZERO)
+        units = units + (exponent if sign == PLUS else -exponent) if high else 1
+        low, high = min(low, units - 1), max(high, units)
+    out[0], size = MINUS, first - start
+    for index in range(low, high):
+        out[U64(size)] = POINT
+        size += index == units
+        out[U64(size)] = byte_at(data, first + index + (first + index >= mark)) if 0 <= index < digits else ZERO
+        size += 1
+    return size

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from decimal import Decimal
 
 import mmh3
 
@@ -16,10 +17,8 @@ def tidy(cell):
         return cell.lower()
     if len(cell) <= 32 and (whole := re.fullmatch(rb"(-?\d+)\.0+", cell)):
         return whole[1]
-    if len(cell) <= 32 and re.fullmatch(rb"-?\d+(\.\d*)?[eE][-+]\d{1,3}", cell):
-        number = float(cell)
-        if abs(number) < 2**53 and number == int(number):
-            return b"%d" % number
+    if len(cell) <= 32 and re.fullmatch(rb"-?\d+(\.\d*)?[eE][-+]\d\d?", cell):
+        return format(Decimal(cell.decode()).normalize(), "f").encode()
     return cell
 
 

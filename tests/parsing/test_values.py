@@ -14,6 +14,7 @@ CELLS = st.one_of(
     st.text(max_size=40),
     st.text("0123456789.-+eE ", max_size=10),
     st.from_regex(r" ?-?[0-9]{1,9}(\.0{1,3}|\.[0-9]{1,3}[eE][-+]0?[0-9]|e\+0[0-9]) ?", fullmatch=True),
+    st.from_regex(r"-?[0019]{1,4}(\.[0015]{0,4})?e[-+][0-9]{1,3}", fullmatch=True),
     st.sampled_from([*map(bytes.decode, naive.MISSING), "True", "TRUE", "true", "False", "FALSE", "Falsey", "none"]),
 )
 
@@ -41,7 +42,9 @@ def test_digits_alone_are_not_a_number():
     assert len(set(hashes)) == 6
 
 
-@pytest.mark.parametrize("plain, other", [("260", "260.0"), ("100000", "1e+05"), ("-1", "-1.0"), ("", "NULL")])
+@pytest.mark.parametrize(
+    "plain, other", [("260", "260.0"), ("100000", "1e+05"), ("-1", "-1.0"), ("0.000015", "1.50E-5"), ("", "NULL")]
+)
 def test_a_respelled_value_is_the_same_feature(plain, other):
     first, second = one_column("x", [plain, other, "5"]).hashes[:2]
     assert first == second
