@@ -1,7 +1,7 @@
 """A live log's writer and a follower to kill, for the benchmarks and for the tests."""
 
-import gzip
 import bisect
+import gzip
 import random
 import select
 import signal

@@ -151,7 +151,7 @@ def test_a_copy_in_place_of_the_log_is_the_same_log(cli):
 def test_nuls_between_rows_are_skipped(cli, nuls):
     append(LOG, rows(1200, 1210) + bytes(nuls) + rows(1210, 1220))
     assert catch_up(cli).json["rows"]["trained"] == 1220
-    assert [name.lstrip(b"\0") for name in learned()] == ids((0, 1220))
+    assert learned() == ids((0, 1220))
 
 
 def test_half_a_row_at_the_end_of_a_rotated_file_is_reported(cli):
