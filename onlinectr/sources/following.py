@@ -18,7 +18,7 @@ from typing import Any
 from onlinectr.errors import DataError
 from onlinectr.sources.generations import Generation, Handle, Mark, Stamp
 from onlinectr.sources.logs import Log
-from onlinectr.sources.rotation import age, rotated, strays
+from onlinectr.sources.rotation import age, number_of, rotated, strays
 
 log = logging.getLogger(__name__)
 
@@ -228,6 +228,8 @@ class Follower:
                     "%s seems to have been copied and truncated, which loses any rows written between the two steps",
                     self.path,
                 )
+            if mark.live and (missing := missing_after(mark, entries)):
+                log.warning("%s.%d is missing among the rotated files, so any rows in it are lost", self.path, missing)
             mark.live = False
         gone = [mark for mark in self.marks if mark not in found][:-SPARE_MARKS]
         self.marks = [mark for mark in self.marks if mark not in gone]
@@ -257,6 +259,15 @@ class Follower:
         for inode in older:
             if inode != older[-1] or time.time() - os.fstat(self._held[inode].descriptor).st_ctime > HOLD_SECONDS:
                 del self._held[inode]
+
+
+def missing_after(mark: Mark, entries: list[Entry]) -> int | None:
+    """A number that logrotate would have given to a file after this one, and that none has."""
+    marks = {number_of(entry.name): entry.mark for entry in entries if not entry.live}
+    newer = range(1, next((number for number in marks if marks[number] is mark), 0))
+    if any(map(marks.get, newer)):  # they have been read, so the numbers rise with time
+        return None
+    return next((number for number in newer if number not in marks), None)
 
 
 def likeliest(file: Generation, marks: list[Mark]) -> Mark | None:

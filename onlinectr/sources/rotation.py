@@ -44,5 +44,10 @@ def listed(folder: str) -> list[str]:
 
 def age(name: str, stamp: Stamp) -> tuple[bool, int, int]:
     """Puts the oldest first. Not all who compress a file keep its time, and logrotate numbers from the newest."""
-    number = re.search(r"\.(\d{1,5})\Z", COMPRESSED.sub("", name))
-    return not COMPRESSED.search(name), stamp.modified, -int(number[1]) if number else 0
+    return not COMPRESSED.search(name), stamp.modified, -number_of(name)
+
+
+def number_of(name: str) -> int:
+    """2 for clicks.log.2.gz, and 0 for a file that isn't numbered."""
+    found = re.search(r"\.(\d{1,5})\Z", COMPRESSED.sub("", name))
+    return int(found[1]) if found else 0

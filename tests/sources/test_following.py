@@ -100,6 +100,13 @@ def test_rotations_while_stopped(cli, names):
     assert learned() == ids((0, 1600))
 
 
+def test_a_missing_rotated_file_is_reported(cli):
+    LOG.rename("live.log.2")
+    LOG.write_bytes(HEADER + rows(1300, 1400))
+    assert "live.log.1 is missing" in catch_up(cli).err
+    assert learned() == ids((0, 1200), (1300, 1400))
+
+
 def test_each_header_is_read_again(cli):
     def turned(line):
         return b",".join(line.strip().split(b",")[::-1]) + b"\n"
