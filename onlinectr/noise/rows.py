@@ -10,8 +10,9 @@ from onlinectr.native.jit import kernel
 from onlinectr.schema import Schema
 
 RARITY = 50  # by default, a label must be this many times less likely than that label usually is
-RECENT_ROWS = 1024
-SEEN, CLICKS, RECENT, BY_CHANCE = range(4)
+# The usual click rate is that of recent predictions, so that the first clicks after an outage aren't all unlikely.
+RECENT_ROWS, STRIDE = 2048, 32
+SEEN, RECENT, BY_CHANCE = range(3)
 
 
 def trials(batch: Batch, schema: Schema) -> Array:
@@ -24,28 +25,32 @@ def flag_rows(
     state: Array, probabilities: Array, doubt: Array, labels: Array, counts: Array, threshold: float, flags: Array
 ) -> None:
     """`threshold` is NaN for the default rule."""
-    seen, clicks, recent, by_chance = state[SEEN], state[CLICKS], state[RECENT], state[BY_CHANCE]
-    for row in range(len(labels)):
-        p, y, c = np.float64(probabilities[row]), labels[row], counts[row]
-        odd_click, odd_miss = p < threshold, 1 - p < threshold
-        if np.isnan(threshold) and (RARITY * p < recent or RARITY * (1 - p) < 1 - recent):
-            # Just after an outage every click is unlikely; going by recent predictions too keeps those clicks.
-            margin, rate = RARITY * math.exp(math.sqrt(doubt[row])), clicks / seen
-            odd_click, odd_miss = margin * p < min(rate, recent), margin * (1 - p) < 1 - max(rate, recent)
-        flags[row] = False
-        if odd_click or odd_miss:
-            flags[row] = c > 0 and ((odd_click and y == 1) or (odd_miss and y == 0))
-            by_chance += c * (p * odd_click + (1 - p) * odd_miss)
-        seen, clicks = seen + c, clicks + c * y
-        recent = recent * (1 - 1 / RECENT_ROWS) + p / RECENT_ROWS
-    state[SEEN], state[CLICKS], state[RECENT], state[BY_CHANCE] = seen, clicks, recent, by_chance
+    seen, recent = np.int64(state[SEEN]), state[RECENT]
+    default, row = np.isnan(threshold), 0
+    while row < len(labels):
+        stop = min(row + STRIDE - (seen + row) % STRIDE, len(labels))
+        if (seen + row) % STRIDE == 0:
+            recent += (probabilities[row] - recent) * (STRIDE / RECENT_ROWS)
+        low, high = (recent / RARITY, (1 - recent) / RARITY) if default else (threshold, threshold)
+        near = False
+        for at in range(np.uint64(row), np.uint64(stop)):
+            near |= (probabilities[at] < low) | (1 - np.float64(probabilities[at]) < high)
+        for at in range(row, stop if near else row):
+            p, y, c = np.float64(probabilities[at]), labels[at], counts[at]
+            if p < low or 1 - p < high:
+                margin = math.exp(math.sqrt(doubt[at])) if default else 1
+                odd_click, odd_miss = margin * p < low, margin * (1 - p) < high
+                flags[at] = c > 0 and ((odd_click and y == 1) or (odd_miss and y == 0))
+                state[BY_CHANCE] += c * (p * odd_click + (1 - p) * odd_miss)
+        row = stop
+    state[SEEN], state[RECENT] = seen + len(labels), recent
 
 
 class RowFlags:
     def __init__(self, schema: Schema, threshold: float | None) -> None:
         self.schema = schema
         self.threshold = math.nan if threshold is None else threshold
-        self.state = np.array([2.0, 1.0, 0.0, 0.0])
+        self.state = np.zeros(3)
 
     @property
     def expected_by_chance(self) -> float:
@@ -54,7 +59,7 @@ class RowFlags:
 
     def flag(self, batch: Batch, scores: Scores) -> Array:
         """A mask of the unlikely rows."""
-        flags, counts = np.empty(len(batch), bool), trials(batch, self.schema)
+        flags, counts = np.zeros(len(batch), bool), trials(batch, self.schema)
         if self.schema.impressions:
             counts = np.where(counts > 1, 0, counts)  # a row of many impressions has no one label
         flag_rows(self.state, scores.probabilities, scores.doubt, batch.labels, counts, self.threshold, flags)
