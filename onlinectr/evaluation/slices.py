@@ -23,7 +23,7 @@ from onlinectr.evaluation.groups import (
     wilson,
 )
 from onlinectr.evaluation.metrics import Figures, constant_loss, count
-from onlinectr.evaluation.values import Values, cells_of
+from onlinectr.evaluation.values import Values, cells_of, field_named
 from onlinectr.native.bytes import word_at
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
@@ -52,9 +52,9 @@ def costs(sums: Array) -> Array:
 class Slices:
     def __init__(self, schema: Schema, title: str) -> None:
         self.schema = schema
-        self.column = normalise(title)
-        self.title = schema.titles.get(self.column, title)
-        self.values = Values.of(schema, self.column)
+        self.title = schema.titles.get(normalise(title), title)
+        self.values = Values(schema, field_named(schema, normalise(title)))
+        self.column = self.values.field.column
         self.groups = Groups()
         self.texts = np.zeros((TEXT_BYTES // 8, REST), np.uint64)  # word by word, so short names lie close
         self.sizes = np.zeros(REST, np.int32)
@@ -109,10 +109,11 @@ class Slices:
 
 
 def telling_columns(schema: Schema, hashes: Array, most: int) -> list[str]:
-    """Of the columns with few values in these rows, those that spread the rows most evenly."""
+    """Of the columns with few values or bins in these rows, those that spread the rows most evenly."""
     entropies = {}
-    for column in sorted({field.column for field in schema.fields} - {schema.time}):
-        _, counts = np.unique(hashes[:, Values.of(schema, column).index], return_counts=True)
-        if 1 < len(counts) <= min(FEW_VALUES, len(hashes) / 5):
-            entropies[column] = -(counts * np.log(counts / len(hashes))).sum()
-    return sorted(entropies, key=lambda column: -entropies[column])[:most]
+    for field, own in zip(schema.fields, hashes.T, strict=True):
+        _, counts = np.unique(own, return_counts=True)
+        if field.kind != "hour" and 1 < len(counts) <= min(FEW_VALUES, len(hashes) / 5):
+            title = schema.title(field.column) + "#bin" * (field != field_named(schema, field.column))
+            entropies[field.column] = -(counts * np.log(counts / len(hashes))).sum(), title
+    return [title for _, title in sorted(entropies.values(), reverse=True)[:most]]

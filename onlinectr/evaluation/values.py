@@ -67,6 +67,12 @@ def bin_name(key: int, whole: bool) -> str:
     return " to ".join(f"{edge:.4g}" for edge in sorted((near, far)))
 
 
+def field_named(schema: Schema, name: str) -> Field:
+    """A column that is read both as values and as numbers means its values, and `column#bin` its bins."""
+    fields = (field for field in schema.fields if name in (field.column, field.name))
+    return max(fields, default=Field(name, "value"))
+
+
 class Values:
     """Groups a field's rows as the learners do. A column that is no feature is grouped by its text."""
 
@@ -75,13 +81,6 @@ class Values:
         self.field = field
         self.index = schema.fields.index(field) if field in schema.fields else None
         self.whole = True  # every number so far is an integer
-
-    @classmethod
-    def of(cls, schema: Schema, column: str) -> "Values":
-        """By value where a column is read both as values and as numbers."""
-        return cls(
-            schema, max((field for field in schema.fields if field.column == column), default=Field(column, "value"))
-        )
 
     def keys(self, batch: Batch) -> Array:
         column = self.field.column

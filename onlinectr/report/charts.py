@@ -115,8 +115,9 @@ def draw_losses(axes: Axes, losses: Losses, stretches: Sequence[tuple[int, int]]
 
 def draw_clicks(axes: Axes, clicks: Clicks) -> None:
     edges = dates.date2num(np.append(clicks.starts, clicks.starts[-1] + clicks.hours))
-    for values, colour in ((clicks.observed, OBSERVED), (clicks.predicted, MODEL)):
-        axes.plot(*trace(edges, values), color=colour, linewidth=1.6 if len(values) < 100 else 1.1)
+    thickness = 1 if len(edges) < 100 else 0.65
+    for values, colour, width in ((clicks.observed, OBSERVED, 2.4), (clicks.predicted, MODEL, 1.4)):
+        axes.plot(*trace(edges, values), color=colour, linewidth=width * thickness)
     if len(clicks.held_out):
         axes.axvspan(*dates.date2num(clicks.held_out), color=HELD, linewidth=0, zorder=0)
     top = 1.08 * np.nanmax([clicks.observed, clicks.predicted]) or 1
@@ -136,7 +137,14 @@ def draw_reliability(axes: Axes, ranking: Ranking) -> None:
     if ranking.intervals is not None:
         axes.vlines(ranking.predicted, *ranking.intervals, color=MODEL, alpha=0.35, linewidth=2.5)
     axes.plot(ranking.predicted, ranking.observed, color=MODEL, marker="o", markersize=4.5, linewidth=1.2)
-    against_diagonal(axes, min(1.06 * max(*axes.dataLim.max), 1.02), "predicted click rate", "observed click rate")
+    top, across = min(1.06 * max(*axes.dataLim.max), 1.02), "predicted click rate"
+    if np.median(ranking.predicted) < top / 10:  # where clicks are rare, most points would crowd into the corner
+        ticks = [float(f"{0.7 * top * (step / 4) ** 2:.1g}") for step in range(5)]
+        for scale, axis in ((axes.set_xscale, axes.xaxis), (axes.set_yscale, axes.yaxis)):
+            scale("function", functions=(lambda rate: np.sqrt(abs(rate)), np.square))
+            axis.set_ticks(ticks)
+        across += ", on square-root scales"
+    against_diagonal(axes, top, across, "observed click rate")
 
 
 def draw_roc(axes: Axes, ranking: Ranking) -> None:

@@ -66,7 +66,7 @@ def history_charts(content: Content) -> Iterator[Chart]:
 
 
 def ranking_charts(ranking: Ranking, auc: float | None) -> Iterator[Chart]:
-    legend = [("dot", charts.MODEL, "a tenth of the rows"), ("dashes", charts.GREY, "perfect calibration")]
+    legend = [("dot", charts.MODEL, "rows, in up to ten groups"), ("dashes", charts.GREY, "perfect calibration")]
     caption = "Under the diagonal is predicted too high." + " Bars are 95% intervals." * (ranking.intervals is not None)
     yield Chart("Reliability", caption, legend, charts.draw_reliability, (ranking,))
     if auc is not None:

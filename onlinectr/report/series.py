@@ -12,7 +12,7 @@ from onlinectr.evaluation.values import MISSING, hours
 from onlinectr.learners.ensemble import Scores
 from onlinectr.report.content import Clicks, Curve, Losses, Ranking
 
-MOST_WINDOWS, FEWEST_WINDOWS, WINDOW_CLICKS = 60, 6, 100
+MOST_WINDOWS, FEWEST_WINDOWS = 60, 6
 MOST_PERIODS = 400
 
 
@@ -36,7 +36,8 @@ class History:
     def losses(self, base_rate: float) -> Losses:
         """Against time where the rows come in its order, and otherwise against their number."""
         rows = sum(timeline.rows for timeline in self.timelines.values())
-        most = np.clip(rows * min(base_rate, 1 - base_rate) / WINDOW_CLICKS, FEWEST_WINDOWS, MOST_WINDOWS)
+        # More clicks make for both more windows and less noise in each.
+        most = np.clip(np.sqrt(rows * min(base_rate, 1 - base_rate)) / 3, FEWEST_WINDOWS, MOST_WINDOWS)
         parts = {part: own.windows(max(round(most * own.rows / rows), 1)) for part, own in self.timelines.items()}
         times = np.concatenate([windows.times for windows in parts.values()])
         in_order = (np.diff(times) >= 0).all() and len(np.unique(times)) > len(times) / 3

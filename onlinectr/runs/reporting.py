@@ -2,6 +2,8 @@
 
 import contextlib
 from pathlib import PurePath
+from typing import Any
+from urllib.parse import urlsplit
 
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.model import Model
@@ -15,6 +17,14 @@ from onlinectr.runs.aside import Aside
 from onlinectr.runs.slicing import Slicer
 from onlinectr.runs.summary import columns
 from onlinectr.training import Step, Summary, Watcher
+
+
+def keyless(value: Any) -> Any:
+    """A page gets passed round, so a URL on it loses its password and query."""
+    if not (isinstance(value, str) and "://" in value):
+        return value
+    url = urlsplit(value)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 class Reporter(Watcher):
@@ -47,12 +57,12 @@ class Reporter(Watcher):
     def finish(self, model: Model, summary: Summary) -> None:
         tally = self.held if self.held.rows else self.training
         content = Content(
-            logs=[PurePath(log.partition("?")[0]).name for log in self.logs],  # a URL may carry a key
+            logs=[PurePath(keyless(log)).name for log in self.logs],
             summary=summary | {"columns": columns(model.schema)},
             options={"learner": model.ensemble.names, "bits": model.options.bits}
             | model.layout.stated()
             | model.options.stated()
-            | dict(self.given),
+            | {name: keyless(value) for name, value in self.given.items() if name != "report" and value is not None},
             slices=self.slicer.found() if self.slicer else summary["slices"],
             losses=self.history.losses(self.training.rate),
             clicks=self.history.clicks(),

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from onlinectr.runs.reporting import keyless
+
 HOSTILE = ["<script>alert(1)</script>", "<img src=x.png>", "$x$", "[bold]", "{{ 1 + 1 }}", "\x1b[31mred"]
 
 
@@ -121,3 +123,7 @@ def test_a_missing_extra_is_named_before_any_reading(cli, monkeypatch, sample, w
     done = cli(*words, sample, "--report", "r.html")
     assert done.status == 2
     assert "onlinectr[report]" in done.err
+
+
+def test_a_url_loses_its_secrets():
+    assert keyless("https://me:secret@example.com/day.csv?token=secret") == "https://example.com/day.csv"

@@ -129,3 +129,12 @@ def test_the_timeline_sums_each_window_whatever_the_batches():
     assert (len(edges), edges[-1], times[:-1].tolist()) == (11, 20_011, edges[:-1].tolist())
     assert sums[:, 0] == pytest.approx(np.add.reduceat(losses, edges[:-1]))
     assert sums[:, 1] == pytest.approx(weights * math.log(2))
+
+
+def test_a_column_that_is_both_can_be_sliced_either_way(cli):
+    Path("log.csv").write_text("click,Age\n1,16\n0,17\n0,17\n0,20\n")
+    found = cli("fit", "log.csv", "--numeric", "age", "--categorical", "age", "--by", "age,Age#bin", "--json").json
+    assert {column: {one["value"]: one["rows"] for one in own} for column, own in found["slices"].items()} == {
+        "Age": {"16": 1, "17": 2, "20": 1},
+        "Age#bin": {"16 to 19": 3, "20 to 23": 1},
+    }
