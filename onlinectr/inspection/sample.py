@@ -6,6 +6,7 @@ and have no period that a log could share.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def compact(batch: Batch, columns: Sequence[str]) -> Batch:
 def joined(pieces: Sequence[Batch]) -> Batch:
     """Compact batches as one."""
     names = ("lines", "hashes", "numbers", "labels", "weights", "times")
-    arrays = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
     cells, lists = [cells_of(piece) for piece in pieces], [piece.lists for piece in pieces if piece.lists]
     texts = [own.data for own in cells]
     starts, ends = (shifted([getattr(own, edge) for own in cells], texts) for edge in ("starts", "ends"))

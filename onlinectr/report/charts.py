@@ -116,7 +116,7 @@ def draw_losses(axes: Axes, losses: Losses, stretches: Sequence[tuple[int, int]]
 def draw_clicks(axes: Axes, clicks: Clicks) -> None:
     edges = dates.date2num(np.append(clicks.starts, clicks.starts[-1] + clicks.hours))
     thickness = 1 if len(edges) < 100 else 0.65
-    for values, colour, width in ((clicks.observed, OBSERVED, 2.4), (clicks.predicted, MODEL, 1.4)):
+    for values, colour, width in ((clicks.observed, OBSERVED, 2.0), (clicks.predicted, MODEL, 1.5)):
         axes.plot(*trace(edges, values), color=colour, linewidth=width * thickness)
     if len(clicks.held_out):
         axes.axvspan(*dates.date2num(clicks.held_out), color=HELD, linewidth=0, zorder=0)

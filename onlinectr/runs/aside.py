@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from onlinectr.model import Model
@@ -20,11 +20,13 @@ class Aside(Watcher):
         self.pending: deque[Future[object]] = deque()
 
     def trained(self, step: Step) -> None:
-        self.pending.append(self.thread.submit(lambda: [watcher.trained(step) for watcher in self.watchers]))
-        self.catch_up(STEPS_BEHIND)
+        self.hand_over(step, [watcher.trained for watcher in self.watchers])
 
     def held_out(self, step: Step) -> None:
-        self.pending.append(self.thread.submit(lambda: [watcher.held_out(step) for watcher in self.watchers]))
+        self.hand_over(step, [watcher.held_out for watcher in self.watchers])
+
+    def hand_over(self, step: Step, methods: Sequence[Callable[[Step], object]]) -> None:
+        self.pending.append(self.thread.submit(lambda: [method(step) for method in methods]))
         self.catch_up(STEPS_BEHIND)
 
     def catch_up(self, behind: int) -> None:
