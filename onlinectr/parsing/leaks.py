@@ -5,6 +5,7 @@ and dropped once it is far from that, which for most columns is within the first
 """
 
 import math
+import sys
 
 import numpy as np
 
@@ -26,6 +27,8 @@ SUSPICION = np.dtype(
 )
 FILLED, EMPTY, NOT_ZERO = range(3)
 SIGNS = "is filled", "is empty", "is other than 0 or false"
+ZEROS: dict[str, tuple[bytes | int, ...]] = {"value": (b"0", b"false"), "bin": (0,), "hour": ()}
+ROLES = "categorical", "numeric", "multi"
 
 # Rows with the sign that make a proof: where it marks all the clicks, and where it marks only some, as a sale does.
 ON_THE_WAY = 300, 1000
@@ -37,37 +40,53 @@ class Leaks:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
+        self.columns = [field.column for field in schema.fields] + list(schema.multi)  # of `_grid`
         suspicions = []
         for index, field in enumerate(schema.fields):
-            if field.column in schema.guessed and (field.kind == "value" or field.column not in schema.categorical):
-                zeros = (b"0", b"false") if field.kind == "value" else (0,)
-                signs = [(b"", FILLED), (b"", EMPTY), *((zero, NOT_ZERO) for zero in zeros)]
+            if field.kind != "bin" or field.column not in schema.categorical:
+                signs = [(b"", FILLED), (b"", EMPTY), *((zero, NOT_ZERO) for zero in ZEROS[field.kind])]
                 suspicions += [(index, hash_of(field.name, value), sign, False, 0) for value, sign in signs]
-        self.suspicions = np.array(suspicions, SUSPICION)
+        for index in range(len(schema.fields), len(self.columns)):
+            suspicions += [(index, 0, sign, False, 0) for sign in (FILLED, EMPTY)]
+        self.suspicions = np.array([one for one in suspicions if self.columns[one[0]] in schema.guessed], SUSPICION)
 
     def watch(self, batch: Batch) -> None:
         if len(self.suspicions):
-            self._judge(follow(self.suspicions, batch.hashes, batch.labels, batch.weights, *ON_THE_WAY))
+            self._judge(
+                follow(self.suspicions, self._grid(batch), batch.labels, batch.weights, *self._proof(ON_THE_WAY))
+            )
             self.suspicions = self.suspicions[self.suspicions["dropped"] == 0]
 
     def finish(self) -> None:
         for index, suspicion in enumerate(self.suspicions):
             (plain, missed), (false, hits) = suspicion["rows"].tolist()
-            if is_proved(suspicion["sign"], hits, false, missed, plain, *AT_THE_END):
+            if is_proved(suspicion["sign"], hits, false, missed, plain, *self._proof(AT_THE_END)):
                 self._judge(index)
+
+    def _proof(self, rows: tuple[int, int]) -> tuple[int, int]:
+        """Any aggregated row of many impressions has a click, so there only a sign that marks all of them counts."""
+        return rows[0], sys.maxsize if self.schema.impressions else rows[1]
+
+    def _grid(self, batch: Batch) -> Array:
+        """The hashes and then, while any list is under suspicion, whether each has items."""
+        if not batch.lists or self.suspicions["field"].max() < len(self.schema.fields):
+            return batch.hashes
+        filled = np.zeros((len(batch), len(self.schema.multi)), np.uint32)
+        filled[np.repeat(np.arange(len(batch)), np.diff(batch.lists.starts)), batch.lists.columns] = 1
+        return np.hstack([batch.hashes, filled])
 
     def _judge(self, index: int) -> None:
         if index < 0:
             return
         suspicion = self.suspicions[index]
-        column = self.schema.fields[suspicion["field"]].column
+        column = self.columns[suspicion["field"]]
         (plain, missed), (false, hits) = suspicion["rows"].tolist()
         title = self.schema.title(column)
         finding = (
             f"the column {title!r} gives the label away: it {SIGNS[suspicion['sign']]} for {hits:,} of "
             f"{hits + missed:,} clicks and for {false:,} of {false + plain:,} other rows"
         )
-        keep = "--categorical" if column in self.schema.categorical else "--numeric"
+        keep = next((f"--{role}" for role in ROLES if column in getattr(self.schema, role)), "--time")
         raise StartAgain(
             f"{finding}. Leave it out with --ignore, or keep it with {keep}",
             f"{finding}. Starting again without it ({keep} would keep it)",

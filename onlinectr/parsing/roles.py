@@ -10,7 +10,7 @@ from onlinectr.parsing.clocks import styles_that_read
 from onlinectr.parsing.messages import listed, shown
 from onlinectr.parsing.names import CODE, COUNT, IDS, INDEX, LABELS, TIME_LIKE, TIMES, usual
 from onlinectr.parsing.sample import Column, Sample
-from onlinectr.parsing.times import EPOCH, PLAIN, STYLES, YYMMDDHH
+from onlinectr.parsing.times import EPOCH, PLAIN, SPREADSHEET, STYLES, YYMMDDHH
 from onlinectr.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -48,13 +48,14 @@ def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
         raise DataError(
             f"{source}: which column says whether a row was clicked? Name it with --label. There are {titles}"
         )
+    if not roles.impressions:
+        _refuse_three_labels(columns[label])
     row_id = next(iter(named("id") or usual(IDS, free)), None)
     free -= {label, row_id}
     time, style = _find_time(named("time"), free, columns, time_format)
-    free -= {time}
     if decimal_comma:
         _refuse_thousands_points([columns[name] for name in sorted(free.union(named("numeric")))])
-    guesses = {name: _guess(name, columns[name], decimal_comma) for name in sorted(free)}
+    guesses = {name: _guess(name, columns[name], decimal_comma) for name in sorted(free - {time})}
 
     def having(role: str) -> tuple[str, ...]:
         return tuple(sorted(named(role) + [name for name, guess in guesses.items() if role in guess]))
@@ -75,7 +76,7 @@ def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
         titles={name: column.title for name, column in sorted(columns.items()) if name},
         time_style=STYLES[style],
         spaced=tuple(name for name in having("multi") if _is_spaced(columns[name])),
-        guessed=tuple(guesses),
+        guessed=tuple(sorted(free)),
     )
 
 
@@ -87,7 +88,7 @@ def _find_time(
         values = list(column.values)
         dated = 2 * sum(bool(DATE_LIKE.fullmatch(value)) for value in values) > len(values)
         styles = styles_that_read(values, name) if values else []
-        if styles == [EPOCH] and not stated and min(map(len, values)) < 9:  # an hour, a weekday or a duration
+        if not stated and _is_plain_number(styles, name, values):
             styles = []
         sure = bool(stated) or (bool(usual(TIMES, [name])) and dated and any(len(value) > 8 for value in values))
         if formatted and (sure or styles or any(len(value) > 4 for value in values)):
@@ -106,6 +107,25 @@ def _find_time(
                 "or leave the column out with --ignore"
             )
     return None, PLAIN
+
+
+def _is_plain_number(styles: list[int], name: str, values: list[bytes]) -> bool:
+    """Whether what could be read as times is more likely an hour, a weekday or a duration."""
+    if styles == [SPREADSHEET]:
+        named = "date" in name or bool(usual(TIMES, [name]))
+        return not named or not all(re.fullmatch(rb"[345]\d{4}([.,]\d*)?", value) for value in values)
+    return styles == [EPOCH] and not all(re.match(rb"\d{9}|\d\.\d*[eE]", value) for value in values)
+
+
+def _refuse_three_labels(column: Column) -> None:
+    zero, minus = (
+        [value for value in column.values if re.fullmatch(pattern, value)] for pattern in (rb"0(\.0*)?", rb"-1(\.0*)?")
+    )
+    if zero and minus and column.values[zero[0]][1] == column.values[minus[0]][1]:
+        raise DataError(
+            f"{column.example(minus)}, and other rows have 0, so -1 may mean a non-click or an unknown. "
+            "Write every non-click the same way, and leave out the rows without a label"
+        )
 
 
 def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:

@@ -83,8 +83,11 @@ class Sample:
 
     def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
         """A null where other rows have an object is no column, and a key that was named may turn up later."""
-        parents = {name[:at] for name in columns for at, mark in enumerate(name) if mark == "."}
-        columns = {name: column for name, column in columns.items() if column.values or name not in parents}
+        columns = {
+            name: column
+            for name, column in columns.items()
+            if column.values or not any(other.startswith(f"{name}.") for other in columns)
+        }
         for name, options in self.roles.by_column().items():
             if name not in columns and options[0] in ("categorical", "numeric", "multi", "ignore"):
                 log.warning("%s: no key %s in the first rows, though it may come later", self.source, shown(name))

@@ -63,6 +63,17 @@ def test_a_thousands_point_beside_decimal_commas_is_asked_about():
         read("click;price;views\n1;0,5;1.234\n0;1,5;12\n")
 
 
+def test_three_labels_are_asked_about():
+    with pytest.raises(DataError, match="line 3: click has '-1', and other rows have 0"):
+        read("click,a\n0,x\n-1,x\n1,x\n")
+    assert read("click,a\n0,x\n", "click,a\n-1,x\n").labels == [0, 0]
+
+
+@pytest.mark.parametrize("name, cells", [("dwell_time", [41000, 52000]), ("time", [41000, 52000, 900])])
+def test_a_duration_is_no_time(name, cells):
+    assert one_column(name, cells).schema.time is None
+
+
 def test_a_misspelled_column_is_named():
     with pytest.raises(DataError, match=r"no column 'sight' for --ignore.*'site'"):
         one_column("site", ["a"], ignore="sight")
@@ -77,7 +88,7 @@ def log_with(cell, rows=40_000, rate=0.02):
     """`cell` makes a column of the row's number, its label and a random number."""
     draw = random.Random(0).random
     labels = [int(draw() < rate) for _ in range(rows)]
-    return as_csv([["click", "a", "b", "Tell"], *([y, "x", "x", cell(n, y, draw())] for n, y in enumerate(labels))])
+    return as_csv([["click", "a", "b", "Tell_at"], *([y, "x", "x", cell(n, y, draw())] for n, y in enumerate(labels))])
 
 
 LEAKS = {
@@ -86,6 +97,8 @@ LEAKS = {
     "zero for the others": lambda n, y, r: r + 1 if y else 0,
     "a copy": lambda n, y, r: bool(y),
     "for some clicks": lambda n, y, r: "sale" if y and r < 0.4 else "",
+    "the only time": lambda n, y, r: "2024-03-01 10:00" if y else "",
+    "a list": lambda n, y, r: '["sale"]' if y else "[]",
     "only later": lambda n, y, r: "t" if y and n > 20_000 else "",
 }
 
@@ -93,9 +106,9 @@ LEAKS = {
 @pytest.mark.parametrize("name", LEAKS)
 def test_a_column_that_gives_the_label_away(name):
     content = log_with(LEAKS[name])
-    with pytest.raises(StartAgain, match=r"'Tell' gives the label away.*--ignore") as whole:
+    with pytest.raises(StartAgain, match=r"'Tell_at' gives the label away.*--ignore") as whole:
         read(content, ignore="b")
-    assert whole.value.options == {"ignore": ("b", "Tell")}
+    assert whole.value.options == {"ignore": ("b", "Tell_at")}
     with pytest.raises(StartAgain) as piped:
         read(content, ignore="b", step=9999)
     assert str(piped.value) == str(whole.value)
@@ -105,14 +118,14 @@ def test_a_leak_in_a_small_log_and_keeping_it():
     content = log_with(LEAKS["filled for clicks"], rows=300, rate=0.1)
     with pytest.raises(StartAgain):
         read(content)
-    assert "tell" in read(content, categorical="tell").fields
+    assert "tell_at" in read(content, categorical="tell_at").fields
 
 
 @pytest.mark.parametrize(
     "cell", [lambda n, y, r: "x" if y or r < 0.001 else "", lambda n, y, r: "x" if y and r < 0.03 else ""]
 )
 def test_a_strong_feature_is_no_leak(cell):
-    assert "tell" in read(log_with(cell)).fields
+    assert "tell_at" in read(log_with(cell)).fields
 
 
 @pytest.mark.parametrize("by_time", [False, True])
@@ -120,3 +133,8 @@ def test_talkingdata(public_data, by_time):
     header, *rows = (public_data / "real" / "talkingdata.csv").read_text().splitlines()
     with pytest.raises(StartAgain, match="attributed_time"):
         read("\n".join([header, *(sorted(rows, key=lambda row: row.split(",")[5]) if by_time else rows)]))
+
+
+def test_busy_aggregated_rows_all_have_clicks_without_any_leak():
+    rows = [[9, 900, "brand"], [1, 5, ""], [0, 5, ""]] * 2000
+    assert read(as_csv([["clicks", "views", "deal"], *rows]), impressions="views").fields == ["deal"]
