@@ -20,7 +20,7 @@ BOOSTS = np.exp2(np.arange(ROUND * TICKS) / TICKS).astype(np.float32)
 class Fading:
     def __init__(self, length: float, timed: bool) -> None:
         self.tick, self.timed = length / TICKS, timed
-        self.clock = np.array([0, np.nan, np.nan])  # rows or seconds gone by; the latest time; the last row's
+        self.clock = np.array([0, np.nan, np.nan, np.nan])  # rows or seconds gone by; the time now; the last two rows'
 
     def boosts(self, times: Array, weights: Array) -> Array:
         """The boost once each row has moved the clock. A row of weight 0 doesn't move it."""
@@ -31,11 +31,12 @@ class Fading:
 
 @inline
 def follow_time(clock: Array, tick: float, time: float) -> None:
-    """A time counts once two rows running reach it, so one wrong time neither wipes a model nor stops its clock."""
-    before, clock[2] = clock[2], time
-    if math.isnan(before):
+    """Take the median of the last three times, so that one wrong time neither wipes a model nor stops its clock."""
+    first, second = clock[2], clock[3]
+    clock[2], clock[3] = second, time
+    if math.isnan(first):
         return
-    now = min(before, time)
+    now = max(min(first, second), min(max(first, second), time))
     if now > clock[1]:
         clock[0] += min(now - clock[1], LONGEST_GAP * TICKS * tick)
     if now > clock[1] or math.isnan(clock[1]):

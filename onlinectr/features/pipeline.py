@@ -19,6 +19,8 @@ from onlinectr.native.vectors import LANES, copy_masked
 from onlinectr.options.learning import Learning, span
 from onlinectr.schema import Schema
 
+DAYS: tuple[int | bytes, ...] = (*range(7), b"")  # the last is for a missing time
+
 
 def padded(size: Any) -> Any:
     return -(-size // LANES) * LANES
@@ -39,7 +41,7 @@ class Features:
             raise UsageError("--numeric-as scaled needs a numeric column, and none was found; name one with --numeric")
 
         weekday = [f"{schema.time}#weekday"] if options.weekday else []
-        self.days = np.array([hash_of(name, day) for name in weekday for day in range(7)], np.uint32)
+        self.days = np.array([hash_of(name, day) for name in weekday for day in DAYS], np.uint32)
         counted = sorted({find(column, own_fields(schema), schema, "--count") for column in options.count})
         counts = [f"{schema.fields[at].column}#count" for at in counted]
         self.counts = Counts(counted, counts, options.bits) if counted else None
@@ -110,8 +112,8 @@ class Features:
         """The hashes of the fields between the bias and the crosses."""
         blocks = [batch.hashes]
         if len(self.days):
-            days = (np.nan_to_num(batch.times) // 86400 + 3).astype(np.int64) % 7  # Monday is 0
-            blocks.append(np.where(np.isnan(batch.times), np.uint32(0), self.days[days])[:, None])
+            days = (np.floor(np.nan_to_num(batch.times) / 86400).astype(np.int64) + 3) % 7  # Monday is 0
+            blocks.append(self.days[np.where(np.isnan(batch.times), 7, days)][:, None])
         if self.counts:
             blocks.append(self.counts.hashes(batch.hashes, learned))
         if self.scaler:

@@ -169,7 +169,8 @@ def lesson(table: Array, y: float, weight: float, t: Vector, per_s: Vector, shar
     g, h = moments(table, where(splat(y) > 0, 1, -1), t, per_s)
     if (weight == 1) & ((y == 0) | (y == 1)):
         return g, h
-    c = bearable(weight, y, curve(table, SIGMOID, LIMIT, logit_of(table, t)), doubt_of(t, share))
+    reach = doubt_of(t, share) / (per_s * per_s)  # a step moves M, and by shrinking S magnifies the move
+    c = bearable(weight, y, curve(table, SIGMOID, LIMIT, logit_of(table, t)), reach)
     g_miss, h_miss = moments(table, splat(-1), t, per_s)
     return c * (g_miss + y * (g - g_miss)), c * (h_miss + y * (h - h_miss))
 

@@ -1,14 +1,15 @@
 """The learners that the options ask for, as one model."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.errors import UsageError
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.contract import Forecast, Linear
+from onlinectr.learners.contract import Forecast
 from onlinectr.learners.maths import sigmoid
 from onlinectr.learners.mix import Mix
 from onlinectr.learners.table import build, chosen
@@ -16,6 +17,7 @@ from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import LANES, lane, load, splat, store
 from onlinectr.options.learning import Learning
 
+THREADED = 2**15  # features: a smaller batch is not worth starting threads for
 TRUSTED = "adpredictor"  # the safest on a short log, so it starts with most of a mix; and its doubt is a true variance
 
 
@@ -28,7 +30,6 @@ class Scores(NamedTuple):
 class Ensemble:
     def __init__(self, options: Learning, features: Features) -> None:
         self.names = chosen(options)
-        self.fields = len(features.names)
         self.learners = [build(name, options, features) for name in self.names]
         self.doubter = self.names.index(TRUSTED) if TRUSTED in self.names else 0
         settings = [learner.settings for learner in self.learners]
@@ -38,10 +39,11 @@ class Ensemble:
 
     def learn(self, examples: Examples) -> Scores:
         """Score each row, then learn from it."""
-        return self.combine([learner.learn(examples) for learner in self.learners], examples, examples.weights)
+        forecasts = side_by_side([learner.learn for learner in self.learners], examples)
+        return self.combine(forecasts, examples, examples.weights)
 
     def predict(self, examples: Examples) -> Scores:
-        forecasts = [learner.predict(examples) for learner in self.learners]
+        forecasts = side_by_side([learner.predict for learner in self.learners], examples)
         return self.combine(forecasts, examples, np.zeros(examples.rows, np.float32))
 
     def combine(self, forecasts: list[Forecast], examples: Examples, weights: Array) -> Scores:
@@ -57,24 +59,17 @@ class Ensemble:
     def shares(self) -> dict[str, float]:
         return {name: float(shares.sum()) for name, shares in zip(self.names, self.setting_shares(), strict=True)}
 
-    def parts(self, examples: Examples) -> tuple[Array, Array]:
-        """Each field's part of the logit that `predict` gives, and that part's variance: two of [rows, fields]."""
-        owners, _, fields = examples.spelled_out()
-        terms, variances = np.zeros((2, len(owners)))
-        for at, (learner, shares) in enumerate(zip(self.learners, self.setting_shares(), strict=True)):
-            if not isinstance(learner, Linear):
-                raise UsageError(f"a prediction of {self.names[at]} is no sum of parts; use a linear learner")
-            own, doubts = learner.terms(examples)
-            terms += own @ shares
-            variances += doubts[:, 0] * (at == self.doubter)
-        terms[examples.starts] += (1 - sum(self.shares().values())) * examples.bases
-        cells, shape = owners * self.fields + fields, (examples.rows, self.fields)
-        parts, spreads = (np.bincount(cells, each, shape[0] * shape[1]).reshape(shape) for each in (terms, variances))
-        return parts, spreads
-
     def arrays(self) -> dict[str, Array]:
         owners = [*zip(self.names, self.learners, strict=True), ("mix", self.mix)]
         return {f"{name}.{part}": array for name, owner in owners if owner for part, array in owner.arrays().items()}
+
+
+def side_by_side(steps: list[Callable[[Examples], Forecast]], examples: Examples) -> list[Forecast]:
+    """Learners share no state, so each can have a thread. One or two keep up with the reader, and do better without."""
+    if len(steps) <= 2 or len(examples.slots) < THREADED:
+        return [step(examples) for step in steps]
+    with ThreadPoolExecutor(len(steps)) as pool:
+        return list(pool.map(lambda step: step(examples), steps))
 
 
 @kernel

@@ -1,0 +1,101 @@
+"""How well the default learns: priors, shares, weights and forgetting."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from onlinectr.errors import UsageError
+from onlinectr.learners.mix import Mix
+from tests.learners.made import PLAIN, Model, log_loss, plain
+
+LINEAR = [None, "ftrl", "adpredictor", "sgd"]
+
+
+def test_priors_follow_how_much_each_column_matters():
+    model = Model()
+    model.learn(plain(60_000, effects=(1.5, 0.4, 0, 0), sizes=(200,) * 4))
+    spreads = 1.7 / np.sqrt(model.ensemble.learners[1].priors.precisions[1:5, 0])  # in logit units
+    np.testing.assert_allclose(spreads, [1.5, 0.4, 0, 0], rtol=0.25, atol=0.1)
+
+
+def test_a_rare_click_with_nothing_to_learn_costs_little_more_than_the_constant():
+    model, batch = Model(), plain(20_000, bias=-5.5, effects=(0, 0, 0, 0))
+    assert log_loss(model.learn(batch).probabilities, batch.labels) < 1.02 * log_loss(batch.labels.mean(), batch.labels)
+
+
+def test_the_mix_finds_the_right_shares_and_each_learners_best_setting():
+    random, rows = np.random.default_rng(0), 100_000
+    a, b, noise = random.normal(size=(3, rows)).astype(np.float32)
+    labels = np.float32(random.random(rows) < 1 / (1 + np.exp(-(0.8 * a + 0.4 * b - 0.3 * noise))))
+    examples = Model().features.apply(replace(plain(rows), labels=labels))
+    mix = Mix([2, 1], [1, 1])
+    out = mix.run([np.stack([noise, a], 1), b[:, None]], examples, examples.weights)
+    np.testing.assert_allclose(np.concatenate(mix.shares()), [0, 0.8, 0.4], atol=0.04)
+    np.testing.assert_array_equal(out[1:, -1000:], [a[-1000:], b[-1000:]])
+
+
+def test_doubt_is_higher_for_unseen_values():
+    model, batch = Model(), plain(3000)
+    model.learn(batch)
+    assert model.predict(replace(batch, hashes=batch.hashes + 1)).doubt.mean() > 3 * model.predict(batch).doubt.mean()
+
+
+@pytest.mark.parametrize("learner", LINEAR)
+def test_sampled_non_clicks_keep_the_calibration(learner):
+    model, full, test = Model(learner=learner), plain(1_000_000, bias=-5), plain(50_000, seed=1, bias=-5)
+    kept = full[(full.labels > 0) | (np.arange(len(full)) % 10 == 0)]
+    model.learn(replace(kept, weights=10 - 9 * kept.labels))
+    whole = Model(learner=learner)
+    whole.learn(full)
+    assert model.predict(test).probabilities.mean() == pytest.approx(whole.predict(test).probabilities.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("learner", LINEAR)
+@pytest.mark.parametrize("sizes", [(3, 4, 5, 2), (3, 12, 40, 4)])
+def test_aggregated_rows_do_as_well_as_spelled_out_ones(learner, sizes):
+    full, test = plain(200_000, sizes=sizes), plain(50_000, seed=1, sizes=sizes)
+    keys = full.hashes.sum(axis=1, dtype=np.int64) * 10 + np.arange(len(full)) // 20_000  # a row a day, for ten days
+    _, first, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    order = first.argsort()
+    shares = np.float32(np.bincount(group, full.labels) / counts)
+    spelled, summed = Model(learner=learner), Model(learner=learner)
+    spelled.learn(full)
+    summed.learn(replace(full[first[order]], labels=shares[order], weights=np.float32(counts[order])))
+    assert summed.loss(test) < 1.005 * spelled.loss(test)
+
+
+@pytest.mark.parametrize("learner", ["ftrl", "adpredictor"])
+@pytest.mark.parametrize("weight", [30, 1e4, 1e9])
+def test_one_heavy_row_does_not_overshoot(learner, weight):
+    model = Model(learner=learner)
+    row = replace(plain(1), labels=np.float32([0.2]), weights=np.float32([weight]))
+    path = [model.learn(row).probabilities[0] for _ in range(30)]
+    assert min(path) > 0.19 and path[-1] == pytest.approx(0.2, abs=0.01)
+
+
+@pytest.mark.parametrize("learner", [None, "ftrl", "adpredictor"])
+@pytest.mark.parametrize("half_life", ["2000", "2d"])
+def test_a_half_life_recovers_sooner_from_a_step_change(learner, half_life):
+    before, after = plain(60_000), plain(8000, seed=1, effects=(-0.6, -0.6, -0.4, 0))
+    losses, timed = [], replace(PLAIN, time="t", categorical=PLAIN.categorical[:3])
+    for model in Model(learner=learner), Model(timed, learner=learner, half_life=half_life):
+        model.learn(before)
+        losses.append(log_loss(model.learn(replace(after, times=after.times + 3.6e6)).probabilities, after.labels))
+    assert losses[1] < 0.99 * losses[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"learner": "ftlr"}, "there is no 'ftlr'"),
+        ({"learner": "adpredictor", "alpha": 0.1}, "--alpha has no effect"),
+        ({"learner": "sgd", "half_life": "1000"}, "--half-life has no effect"),
+        ({"half_life": "soon"}, "duration such as"),
+        ({"half_life": "5"}, "100 rows or more"),
+        ({"half_life": "1h"}, "needs a time column"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        Model(**options)
