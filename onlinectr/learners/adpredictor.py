@@ -10,6 +10,7 @@ A field's prior precision lambda can then change at any time. In a mix it is lea
 rows not yet seen: a field that tells nothing is shrunk away, and one whose values differ widely is let go.
 """
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -92,7 +93,7 @@ class AdPredictor(PairLearner):
 
     def offsets(self, bases: Array) -> Array:
         """What is added to M for each of some bases: [bases, settings]."""
-        return np.vectorize(probit.py_func, otypes=[np.float32])(bases)[:, None] * self.head_start
+        return np.vectorize(inspect.unwrap(probit), otypes=[np.float32])(bases)[:, None] * self.head_start
 
     def terms(self, examples: Examples) -> tuple[Array, Array]:
         """Terms of M, each row's stretched by one factor so that they add up to its logit."""

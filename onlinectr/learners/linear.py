@@ -32,7 +32,7 @@ def lanes(columns: Sequence[Array]) -> Array:
 class PairLearner:
     """1, 2, 4 or 8 settings side by side. A subclass sets `state`, the tuple that its two kernels take."""
 
-    state: tuple[Array, ...]
+    state: tuple
 
     def __init__(self, settings: int, features: Features, learn: Compiled, predict: Compiled) -> None:
         self.settings = settings

@@ -12,7 +12,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
 from onlinectr.learners.contract import zeros
-from onlinectr.learners.maths import LIMIT, bearable, sigmoid
+from onlinectr.learners.maths import LIMIT, bearable, clip, sigmoid
 from onlinectr.learners.pace import due, sampled
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
@@ -61,7 +61,7 @@ class Mix:
 
 @inline
 def lead(logit: float, base: float) -> float:
-    return max(min(logit, np.float32(LIMIT)), np.float32(-LIMIT)) - base
+    return clip(logit, np.float32(LIMIT)) - base
 
 
 @kernel

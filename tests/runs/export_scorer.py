@@ -54,7 +54,7 @@ class Scorer:
                 x = clip((math.copysign(math.log1p(abs(number)), number) - field["mean"]) * field["scale"], 4)
                 x *= bool(cell)
             elif kind == "weekday":
-                code = hashed(field, parse_time(cell).weekday()) if cell else 0
+                code = hashed(field, parse_time(cell).weekday() if cell else cell)
             elif kind == "value" or not cell:
                 code = hashed(field, cell)
             elif kind == "hour":
