@@ -12,7 +12,19 @@ from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features, padded
 from onlinectr.learners.contract import zeros
-from onlinectr.learners.factors import MOST_GROUPS, Factorised, Room, Vectors, add, descend, dot, pool, rate, scattered
+from onlinectr.learners.factors import (
+    MOST_GROUPS,
+    Factorised,
+    Room,
+    Vectors,
+    add,
+    descend,
+    dot,
+    lesson_of,
+    pool,
+    rate,
+    scattered,
+)
 from onlinectr.learners.fm import FACTORS, pair_up, square_slopes
 from onlinectr.native.jit import inline, kernel
 from onlinectr.options.learning import Learning
@@ -95,9 +107,10 @@ def run(vectors: Vectors, net: Network, examples: Examples, room: Room, units: A
     for r in range(len(logits)):
         pool(vectors, examples, r, v)
         logits[r] += pair_up(room) + forward(net, v, units)
-        if examples.weights[r] > 0:
+        lesson = lesson_of(vectors, examples, r, logits[r])
+        if lesson.stands_for:
             inputs = 1 + dot(v, 0, v, 0, v.size)  # the squared length of a unit's input, its bias's 1 included
             reach = backward(net, room, units, inputs)
             square_slopes(room)
-            error, curvature = descend(vectors, examples, r, logits[r], reach, room)
+            error, curvature = descend(vectors, examples, r, lesson, reach, room)
             update(net, v, units, inputs, error, curvature)

@@ -8,10 +8,16 @@ step is a damped Newton one, so its size need not be tuned to the click rate. Wi
 
     rate = first / sqrt(1 + COOLING first evidence)        reach = sum rate |slope|^2
     vector += rate slope (y - p) / (1 + h reach)           evidence += mean(slope^2) h / (1 + h reach)
+
+A step costs more than a score, and a row that was predicted well barely moves anything. So once a log is long, a row
+with |y - p| under `TELLING` is learned from with a chance in proportion to it, and counts for those passed over (after
+Fithian and Hastie 2014, "Local Case-Control Sampling").
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +29,7 @@ from onlinectr.features.novelty import Novelty
 from onlinectr.features.pipeline import Features
 from onlinectr.learners import adpredictor
 from onlinectr.learners.contract import CACHE_LINE, Forecast, zeros
-from onlinectr.learners.maths import bearable, sigmoid
+from onlinectr.learners.maths import bearable, sigmoid, squared_error
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, lane, load, prefetch, splat, store, total
 from onlinectr.options.learning import Learning
@@ -33,7 +39,10 @@ FIRST_RATE = 5.0  # over the root of the number of products in a row
 COOLING = 300.0
 START = 0.03  # a starting number's size, over the root of the first rate
 STARTS = 8  # different starting vectors: enough to break the symmetry, and few enough to stay in the cache
-AHEAD = 2  # rows
+AHEAD = 1  # rows
+TELLING = 0.5
+THOROUGH_ROWS = 2**18  # each of the first rows gets a step
+PIECE = 2048  # rows that the linear model works ahead by
 
 
 class Vectors(NamedTuple):
@@ -41,6 +50,7 @@ class Vectors(NamedTuple):
 
     table: Array  # float32 [rows, width]
     evidence: Array  # float32 [rows]
+    turns: Array  # float64 [2]: the rows learned, and the chances summed since the last step
     starts: Array  # float32 [STARTS, width]
     groups: Array  # uint16 [fields]: where each field is pooled
     fixed: int  # how many fields every row has, the bias aside
@@ -65,6 +75,11 @@ def scattered(*shape: int) -> Array:
     return ((x / 2.0**64 - 0.5) * math.sqrt(12)).astype(np.float32).reshape(shape)
 
 
+def cut(examples: Examples, rows: slice) -> Examples:
+    by_row = "starts", "sizes", "numbers", "labels", "weights", "bases", "boosts"
+    return examples._replace(**{name: getattr(examples, name)[rows] for name in by_row})
+
+
 class Factorised(ABC):
     """Fields are pooled in turn into `groups`. `factors` says which of `k` factors each lane of a vector holds."""
 
@@ -80,7 +95,7 @@ class Factorised(ABC):
         starts = zeros(STARTS, self.width)
         starts[:] = scattered(STARTS, self.width) * self.live * (START * math.sqrt(first_rate))
         homes = ((np.arange(len(features.names)) - 1) % groups).astype(np.uint16)
-        state = zeros(rows, self.width), zeros(rows)
+        state = zeros(rows, self.width), zeros(rows), np.zeros(2)
         self.vectors = Vectors(*state, starts, homes, features.fixed - 1, options.bits, first_rate)
         self.dense: dict[str, Array] = {}  # a subclass's own state
 
@@ -89,11 +104,23 @@ class Factorised(ABC):
         """Add to each row's logit, then learn from the row unless its weight is 0."""
 
     def learn(self, examples: Examples) -> Forecast:
-        return self.add_to(self.linear.learn(self.novelty.added(examples)), examples)
+        return self.stacked(self.linear.learn, examples)
 
     def predict(self, examples: Examples) -> Forecast:
-        unlearned = examples._replace(weights=np.zeros_like(examples.weights))
-        return self.add_to(self.linear.predict(self.novelty.added(unlearned)), unlearned)
+        return self.stacked(self.linear.predict, examples._replace(weights=np.zeros_like(examples.weights)))
+
+    def stacked(self, linear: Callable[[Examples], Forecast], examples: Examples) -> Forecast:
+        """The linear model doesn't wait for the vectors, so it runs ahead on a thread of its own."""
+
+        def offsets(piece: Examples) -> Forecast:
+            return linear(self.novelty.added(piece))
+
+        if examples.rows <= PIECE:
+            return self.add_to(offsets(examples), examples)
+        pieces = [cut(examples, slice(first, first + PIECE)) for first in range(0, examples.rows, PIECE)]
+        with ThreadPoolExecutor(1) as thread:
+            logits, doubts = zip(*map(self.add_to, thread.map(offsets, pieces), pieces), strict=True)
+        return Forecast(np.concatenate(logits), np.concatenate(doubts))
 
     def add_to(self, linear: Forecast, examples: Examples) -> Forecast:
         logits = linear.logits.mean(axis=1)
@@ -102,7 +129,8 @@ class Factorised(ABC):
         return Forecast(logits.reshape(-1, 1), linear.doubt)
 
     def arrays(self) -> dict[str, Array]:
-        own = {"table": self.vectors.table, "evidence": self.vectors.evidence, "counts": self.novelty.counts}
+        table, evidence, turns = self.vectors[:3]
+        own = {"table": table, "evidence": evidence, "turns": turns, "counts": self.novelty.counts}
         return own | self.dense | {f"linear.{name}": array for name, array in self.linear.arrays().items()}
 
 
@@ -151,9 +179,31 @@ def pool(vectors: Vectors, examples: Examples, r: int, pooled: Array) -> None:
             store(pooled, group + at, vector if i <= openers else vector + load(pooled, group + at))
 
 
+class Lesson(NamedTuple):
+    p: np.float32
+    stands_for: float  # how many rows like it the row is learned for; 0 if it is passed over
+
+
+@inline
+def lesson_of(vectors: Vectors, examples: Examples, r: int, logit: float) -> Lesson:
+    """Chances are summed, and each whole one buys a step: less noisy than dice, and needs no seed."""
+    p, turns = lane(sigmoid(splat(logit)), 0), vectors.turns
+    if examples.weights[r] == 0:
+        return Lesson(p, 0.0)
+    turns[0] += 1
+    chance = examples.weights[r] * math.sqrt(squared_error(examples.labels[r], p)) / TELLING
+    if chance >= 1 or turns[0] <= THOROUGH_ROWS:
+        return Lesson(p, 1.0)
+    turns[1] += chance
+    if turns[1] < 1:
+        return Lesson(p, 0.0)
+    turns[1] -= 1
+    return Lesson(p, 1 / chance)
+
+
 @inline
 def descend(
-    vectors: Vectors, examples: Examples, r: int, logit: float, reach: float, room: Room
+    vectors: Vectors, examples: Examples, r: int, lesson: Lesson, reach: float, room: Room
 ) -> tuple[np.float32, np.float32]:
     """Step a row's vectors. `reach` is that of the caller's own weights, for which it gets the damped y - p and h."""
     width = room.slopes.shape[1]
@@ -161,12 +211,12 @@ def descend(
     for i in range(1, len(slots)):
         room.steps[i] = values[i] * rate(vectors.first_rate, vectors.evidence[place(vectors, slots[i])])
         reach += room.steps[i] * values[i] * room.squares[vectors.groups[fields[i]]]
-    y, weight, p = examples.labels[r], examples.weights[r], sigmoid(splat(logit))
+    y, weight, p = examples.labels[r], examples.weights[r], lesson.p
     if weight > 1:
-        weight = lane(bearable(weight, y, p, splat(reach)), 0)
-    h = lane(p * (1 - p), 0)
-    damped = weight / (1 + weight * h * reach)
-    error, curvature = np.float32(damped * (y - lane(p, 0))), np.float32(damped * h)
+        weight = lane(bearable(weight, y, splat(p), splat(reach)), 0)
+    h = p * (1 - p)
+    damped = lesson.stands_for * weight / (1 + weight * h * reach)
+    error, curvature = np.float32(damped * (y - p)), np.float32(damped * h)
     for i in range(1, len(slots)):
         own, group = place(vectors, slots[i]), vectors.groups[fields[i]]
         add(vectors.table, own * width, error * room.steps[i], room.slopes, group * width, width)
