@@ -18,6 +18,7 @@ from onlinectr.learners.factors import (
     Room,
     Vectors,
     add,
+    damp,
     descend,
     dot,
     lesson_of,
@@ -35,7 +36,7 @@ START = 2.0  # the length of u, and of each W[j]
 
 
 class Network(NamedTuple):
-    """Like the vectors, weights are kept apart from their starts, so that a fresh model is all zeros."""
+    """Weights are kept apart from their starts, so that a fresh model is all zeros."""
 
     inner: Array  # float32 [units, inputs]: W
     biases: Array  # float32 [units]: b
@@ -112,5 +113,6 @@ def run(vectors: Vectors, net: Network, examples: Examples, room: Room, units: A
             inputs = 1 + dot(v, 0, v, 0, v.size)  # the squared length of a unit's input, its bias's 1 included
             reach = backward(net, room, units, inputs)
             square_slopes(room)
-            error, curvature = descend(vectors, examples, r, lesson, reach, room)
+            error, curvature = damp(vectors, examples, r, lesson, reach, room)
+            descend(vectors, examples, r, error, curvature, room)
             update(net, v, units, inputs, error, curvature)

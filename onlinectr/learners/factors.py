@@ -30,6 +30,7 @@ from onlinectr.features.pipeline import Features
 from onlinectr.learners import adpredictor
 from onlinectr.learners.contract import CACHE_LINE, Forecast, zeros
 from onlinectr.learners.maths import bearable, sigmoid, squared_error
+from onlinectr.native.addresses import address_of, load_from
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, lane, load, prefetch, splat, store, total
 from onlinectr.options.learning import Learning
@@ -38,22 +39,20 @@ MOST_GROUPS = 32  # where time would grow too fast with the fields
 FIRST_RATE = 5.0  # over the root of the number of products in a row
 COOLING = 300.0
 START = 0.03  # a starting number's size, over the root of the first rate
-STARTS = 8  # different starting vectors: enough to break the symmetry, and few enough to stay in the cache
-AHEAD = 1  # rows
+STARTS = 8  # different starting vectors: a power of two, and enough to break the symmetry
 TELLING = 0.5
 THOROUGH_ROWS = 2**18  # each of the first rows gets a step
 PIECE = 2048  # rows that the linear model works ahead by
 
 
 class Vectors(NamedTuple):
-    """A feature's vector is its row of `table` plus one of `starts`, so that a table of zeros can learn."""
+    """A feature's vector is its row of `table` or, until that has evidence, one of `starts`: zeros could never learn."""
 
     table: Array  # float32 [rows, width]
     evidence: Array  # float32 [rows]
     turns: Array  # float64 [2]: the rows learned, and the chances summed since the last step
     starts: Array  # float32 [STARTS, width]
     groups: Array  # uint16 [fields]: where each field is pooled
-    fixed: int  # how many fields every row has, the bias aside
     bits: int  # of a slot
     first_rate: float
 
@@ -96,7 +95,7 @@ class Factorised(ABC):
         starts[:] = scattered(STARTS, self.width) * self.live * (START * math.sqrt(first_rate))
         homes = ((np.arange(len(features.names)) - 1) % groups).astype(np.uint16)
         state = zeros(rows, self.width), zeros(rows), np.zeros(2)
-        self.vectors = Vectors(*state, starts, homes, features.fixed - 1, options.bits, first_rate)
+        self.vectors = Vectors(*state, starts, homes, options.bits, first_rate)
         self.dense: dict[str, Array] = {}  # a subclass's own state
 
     @abstractmethod
@@ -159,24 +158,39 @@ def place(vectors: Vectors, slot: int) -> np.intp:
 
 
 @inline
+def vector_of(vectors: Vectors, own: int) -> int:
+    """The address of the vector for a row of the table."""
+    width = vectors.table.shape[1]
+    if vectors.evidence[np.uint64(own)] > 0:
+        return address_of(vectors.table, own * width)
+    return address_of(vectors.starts, (own & STARTS - 1) * width)
+
+
+@inline
+def expect(vectors: Vectors, slot: int) -> None:
+    own, width = place(vectors, slot), vectors.table.shape[1]
+    prefetch(vectors.evidence, own)
+    for at in range(0, width, CACHE_LINE // 4):
+        prefetch(vectors.table, own * width + at)
+
+
+@inline
+def next_row(examples: Examples, r: int) -> tuple[Array, Array, Array]:
+    return row(examples, min(r + 1, len(examples.sizes) - 1))
+
+
+@inline
 def pool(vectors: Vectors, examples: Examples, r: int, pooled: Array) -> None:
     """Each group's sum of vectors, times their features' values. The bias has none."""
-    groups, width = pooled.shape
-    slots, values, fields = row(examples, r)
-    later = row(examples, min(r + AHEAD, len(examples.sizes) - 1))[0]
-    openers = min(vectors.fixed, groups)  # the first features each begin a group, which saves clearing it
-    for at in range(openers * width, pooled.size, LANES):
+    width = pooled.shape[1]
+    (slots, values, fields), later = row(examples, r), next_row(examples, r)[0]
+    for at in range(0, pooled.size, LANES):
         store(pooled, at, splat(0))
     for i in range(1, len(slots)):
-        soon = place(vectors, later[min(i, len(later) - 1)])
-        prefetch(vectors.evidence, soon)
-        for at in range(0, width, CACHE_LINE // 4):
-            prefetch(vectors.table, soon * width + at)
-        own, start = place(vectors, slots[i]) * width, slots[i] % STARTS * width
-        group, x = vectors.groups[fields[i]] * width, splat(values[i])
+        expect(vectors, later[min(i, len(later) - 1)])
+        vector, group = vector_of(vectors, place(vectors, slots[i])), vectors.groups[fields[i]] * width
         for at in range(0, width, LANES):
-            vector = x * (load(vectors.table, own + at) + load(vectors.starts, start + at))
-            store(pooled, group + at, vector if i <= openers else vector + load(pooled, group + at))
+            store(pooled, group + at, load(pooled, group + at) + values[i] * load_from(vector, at))
 
 
 class Lesson(NamedTuple):
@@ -202,23 +216,30 @@ def lesson_of(vectors: Vectors, examples: Examples, r: int, logit: float) -> Les
 
 
 @inline
-def descend(
+def damp(
     vectors: Vectors, examples: Examples, r: int, lesson: Lesson, reach: float, room: Room
 ) -> tuple[np.float32, np.float32]:
-    """Step a row's vectors. `reach` is that of the caller's own weights, for which it gets the damped y - p and h."""
-    width = room.slopes.shape[1]
+    """The damped y - p and h, given the `reach` of weights other than the vectors. It also sizes the vectors' steps."""
     slots, values, fields = row(examples, r)
     for i in range(1, len(slots)):
-        room.steps[i] = values[i] * rate(vectors.first_rate, vectors.evidence[place(vectors, slots[i])])
+        room.steps[i] = values[i] * rate(vectors.first_rate, vectors.evidence[np.uint64(place(vectors, slots[i]))])
         reach += room.steps[i] * values[i] * room.squares[vectors.groups[fields[i]]]
     y, weight, p = examples.labels[r], examples.weights[r], lesson.p
     if weight > 1:
         weight = lane(bearable(weight, y, splat(p), splat(reach)), 0)
     h = p * (1 - p)
     damped = lesson.stands_for * weight / (1 + weight * h * reach)
-    error, curvature = np.float32(damped * (y - p)), np.float32(damped * h)
+    return np.float32(damped * (y - p)), np.float32(damped * h)
+
+
+@inline
+def descend(vectors: Vectors, examples: Examples, r: int, error: float, curvature: float, room: Room) -> None:
+    width = room.slopes.shape[1]
+    slots, values, fields = row(examples, r)
     for i in range(1, len(slots)):
-        own, group = place(vectors, slots[i]), vectors.groups[fields[i]]
-        add(vectors.table, own * width, error * room.steps[i], room.slopes, group * width, width)
-        vectors.evidence[own] += curvature / np.float32(width) * values[i] * values[i] * room.squares[group]
-    return error, curvature
+        own, group, step = place(vectors, slots[i]), vectors.groups[fields[i]], splat(error * room.steps[i])
+        vector = vector_of(vectors, own)
+        for at in range(0, width, LANES):
+            store(vectors.table, own * width + at, load_from(vector, at) + step * load(room.slopes, group * width + at))
+        more = curvature / np.float32(width) * values[i] * values[i] * room.squares[group]
+        vectors.evidence[np.uint64(own)] += max(more, np.float32(1e-30))

@@ -13,11 +13,24 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.features.examples import Examples
+from onlinectr.features.examples import Examples, row
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.contract import zeros
-from onlinectr.learners.factors import MOST_GROUPS, Factorised, Room, Vectors, descend, lesson_of, pool
-from onlinectr.native.halves import HALF, halves
+from onlinectr.learners.factors import (
+    MOST_GROUPS,
+    Factorised,
+    Room,
+    Vectors,
+    damp,
+    descend,
+    expect,
+    lesson_of,
+    next_row,
+    place,
+    pool,
+    vector_of,
+)
+from onlinectr.native.addresses import HALF, address_of, halves, load_from
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
 from onlinectr.options.learning import Learning
@@ -54,56 +67,73 @@ class Ffm(Factorised):
         self.dense = self.gains._asdict()
 
     def run(self, examples: Examples, room: Room, logits: Array) -> None:
-        run(self.vectors, self.gains, examples, room, logits)
+        run(self.vectors, self.gains, examples, room, np.empty(self.groups, np.intp), logits)
 
 
 @inline
-def partners(gains: Array, pooled: Array, a: int, b: int, plane: int) -> Vector:
+def locate(vectors: Vectors, examples: Examples, r: int, pooled: Array, found: Array) -> None:
+    """The address of each group's vectors. Where each group is one plain feature, they are read where they lie."""
+    slots, later = row(examples, r)[0], next_row(examples, r)[0]
+    plain = examples.step == 0 and len(slots) - 1 <= len(found)
+    if not plain:
+        pool(vectors, examples, r, pooled)
+    for a in range(len(found)):
+        if plain and a + 1 < len(slots):
+            expect(vectors, later[a + 1])
+            found[a] = vector_of(vectors, place(vectors, slots[a + 1]))
+        else:
+            found[a] = address_of(pooled, a * pooled.shape[1])
+
+
+@inline
+def partners(gains: Array, found: Array, a: int, b: int, plane: int) -> Vector:
     """The vectors that groups b and b + 1 keep for group a, times their gains."""
-    span, width = gains.shape[1], pooled.shape[1]
-    at = b * width + plane * span + HALF * a
-    vectors = halves(pooled, at, at + width)
+    span = gains.shape[1]
+    vectors = halves(found[np.uint64(b)], found[np.uint64(b + 1)], plane * span + HALF * a)
     return vectors + vectors * load(gains, a * span + HALF * b)
 
 
 @inline
-def pair_up(gains: Array, pooled: Array, planes: int) -> float:
+def pair_up(gains: Array, found: Array, planes: int) -> float:
     """The sum over pairs, two groups at a time: first their pairs with all earlier groups, then their own."""
-    span, width = gains.shape[1], pooled.shape[1]
     even = odd = splat(0)
     for plane in range(planes):
-        for a in range(0, len(pooled), 2):
-            own = a * width + plane * span
+        first = plane * gains.shape[1]
+        for a in range(0, len(found), 2):
             for b in range(0, a, 2):
-                even += partners(gains, pooled, a, b, plane) * load(pooled, own + HALF * b)
-                odd += partners(gains, pooled, a + 1, b, plane) * load(pooled, own + width + HALF * b)
-            even += partners(gains, pooled, a, a, plane) * load(pooled, own + HALF * a) * load(OTHER_HALF, 0)
+                even += partners(gains, found, a, b, plane) * load_from(found[a], first + HALF * b)
+                odd += partners(gains, found, a + 1, b, plane) * load_from(found[a + 1], first + HALF * b)
+            even += partners(gains, found, a, a, plane) * load_from(found[a], first + HALF * a) * load(OTHER_HALF, 0)
     return total(even + odd)
 
 
 @inline
-def find_slopes(gains: Array, room: Room, planes: int) -> None:
-    span, (groups, width) = gains.shape[1], room.pooled.shape
-    for a in range(groups):
-        squares, other = splat(0), load(OTHER_HALF, HALF * (a & 1))
+def find_slopes(gains: Array, found: Array, planes: int, room: Room) -> None:
+    span, width = gains.shape[1], room.slopes.shape[1]
+    for a in range(0, len(found), 2):
+        even_squares = odd_squares = splat(0)
         for plane in range(planes):
-            for b in range(0, groups, 2):
-                slope = partners(gains, room.pooled, a, b, plane)
-                slope = slope * other if b == a & ~1 else slope
-                store(room.slopes, a * width + plane * span + HALF * b, slope)
-                squares += slope * slope
-        room.squares[a] = total(squares)
+            own = a * width + plane * span
+            for b in range(0, len(found), 2):
+                even, odd = partners(gains, found, a, b, plane), partners(gains, found, a + 1, b, plane)
+                if b == a:
+                    even, odd = even * load(OTHER_HALF, 0), odd * load(OTHER_HALF, HALF)
+                store(room.slopes, own + HALF * b, even)
+                store(room.slopes, own + width + HALF * b, odd)
+                even_squares += even * even
+                odd_squares += odd * odd
+        room.squares[a], room.squares[a + 1] = total(even_squares), total(odd_squares)
 
 
 @inline
-def add_pending(pending: Array, room: Room, planes: int, error: float) -> None:
+def add_pending(pending: Array, found: Array, planes: int, slopes: Array, error: float) -> None:
     """Gains are symmetric, so only the pairs below the diagonal are summed."""
-    (groups, width), span = room.pooled.shape, pending.shape[1]
+    span, width = pending.shape[1], slopes.shape[1]
     for plane in range(planes):
-        for a in range(1, groups):
-            own = a * width + plane * span
+        for a in range(1, len(found)):
+            vector = found[a]
             for at in range(0, HALF * a, LANES):
-                product = load(room.pooled, own + at) * load(room.slopes, own + at)
+                product = load_from(vector, plane * span + at) * load(slopes, a * width + plane * span + at)
                 store(pending, a * span + at, load(pending, a * span + at) + error * product)
 
 
@@ -124,16 +154,17 @@ def adjust(state: Gains) -> None:
 
 
 @kernel
-def run(vectors: Vectors, gains: Gains, examples: Examples, room: Room, logits: Array) -> None:
+def run(vectors: Vectors, gains: Gains, examples: Examples, room: Room, found: Array, logits: Array) -> None:
     planes = room.pooled.shape[1] // gains.gains.shape[1]
     for r in range(len(logits)):
-        pool(vectors, examples, r, room.pooled)
-        logits[r] += pair_up(gains.gains, room.pooled, planes)
+        locate(vectors, examples, r, room.pooled, found)
+        logits[r] += pair_up(gains.gains, found, planes)
         lesson = lesson_of(vectors, examples, r, logits[r])
         if lesson.stands_for:
-            find_slopes(gains.gains, room, planes)
-            error, _ = descend(vectors, examples, r, lesson, 0.0, room)
-            add_pending(gains.pending, room, planes, error)
+            find_slopes(gains.gains, found, planes, room)
+            error, curvature = damp(vectors, examples, r, lesson, 0.0, room)
+            add_pending(gains.pending, found, planes, room.slopes, error)
+            descend(vectors, examples, r, error, curvature, room)
             gains.rows[0] += 1
             if gains.rows[0] % GAIN_ROWS == 0:
                 adjust(gains)

@@ -8,7 +8,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features, padded
-from onlinectr.learners.factors import Factorised, Room, Vectors, descend, dot, lesson_of, pool
+from onlinectr.learners.factors import Factorised, Room, Vectors, damp, descend, dot, lesson_of, pool
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import LANES, load, splat, store, total
 from onlinectr.options.learning import Learning
@@ -57,4 +57,5 @@ def run(vectors: Vectors, examples: Examples, room: Room, logits: Array) -> None
         lesson = lesson_of(vectors, examples, r, logits[r])
         if lesson.stands_for:
             square_slopes(room)
-            descend(vectors, examples, r, lesson, 0.0, room)
+            error, curvature = damp(vectors, examples, r, lesson, 0.0, room)
+            descend(vectors, examples, r, error, curvature, room)

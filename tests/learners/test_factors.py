@@ -14,7 +14,7 @@ from tests.learners import naive_factors as naive
 NAMES = ["fm", "ffm", "deepfm"]
 
 
-def setup(name, rows, columns=2, **options):
+def setup(name, rows, columns=2, tagged=True, **options):
     """Clicks go with the parity of the first two columns. Each row has a list of up to two tags as well."""
     random = np.random.default_rng(0)
     cells = random.integers(4, size=(rows, columns))
@@ -23,8 +23,10 @@ def setup(name, rows, columns=2, **options):
     tags = Lists(starts, (np.arange(starts[-1]) % 5 * 37 + 9000).astype(np.uint32), np.zeros(starts[-1], np.uint16))
     hashes = ((cells + 4 * np.arange(columns)) * 37).astype(np.uint32)
     ones = np.ones(rows, np.float32)
-    batch = Batch("", np.arange(rows), hashes, np.zeros((rows, 0)), labels * ones, ones, np.zeros(rows), tags)
-    schema = Schema("click", categorical=tuple(f"c{at:03}" for at in range(columns)), multi=("tags",))
+    batch = Batch(
+        "", np.arange(rows), hashes, np.zeros((rows, 0)), labels * ones, ones, np.zeros(rows), tags if tagged else None
+    )
+    schema = Schema("click", categorical=tuple(f"c{at:03}" for at in range(columns)), multi=("tags",) * tagged)
     learning = Learning(learner=(name,), bits=16, **options)
     features = Features(schema, learning)
     return build(name, learning, features), features, batch
@@ -42,12 +44,19 @@ def rows_of(examples):
         yield list(zip(examples.fields[own] - 1, examples.slots[own], examples.values[own], strict=True))
 
 
-@pytest.mark.parametrize(("name", "k"), [("fm", 3), ("fm", 12), ("ffm", 4), ("ffm", 6), ("deepfm", 8)])
-def test_agrees_with_the_naive_reference(name, k, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "k", "tagged"),
+    [("fm", 3, True), ("fm", 12, False), ("ffm", 4, False), ("ffm", 6, True), ("deepfm", 8, True)],
+)
+def test_agrees_with_the_naive_reference(name, k, tagged, monkeypatch):
     monkeypatch.setattr(deepfm, "UNITS", 3)
-    learner, features, batch = setup(name, 160 if name == "ffm" else 60, factors=k)
+    learner, features, batch = setup(name, 160 if name == "ffm" else 60, 3 - tagged, tagged, factors=k)
     examples, vectors = features.learn(batch), learner.vectors
-    shared = learner.groups, lambda slot: vectors.starts[slot % factors.STARTS], vectors.first_rate
+    shared = (
+        learner.groups,
+        lambda slot: vectors.starts[(int(slot) * len(vectors.table) >> 16) % factors.STARTS],
+        vectors.first_rate,
+    )
     if name == "deepfm":
         twin = naive.DeepFm(*shared, inner=learner.network.inner_starts, outer=learner.network.outer_starts)
     else:
@@ -66,7 +75,7 @@ def test_a_step_follows_the_finite_differences_of_the_loss(name, part):
     interactions(learner, features.learn(batch), True)
     state = learner.arrays()
     for evidence in state["evidence"], state.get("unit_evidence", np.zeros(1)):
-        evidence[:] = 0  # so that all of a part's numbers have one rate
+        evidence[evidence > 0] = 1e-30  # so that all of a part's numbers have one rate
     row = next(one for at in range(300) if (one := features.apply(batch[at : at + 1])).sizes[0] == 5)
     before = {key: array.copy() for key, array in state.items()}
     interactions(learner, row, True)
@@ -93,6 +102,26 @@ def test_learns_what_no_linear_model_can(name, columns):
     learner, features, batch = setup(name, 8000, columns)
     logits = learner.learn(features.learn(batch)).logits[-2000:, 0]
     assert np.mean((logits > 0) == batch.labels[-2000:]) > 0.8
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_pieces_and_batches_make_no_difference_once_rows_are_passed_over(name):
+    def logits(size):
+        learner, features, batch = setup(name, 5000)
+        learner.vectors.turns[0] = factors.THOROUGH_ROWS - 1000
+        parts = (features.learn(batch[first : first + size]) for first in range(0, 5000, size))
+        return np.concatenate([learner.learn(part).logits for part in parts])
+
+    assert logits(5000).tobytes() == logits(333).tobytes()
+
+
+def test_passing_rows_over_saves_steps_and_biases_nothing():
+    learner, features, batch = setup("ffm", 20_000)
+    learner.vectors.turns[0] = factors.THOROUGH_ROWS
+    logits = learner.learn(features.learn(batch)).logits[10_000:, 0]
+    assert learner.gains.rows[0] < 0.6 * 20_000
+    for side in logits < 0, logits > 0:
+        assert np.mean(1 / (1 + np.exp(-logits[side]))) == pytest.approx(batch.labels[10_000:][side].mean(), abs=0.02)
 
 
 def test_a_wide_log_takes_no_more_memory():

@@ -1,0 +1,43 @@
+"""Vectors read by address, for a kernel whose rows lie in several arrays and would cost too much to copy together."""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from onlinectr.native.pairs import floats
+from onlinectr.native.vectors import FLOATS, LANES, VECTOR, address, shuffle
+
+HALF = LANES // 2
+
+
+def read(builder: Any, start: Any, at: Any, count: int) -> Any:
+    element = builder.gep(builder.inttoptr(start, FLOATS.element.as_pointer()), [at])
+    return builder.load(builder.bitcast(element, floats(count).as_pointer()), align=4)
+
+
+@intrinsic
+def address_of(_: Any, array: Any, at: Any) -> Any:
+    """Where flat element `at` of a float32 array lies."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(address(context, builder, array, *arguments, FLOATS), arguments[1].type)
+
+    return (types.intp(array, types.intp), emit) if array.dtype == types.float32 else None
+
+
+@intrinsic
+def load_from(_: Any, start: Any, at: Any) -> Any:
+    """Eight elements, from `at` elements past an address."""
+    return VECTOR(types.intp, types.intp), lambda context, builder, _, arguments: read(builder, *arguments, LANES)
+
+
+@intrinsic
+def halves(_: Any, first: Any, second: Any, at: Any) -> Any:
+    """Four elements from `at` elements past one address, then four from as far past another."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        low, high = (read(builder, start, arguments[2], HALF) for start in arguments[:2])
+        return shuffle(builder, low, high, range(LANES))
+
+    return VECTOR(types.intp, types.intp, types.intp), emit
