@@ -29,7 +29,7 @@ from onlinectr.features.novelty import Novelty
 from onlinectr.features.pipeline import Features
 from onlinectr.learners import adpredictor
 from onlinectr.learners.contract import CACHE_LINE, Forecast, zeros
-from onlinectr.learners.maths import bearable, sigmoid, squared_error
+from onlinectr.learners.maths import bearable, sigmoid
 from onlinectr.native.addresses import address_of, load_from
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, lane, load, prefetch, splat, store, total
@@ -46,7 +46,7 @@ PIECE = 2048  # rows that the linear model works ahead by
 
 
 class Vectors(NamedTuple):
-    """A feature's vector is its row of `table` or, until that has evidence, one of `starts`: zeros could never learn."""
+    """A feature's vector is its row of `table` or, until that has evidence, one of `starts`: zeros can't learn."""
 
     table: Array  # float32 [rows, width]
     evidence: Array  # float32 [rows]
@@ -205,7 +205,8 @@ def lesson_of(vectors: Vectors, examples: Examples, r: int, logit: float) -> Les
     if examples.weights[r] == 0:
         return Lesson(p, 0.0)
     turns[0] += 1
-    chance = examples.weights[r] * math.sqrt(squared_error(examples.labels[r], p)) / TELLING
+    y = examples.labels[r]  # an aggregated row's error is the root mean square over its impressions
+    chance = examples.weights[r] * math.sqrt((y - p) * (y - p) + y * (1 - y)) / TELLING
     if chance >= 1 or turns[0] <= THOROUGH_ROWS:
         return Lesson(p, 1.0)
     turns[1] += chance

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.evaluation.metrics import Tally
 from onlinectr.features.pipeline import Features
 from onlinectr.learners import ftrl
-from onlinectr.learners.maths import log, sigmoid
+from onlinectr.learners.ensemble import to_probabilities
 from onlinectr.model import Model
-from onlinectr.native.jit import kernel
-from onlinectr.native.vectors import LANES, lane, load
+from onlinectr.native.vectors import LANES
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.routing import Routed
@@ -43,9 +43,8 @@ class Single:
         self.model.learn(batch)
 
     def results(self, held: Iterable[Routed]) -> list[Result]:
-        tallies = self.model.progressive.whole, assess(self.model, score(self.model.predict, held)).whole
-        progressive, holdout = (tally.loss / tally.weight if tally.weight else None for tally in tallies)
-        return [Result(self.model.options, progressive or 0.0, holdout)]
+        holdout = assess(self.model, score(self.model.predict, held))
+        return [result_of(self.model.options, self.model.progressive.whole, holdout.whole)]
 
 
 class Grid:
@@ -55,34 +54,32 @@ class Grid:
         self.heat = heat
         self.features = Features(schema, heat[0])
         self.learner = ftrl.Ftrl([setting_of(heat[i % len(heat)]) for i in range(LANES)], self.features)
-        self.sums = np.zeros(LANES + 1)
+        self.progressive = [Tally() for _ in heat]
 
     def learn(self, batch: Batch) -> None:
-        add_losses(self.learner.learn(self.features.learn(batch)).logits, batch.labels, batch.weights, self.sums)
+        enter(self.progressive, self.learner.learn(self.features.learn(batch)).logits, batch)
 
     def results(self, held: Iterable[Routed]) -> list[Result]:
-        sums = np.zeros(LANES + 1)
+        holdout = [Tally() for _ in self.heat]
         for batch, _ in held:
-            add_losses(self.learner.predict(self.features.apply(batch)).logits, batch.labels, batch.weights, sums)
-        return [
-            Result(options, float(self.sums[i] / (self.sums[-1] or 1)), float(sums[i] / sums[-1]) if sums[-1] else None)
-            for i, options in enumerate(self.heat)
-        ]
+            enter(holdout, self.learner.predict(self.features.apply(batch)).logits, batch)
+        return list(map(result_of, self.heat, self.progressive, holdout))
 
 
 def setting_of(options: Learning) -> ftrl.Setting:
     return ftrl.Setting(**{name: value for name, value in options.stated().items() if name in ftrl.Setting._fields})
 
 
-@kernel
-def add_losses(logits: Array, labels: Array, weights: Array, sums: Array) -> None:
-    """Add each lane's log loss to `sums`, and the rows' weight to its last element."""
-    for r in range(len(labels)):
-        logit, y = load(logits, r * LANES), labels[r]
-        loss = -y * log(sigmoid(logit)) - (1 - y) * log(sigmoid(-logit))
-        for i in range(LANES):
-            sums[i] += np.float64(weights[r]) * lane(loss, i)
-        sums[LANES] += weights[r]
+def enter(tallies: Sequence[Tally], logits: Array, batch: Batch) -> None:
+    by_setting = np.ascontiguousarray(logits.T)
+    to_probabilities(by_setting.ravel())
+    for tally, probabilities in zip(tallies, by_setting, strict=False):
+        tally.add(probabilities, batch.labels, batch.weights)
+
+
+def result_of(options: Learning, progressive: Tally, holdout: Tally) -> Result:
+    held_loss = holdout.loss / holdout.weight if holdout.weight else None
+    return Result(options, progressive.loss / (progressive.weight or 1), held_loss)
 
 
 def race(heats: Sequence[Heat], schema: Schema, training: Iterable[Batch], held: Iterable[Routed]) -> list[Result]:
