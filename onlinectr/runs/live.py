@@ -1,6 +1,5 @@
 """Where a live run's rows come from: one followed log, or two that are joined. Each keeps its place in the model."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Iterator
@@ -38,9 +37,11 @@ def new_model(follower: Follower, given: Given, all_there_is: bool) -> Model | N
     if not (found := probe(logs, layout, given.get("join_on") or given.get("label"))):
         return None
 
+    schema = None
+
     def sample() -> Iterator[Log]:
         yield from logs
-        if not (all_there_is or logs[-1].size is None):
+        if not (schema or all_there_is or logs[-1].size is None):
             raise CaughtUp
 
     # A file that was truncated has no header, so it is taken to have the first one's columns.
@@ -51,9 +52,8 @@ def new_model(follower: Follower, given: Given, all_there_is: bool) -> Model | N
     except CaughtUp:
         return None
     try:
-        with contextlib.suppress(CaughtUp):
-            for _ in reader if "clicks" not in given else ():
-                pass  # a column that gives the label away shows here
+        for _ in reader if "clicks" not in given else ():
+            pass  # a column that gives the label away shows here
     except StartAgain as again:
         log.warning(again.note)
         return new_model(follower, {**given, **again.options}, all_there_is)

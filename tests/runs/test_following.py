@@ -101,8 +101,10 @@ def test_bad_rows_never_stop_it(cli):
 
 
 def test_a_column_that_gives_the_label_away_is_left_out(cli):
-    marked = (row.strip() + (b",yes\n" if row.split(b",")[1] == b"1" else b",\n") for row in ROWS[:3000])
+    marked = (row.strip() + (b",yes\n" if row.split(b",")[1] == b"1" else b",\n") for row in ROWS[:1100])
     LOG.write_bytes(HEADER.strip() + b",landed\n" + b"".join(marked))
+    with running():
+        wait_for(1100)
     assert catch_up(cli).json["columns"]["ignored"] == ["landed"]
 
 
