@@ -81,7 +81,7 @@ def orjson_seconds(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def main(rows: int = 4_000_000) -> None:
+def main(rows: int = 10_000_000) -> None:
     plain = log(rows)
     paths = {"csv": plain} | {form: converted(plain, form) for form in FORMS}
     fit = onlinectr("fit", "--learner", "ftrl", "--json")

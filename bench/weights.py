@@ -48,10 +48,11 @@ def sampling(rows: pa.Table, folder: Path) -> None:
     lines = []
     for name, learner in LEARNERS.items():
         for training, words in trainings.items():
-            run(onlinectr("fit", *words, *learner, "--model", model, "--overwrite"))
+            fitted = run(onlinectr("fit", *words, *learner, "--model", model, "--overwrite", "--json")).json()
             figures = holdout("eval", "--model", model, "--negative-rate", 1, test)
-            lines.append([name, training, f"{figures['calibration']:.4f}", f"{figures['logloss']:.5f}"])
-    table(["learner", "trained on", "calibration on unsampled rows", "log loss"], lines)
+            calibrations = (f"{part['calibration']:.4f}" for part in (fitted["progressive"], figures))
+            lines.append([name, training, *calibrations, f"{figures['logloss']:.5f}"])
+    table(["learner", "trained on", "progressive calibration", "frozen, on unsampled rows", "log loss"], lines)
 
 
 def aggregating(rows: pa.Table, folder: Path) -> None:
