@@ -25,7 +25,7 @@ ROWS, LOSS, SQUARES, PRODUCT = range(4)  # the running sums
 
 @inline
 def bin_of(p: np.float32) -> np.uint64:
-    nearer = np.float32(min(p, np.float32(1) - p))
+    nearer = p if p <= 0.5 else np.float32(1) - p
     rank = max(np.int64(nearer.view(np.uint32) >> DROPPED_BITS) - LEAST, 0)
     return np.uint64(rank if p <= 0.5 else 2 * HALF - rank)
 
