@@ -33,7 +33,7 @@ def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
             terms += (own * shares).sum(axis=1)
             if at == ensemble.doubter:
                 doubts = np.sqrt(variances[:, 0])
-    terms[examples.starts] += (1 - sum(ensemble.shares().values())) * examples.bases
+    terms[examples.starts] += (1 - sum(ensemble.shares().values())) * examples.bases + ensemble.intercept()
     return terms, doubts
 
 

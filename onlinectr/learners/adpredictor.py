@@ -61,7 +61,7 @@ class State(NamedTuple):
 
 
 def build(options: Learning, features: Features) -> "AdPredictor":
-    return AdPredictor([Setting(0.1, 0.1, 4096, True) if options.mixed else Setting()], features, adapt=options.mixed)
+    return AdPredictor([Setting(0.1, 0.1, 8192, True) if options.mixed else Setting()], features, adapt=options.mixed)
 
 
 class AdPredictor(PairLearner):
@@ -190,9 +190,9 @@ def update(state: State, slots: Array, values: Array, g: Vector, h: Vector, kept
 
 
 @inline
-def note_gradients(state: State, values: Array, g: Vector, h: Vector, kept: Array) -> None:
-    """Add a row's part to the gradients of the priors."""
-    gradients, surprise = state.priors.gradients, (g * g - h * state.scale[0]) / 2
+def note_gradients(state: State, values: Array, g: Vector, t_per_s: Vector, kept: Array) -> None:
+    """Add a row's part to the priors' gradients. An impression's g^2 - h is -g t / S, so weights need no care."""
+    gradients, surprise = state.priors.gradients, -g * t_per_s * state.scale[0] / 2
     at = 0
     for j in range(0, len(values), stride(state.table)):
         rx, own = load(kept, at + 2 * LANES) * spread(state.table, values, j), place(gradients, at)
@@ -216,7 +216,7 @@ def learn(state: State, examples: Examples, kept: Array, out: Forecast) -> None:
             g, h = g * state.scale[0], h * state.scale[0]
             update(state, slots, values, g, h, kept)
             if state.priors.adapt and sampled(state.priors.rows[0]):
-                note_gradients(state, values, g, h, kept)
+                note_gradients(state, values, g, t * per_s, kept)
             revise(state.priors)
             catch_up(state.flat, state.scale, examples.boosts[r])
 

@@ -56,6 +56,10 @@ class Ensemble:
         """For each learner, the share of each of its settings. What they leave of 1 goes to the row's base."""
         return self.mix.shares() if self.mix else [np.ones(1, np.float32)]
 
+    def intercept(self) -> float:
+        """What the mix adds to every row's logit, beside its members' shares."""
+        return self.mix.intercept() if self.mix else 0.0
+
     def shares(self) -> dict[str, float]:
         return {name: float(shares.sum()) for name, shares in zip(self.names, self.setting_shares(), strict=True)}
 

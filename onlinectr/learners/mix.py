@@ -14,6 +14,7 @@ from onlinectr.features.examples import Examples
 from onlinectr.learners.contract import zeros
 from onlinectr.learners.maths import LIMIT, bearable, clip, sigmoid
 from onlinectr.learners.pace import due, sampled
+from onlinectr.learners.steadying import WIDEST, Level, level, refit, swing, track
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
 
@@ -31,6 +32,7 @@ class State(NamedTuple):
     best: Array  # int64 [learners]: the column of each learner's best setting so far
     rows: Array  # int64 [2]: all that were learned, and those up to the last step
     ends: Array  # int64 [learners]: just past each learner's columns
+    level: Level
 
 
 class Mix:
@@ -40,7 +42,9 @@ class Mix:
         width = -(-ends[-1] // LANES) * LANES
         shares, recent = zeros(width), zeros(ends[-1] + 1, width)
         shares[: ends[-1]] = np.repeat(np.divide(trust, settings) / sum(trust), settings)
-        self.state = State(shares, recent, np.zeros(recent.shape), ends - settings, np.zeros(2, np.int64), ends)
+        self.state = State(
+            shares, recent, np.zeros(recent.shape), ends - settings, np.zeros(2, np.int64), ends, level(width)
+        )
 
     def run(self, logits: Sequence[Array], examples: Examples, weights: Array) -> Array:
         """The mix's logits, then each learner's: [1 + learners, rows]. Each row is then learned by its weight."""
@@ -55,8 +59,13 @@ class Mix:
         """Each learner's shares, by setting."""
         return np.split(self.state.shares, self.state.ends)[:-1]
 
+    def intercept(self) -> float:
+        """What taking off the members' swings adds to the logit."""
+        return -float(self.state.shares @ (self.state.level.gain * self.state.level.surplus).clip(-WIDEST, WIDEST))
+
     def arrays(self) -> dict[str, Array]:
-        return {name: array for name, array in self.state._asdict().items() if name != "ends"}
+        own = {name: array for name, array in self.state._asdict().items() if name not in ("ends", "level")}
+        return own | self.state.level._asdict()
 
 
 @inline
@@ -81,11 +90,17 @@ def blend(shares: Array, leads: Array) -> float:
 
 
 @inline
-def note(recent: Array, leads: Array, p: Vector, y: float, weight: float) -> None:
-    """Add a row to the Hessian and the slope. However heavy, it counts for a few hundred clicks at most."""
-    columns, width = len(recent) - 1, len(leads)
+def errors(logit: Vector, y: float, weight: float) -> tuple[Vector, Vector]:
+    """A row's y - p and p (1 - p), times its weight. However heavy, it counts for a few hundred clicks at most."""
+    p = sigmoid(logit)
     c = bearable(weight, y, p, splat(1 / 64)) if weight > 1 else splat(weight)
-    g, h = c * (y - p), c * p * (1 - p)
+    return c * (y - p), c * p * (1 - p)
+
+
+@inline
+def note(recent: Array, leads: Array, g: Vector, h: Vector) -> None:
+    """Add a row to the Hessian and the slope."""
+    columns, width = len(recent) - 1, len(leads)
     for at in range(0, width, LANES):
         x = load(leads, at)
         for k in range(columns):
@@ -95,9 +110,15 @@ def note(recent: Array, leads: Array, p: Vector, y: float, weight: float) -> Non
 
 @kernel
 def stack(state: State, leads: Array, bases: Array, labels: Array, weights: Array, out: Array, move: Array) -> None:
-    shares, recent, _, best, rows, _ = state
+    shares, recent, _, best, rows, _, level = state
     for r in range(len(leads)):
         own, y, weight = leads[r], labels[r], weights[r]
+        for at in range(0, len(own), LANES):
+            raw = load(own, at)
+            store(own, at, raw - swing(level, at))
+            if weight > 0:
+                g, h = errors(bases[r] + raw, y, weight)
+                track(level, at, g, h)
         logit = bases[r] + blend(shares, own)
         out[0, r] = logit
         for i in range(len(best)):
@@ -105,7 +126,8 @@ def stack(state: State, leads: Array, bases: Array, labels: Array, weights: Arra
         if weight == 0:
             continue
         if sampled(rows[0]):
-            note(recent, own, sigmoid(splat(logit)), y, weight)
+            g, h = errors(splat(logit), y, weight)
+            note(recent, own, g, h)
         rows[0] += 1
         if due(rows[0]):
             step(state, move)
@@ -113,10 +135,12 @@ def stack(state: State, leads: Array, bases: Array, labels: Array, weights: Arra
 
 @inline
 def step(state: State, move: Array) -> None:
-    shares, recent, past, best, rows, ends = state
+    shares, recent, past, best, rows, ends, level = state
     columns = len(recent) - 1
     kept = max(0.0, 1 - RECENCY * (rows[0] - rows[1]) / min(rows[0], MEMORY))
     rows[1] = rows[0]
+    for at in range(0, len(shares), LANES):
+        refit(level, at, kept)
     for k in range(columns):
         # To second order, column k's loss is the mix's, less g d, plus h d^2 / 2, where d is the gap between the two.
         # Terms that are the same for every k are left out.

@@ -32,6 +32,7 @@ def export(model: Model, out: BinaryIO) -> None:
     """One JSON object, with a line for each field and each member."""
     examples = model.features.apply(blank_row(model))
     out.write(b'{"format":%d,"bits":%d,"base":%s,\n' % (FORMAT, model.options.bits, dumps(examples.bases[0])))
+    out.write(b'"intercept":%s,\n' % dumps(model.ensemble.intercept()))
     out.write(b'"fields":[\n' + b",\n".join(map(dumps, fields(model.features))) + b'],\n"members":[')
     ensemble, comma = model.ensemble, b"\n"
     for name, learner, shares in zip(ensemble.names, ensemble.learners, ensemble.setting_shares(), strict=True):

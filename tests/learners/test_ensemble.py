@@ -32,7 +32,18 @@ def test_the_mix_finds_the_right_shares_and_each_learners_best_setting():
     mix = Mix([2, 1], [1, 1])
     out = mix.run([np.stack([noise, a], 1), b[:, None]], examples, examples.weights)
     np.testing.assert_allclose(np.concatenate(mix.shares()), [0, 0.8, 0.4], atol=0.04)
-    np.testing.assert_array_equal(out[1:, -1000:], [a[-1000:], b[-1000:]])
+    np.testing.assert_allclose(out[1:, -1000:], [a[-1000:], b[-1000:]], atol=0.1)
+
+
+def test_taking_off_the_swing_steadies_a_frozen_models_level():
+    model, batch, errors = Model(), plain(2_000_000, bias=-5), []
+    model.learn(batch[:1_000_000])
+    for start in range(1_000_000, len(batch), 25_000):
+        model.learn(batch[start : start + 25_000])
+        error = np.log(model.predict(batch[:20_000]).probabilities.mean() / batch.labels.mean())
+        errors.append([error, error - model.ensemble.intercept()])
+    steadied, raw = np.sqrt(np.mean(np.square(errors), axis=0))
+    assert steadied < min(0.025, 0.75 * raw)
 
 
 def test_doubt_is_higher_for_unseen_values():

@@ -66,7 +66,8 @@ class Scorer:
 
     def predict(self, row, parse_time=None):
         features = [(at, code % self.size, x) for at, code, x in self.features(row, parse_time)]
-        logit = base = self.model["base"]
+        base = self.model["base"]
+        logit = base + self.model["intercept"]
         for member in self.model["members"]:
             own, weights = member["bias"], member["weights"]
             if member["link"] == "logistic":
