@@ -12,6 +12,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.loss import added_loss
+from onlinectr.native.integers import I64
 from onlinectr.native.jit import inline, kernel
 
 Figures = dict[str, Any]
@@ -25,8 +26,8 @@ ROWS, LOSS, SQUARES, PRODUCT = range(4)  # the running sums
 
 @inline
 def bin_of(p: np.float32) -> np.uint64:
-    nearer = p if p <= 0.5 else np.float32(1) - p
-    rank = max(np.int64(nearer.view(np.uint32) >> DROPPED_BITS) - LEAST, 0)
+    nearer = np.float32(min(p, np.float32(1) - p))
+    rank = max(I64(nearer.view(np.uint32) >> DROPPED_BITS) - LEAST, 0)
     return np.uint64(rank if p <= 0.5 else 2 * HALF - rank)
 
 
