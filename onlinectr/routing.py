@@ -1,4 +1,4 @@
-"""What becomes of each row. Hold-outs, noise filters and guards all work by rewriting fates, and keep the rows' order."""
+"""What becomes of each row. Hold-outs, noise filters and guards all rewrite fates, and keep the rows' order."""
 
 from enum import IntEnum
 from typing import NamedTuple

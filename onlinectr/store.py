@@ -4,7 +4,6 @@ import contextlib
 import copyreg
 import dataclasses
 import os
-import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -22,6 +21,7 @@ from onlinectr.model import Model
 from onlinectr.native.jit import kernel
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
+from onlinectr.outputs.files import replacing
 from onlinectr.schema import Schema
 
 FORMAT = 1
@@ -78,32 +78,12 @@ def save(model: Model, path: str | Path) -> None:
     }
     description["checksum"] = checksum(description, sorted(tensors.items()))
     try:
-        with replacing(Path(path).resolve()) as draft:
+        with replacing(path) as draft:
             save_file(tensors, draft, {ENTRY: orjson.dumps(description, option=orjson.OPT_SORT_KEYS).decode()})
+            sync(draft)
+        sync(Path(path).resolve().parent)
     except (OSError, SafetensorError) as error:
         raise ModelError(f"can't write {path}, which is left as it was: {error}") from None
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` once it is safely on disk.
-
-    safetensors writes through a private temporary file of its own. A folder with a fixed name lets the next save
-    sweep up whatever a killed one left.
-    """
-    folder = path.with_name(f".{path.name}.draft")
-    draft = folder / "model"
-    try:
-        folder.mkdir(exist_ok=True)
-        draft.touch()
-        mode = (path if path.exists() else draft).stat().st_mode
-        yield draft
-        draft.chmod(mode)
-        sync(draft)
-        draft.replace(path)
-        sync(path.parent)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def sync(path: Path) -> None:
@@ -122,6 +102,8 @@ def writing(path: str | Path) -> Iterator[None]:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise ModelError(f"can't write {path}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise ModelError(f"can't write {path}: a model needs a regular file")
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(FileLock(target.with_name(f".{target.name}.lock"), timeout=0))

@@ -1,4 +1,5 @@
 import random
+import os
 import resource
 import subprocess
 from pathlib import Path
@@ -77,3 +78,9 @@ def test_saving_keeps_permissions_and_links(cli, saved, sample):
     assert cli("fit", sample, "--model", "link", "--resume").status == 0
     assert Path("link").is_symlink() and saved.stat().st_mode & 0o777 == 0o640
     assert store.load(saved).progressive.whole.rows == 10_000
+
+
+def test_a_pipe_or_a_device_is_never_replaced_by_a_model(cli, sample):
+    os.mkfifo("pipe")
+    result = cli("fit", sample, "--model", "pipe", "--overwrite")
+    assert result.status == 1 and "regular file" in result.err and Path("pipe").is_fifo()

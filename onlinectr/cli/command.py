@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.commands import OUTPUTS, Sections
+from onlinectr.options.commands import OUTPUTS, RIVALS, Sections
 from onlinectr.options.declare import Given, Names, check_names, flag
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -72,10 +72,14 @@ def configured(path: str | None, given: Given, sections: Sections) -> Given:
 
     if path is None:
         return given
+    groups = [group for section in sections.values() for group in section]
+    owners = {field.name: group for group in groups for field in dataclasses.fields(group)}
     try:
-        with open(path, "rb") as file:
-            written = {name.replace("-", "_"): value for name, value in tomllib.load(file).items()}
-        check_names(written, (group for groups in sections.values() for group in groups))
+        with open(path, encoding="utf-8-sig") as file:
+            written = {name.replace("-", "_"): value for name, value in tomllib.loads(file.read()).items()}
+        check_names(written, groups)
+        written = {name: owners[name].convert(name, value) for name, value in written.items()}
     except (OSError, ValueError) as error:
-        raise UsageError(f"--config {path}: {error}") from None
-    return {**written, **given}
+        raise UsageError(f"--config {path}: {getattr(error, 'strerror', error)}") from None
+    overruled = {name for rivals in RIVALS if given.keys() & rivals for name in rivals}
+    return {name: value for name, value in written.items() if name not in overruled} | dict(given)

@@ -17,6 +17,8 @@ from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
 
+SHOW_CURSOR = "\x1b[?25h"  # a progress bar hides it
+
 
 @click.group(
     commands=[fit, predict, evaluate, tune, inspect, export], context_settings={"help_option_names": ["-h", "--help"]}
@@ -61,9 +63,20 @@ def run(arguments: list[str] | None = None) -> int:
     return 0
 
 
+def unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Ctrl-C inside one of LLVM's callbacks can't be raised. It would be lost, or break the compilation."""
+    if event.exc_type is KeyboardInterrupt:
+        if sys.stderr.isatty():
+            click.echo(SHOW_CURSOR, err=True)
+        say("interrupted")
+        os._exit(130)
+    sys.__unraisablehook__(event)
+
+
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on our cores
     gc.set_threshold(100_000)  # importing numba makes many objects and no garbage
+    sys.unraisablehook = unraisable
     status = run()
     sys.stderr.flush()
     os._exit(status)  # every file is closed; don't wait for a reader stuck on a pipe, or for numba to be torn down

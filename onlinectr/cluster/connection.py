@@ -3,8 +3,12 @@
 import contextlib
 import logging
 import os
+import signal
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import resource_tracker
 
 from onlinectr.errors import OnlinectrError, UsageError
 from onlinectr.native.cache import PACKAGE, source_digest
@@ -48,15 +52,23 @@ def connect(address: str) -> Iterator[Client]:
 
 
 def local_cluster() -> LocalCluster:
-    """A process for each core, with every socket on loopback."""
-    return LocalCluster(
+    """A process for each core, with every socket on loopback.
+
+    A terminal sends Ctrl-C to the workers too, and each would print a traceback. So they descend from a thread that
+    blocks it, and end when this process does.
+    """
+    sys.warnoptions.append("ignore:resource_tracker")  # it would remark on what it tidies up after an abrupt end
+    resource_tracker.ensure_running()  # which unblocks the signal on whichever thread starts it
+    starter = ThreadPoolExecutor(1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, [signal.SIGINT]))
+    return starter.submit(
+        LocalCluster,
         n_workers=max(os.cpu_count() or 1, 2),
         threads_per_worker=1,
         host="127.0.0.1",
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         worker_dashboard_address="127.0.0.1:0",
         silence_logs=logging.CRITICAL,
-    )
+    ).result()
 
 
 def check_workers(client: Client, address: str) -> None:

@@ -27,3 +27,6 @@ EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding, Reportin
 
 # The options that name a file which a run writes. `predict` and `eval` only read their model.
 OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", *LIVE_OUTPUTS)
+
+# Options that exclude each other. Either on the command line overrules both in a file.
+RIVALS = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -25,8 +26,17 @@ class Names(click.ParamType):
         return tuple(map(str, value))
 
 
+class File(click.Path):
+    """An empty path, as from a shell variable that isn't set, must not pass for no path."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (value and isinstance(value, str | os.PathLike)):
+            self.fail(f"{value!r} is not a path")
+        return super().convert(value, param, ctx)
+
+
 NAMES = Names()
-FILE = click.Path(dir_okay=False)
+FILE = File(dir_okay=False)
 
 
 def option(default: Any, kind: click.ParamType, help: str, metavar: str | None = None) -> Any:
@@ -50,14 +60,19 @@ class Group:
 
     @classmethod
     def convert(cls, name: str, value: Any) -> Any:
+        kind = cls.__dataclass_fields__[name].metadata["kind"]
         try:
-            converted = cls.__dataclass_fields__[name].metadata["kind"].convert(value, None, None)
+            converted = kind.convert(value, None, None)
         except click.BadParameter as error:
             raise UsageError(f"{flag(name)}: {error.message}") from None
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError, OverflowError):
             raise UsageError(f"{flag(name)} can't be {value!r}") from None
         if converted != converted:  # click's ranges let NaN through
             raise UsageError(f"{flag(name)}: {value} is not a number")
+        if (isinstance(value, bool) and kind is not click.BOOL) or (
+            isinstance(value, float) and isinstance(converted, int) and converted != value
+        ):
+            raise UsageError(f"{flag(name)} can't be {value!r}")
         return converted
 
     def stated(self) -> dict[str, Any]:

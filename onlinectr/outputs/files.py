@@ -1,10 +1,13 @@
 """Opening a run's output files, none of which may be one of its inputs."""
 
 import contextlib
+import io
 import os
+import shutil
 import stat
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from onlinectr.errors import OnlinectrError, UsageError
 from onlinectr.options.declare import flag
@@ -33,8 +36,49 @@ def check_apart(inputs: Sequence[str], outputs: dict[str, str | None]) -> None:
             taken[file] = f"the path of {flag(name)}"
 
 
-def create(path: str, files: contextlib.ExitStack) -> BinaryIO:
+@contextlib.contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` if all goes well.
+
+    It lies in a folder with a fixed name, so that the next run sweeps up whatever a killed one left.
+    """
+    path = Path(path).resolve()
+    folder = path.with_name(f".{path.name}.draft")
+    draft = folder / str(os.getpid())
     try:
-        return files.enter_context(open(path, "wb"))
+        folder.mkdir(exist_ok=True)
+        draft.touch()
+        mode = (path if path.exists() else draft).stat().st_mode
+        yield draft
+        draft.chmod(mode)
+        draft.replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OnlinectrError(f"can't write {path}: {error.strerror}") from None
+
+
+class Output(io.FileIO):
+    """A file whose failures say which it is."""
+
+    def __init__(self, file: str | Path, title: str) -> None:
+        self.title = title
+        with naming(title):
+            super().__init__(file, "w")
+
+    def write(self, data: Any) -> int:
+        with naming(self.title):
+            return super().write(data)
+
+
+def create(path: str, files: contextlib.ExitStack, keep_on_failure: bool = False) -> BinaryIO:
+    """An output that appears when `files` closes. A failed run leaves the old file, and no part of a new one."""
+    with naming(path):
+        file = path if keep_on_failure or not identity(path) else files.enter_context(replacing(path))
+    return files.enter_context(io.BufferedWriter(Output(file, path)))

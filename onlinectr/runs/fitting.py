@@ -73,10 +73,10 @@ class Fit:
         self.model = self.course.model
         self.files = files
         self.watchers = watchers_for(self.model, given, files)
+        self.noise_file = NoiseFile(create(self.noise.noise_out, files)) if self.noise.noise_out else None
 
     def run(self) -> Summary:
         course, validation = self.course, self.validation
-        chooses = ["--denoise"] * (self.noise.denoise and not self.noise.keep) + ["--passes"] * (validation.passes > 1)
         borrowed = (self.noise.denoise or validation.passes > 1) and not (
             validation.holdout_day or validation.holdout_last
         )
@@ -102,6 +102,8 @@ class Fit:
                 summary, "holdout", assess(self.model, score(self.model.predict, course.held), self.watchers), base_rate
             )
             summary["holdout"] = course.holdout.describe() | summary["holdout"]
+            chooses = ["--denoise"] * bool(summary["noise"]["dropped"] and not self.noise.keep)
+            chooses += ["--passes"] * (validation.passes > 1)
             summary["holdout"] |= {"learned": learn_holdout, "chose": chooses}
         summary |= course.remarks() | {"columns": columns(self.model.schema)}
         for watcher in self.watchers:
@@ -121,7 +123,7 @@ class Fit:
 
     def second_pass(self, findings: Findings) -> Summary:
         """Write out the flagged rows and train without them, as far as either was asked for."""
-        file = NoiseFile(create(self.noise.noise_out, self.files)) if self.noise.noise_out else None
+        file = self.noise_file
         first = second = self.model
         if self.noise.denoise and (findings.flagged or findings.sources):
             second = denoising.second_model(first, denoising.flagged_rows(self.course, findings, "second pass", file))

@@ -72,4 +72,5 @@ class Screen:
 
 def screen_for(schema: Schema, given: Given, files: contextlib.ExitStack) -> Screen:
     options = Screening.pick(given)
-    return Screen(schema, options.strict, create(options.rejects, files) if options.rejects else None)
+    rejects = create(options.rejects, files, keep_on_failure=True) if options.rejects else None
+    return Screen(schema, options.strict, rejects)

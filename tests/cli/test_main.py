@@ -32,3 +32,14 @@ def test_the_summary_shows_each_learner_beside_the_constant(cli, sample):
 
 def test_control_characters_are_spelled_out():
     assert printable("a\x1b[31m\n\u202eé") == r"a\x1b[31m\n\u202eé"
+
+
+def test_an_interrupt_inside_a_callback_of_the_compiler_ends_the_run():
+    program = (
+        "import ctypes, signal; from onlinectr.cli import main\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "main.run = lambda: ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))() or 0\n"
+        "main.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"onlinectr: interrupted\n")

@@ -135,3 +135,10 @@ def test_an_unreachable_cluster_is_a_clear_error(cli, sample):
 
 def test_a_pipe_is_refused(cli, sample):
     assert cli("fit", "--cluster", "local", stdin=sample.read_bytes()).status == 2
+
+
+def test_local_workers_leave_ctrl_c_to_the_command(cluster):
+    with Client(cluster) as client:
+        blocked = client.run(lambda: signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    assert blocked and all(blocked.values())
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])

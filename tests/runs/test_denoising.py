@@ -52,7 +52,8 @@ def test_a_plain_fit_reports_stretches_but_seeks_no_source(cli, noisy):
 
 
 def test_a_clean_log_loses_next_to_nothing(cli, sample):
-    assert cli("fit", sample, "--denoise", *SMALL).json["noise"]["dropped"] < 10
+    summary = cli("fit", sample, "--denoise", *SMALL).json
+    assert summary["noise"]["dropped"] == 0 and summary["holdout"]["chose"] == []
 
 
 def test_an_install_logs_best_apps_are_no_bots(cli, public_data):

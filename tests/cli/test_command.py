@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("line", ["model = 3", "rejects = ['a']", "bits = 16.5", "bits = inf", "cluster = false"])
+def test_a_value_of_the_wrong_kind_is_named_with_its_file(cli, sample, line):
+    Path("fit.toml").write_text(line)
+    result = cli("fit", sample, "--config", "fit.toml")
+    assert result.status == 2 and f"fit.toml: --{line.split()[0]}" in result.err
+
+
+def test_a_file_from_notepad_is_read_and_the_command_line_wins(cli, sample):
+    Path("fit.toml").write_bytes(b"\xef\xbb\xbfbits = 16\r\nholdout-day = 2024-03-10\r\n")
+    assert cli("fit", sample, "--config", "fit.toml", "--json").json["holdout"]["day"] == "2024-03-10"
+    assert cli("fit", sample, "--config", "fit.toml", "--json", "--holdout-last", 7).json["holdout"]["rows"] == 7
