@@ -77,6 +77,9 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on our cores
     gc.set_threshold(100_000)  # importing numba makes many objects and no garbage
     sys.unraisablehook = unraisable
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # closed by whoever started us
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     status = run()
     sys.stderr.flush()
     os._exit(status)  # every file is closed; don't wait for a reader stuck on a pipe, or for numba to be torn down

@@ -43,3 +43,10 @@ def test_an_interrupt_inside_a_callback_of_the_compiler_ends_the_run():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True)
     assert (done.returncode, done.stderr) == (130, b"onlinectr: interrupted\n")
+
+
+def test_a_closed_stderr_is_no_fault(sample):
+    done = subprocess.run(
+        [*COMMAND, "fit", sample, "--bits", "16"], preexec_fn=lambda: os.close(2), stdout=subprocess.PIPE
+    )
+    assert done.returncode == 0 and b"Progressive" in done.stdout
