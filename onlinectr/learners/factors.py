@@ -16,7 +16,7 @@ Fithian and Hastie 2014, "Local Case-Control Sampling").
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -42,7 +42,7 @@ START = 0.03  # a starting number's size, over the root of the first rate
 STARTS = 8  # different starting vectors: a power of two, and enough to break the symmetry
 TELLING = 0.5
 THOROUGH_ROWS = 2**18  # each of the first rows gets a step
-PIECE = 2048  # rows that the linear model works ahead by
+FIRST_PIECE, LONGEST_PIECE = 256, 8192  # rows that the linear model works ahead by
 
 
 class Vectors(NamedTuple):
@@ -74,9 +74,13 @@ def scattered(*shape: int) -> Array:
     return ((x / 2.0**64 - 0.5) * math.sqrt(12)).astype(np.float32).reshape(shape)
 
 
-def cut(examples: Examples, rows: slice) -> Examples:
+def cut(examples: Examples) -> Iterator[Examples]:
+    """Pieces that double in length, so that the wait for the first is short and the handovers are few."""
     by_row = "starts", "sizes", "numbers", "labels", "weights", "bases", "boosts"
-    return examples._replace(**{name: getattr(examples, name)[rows] for name in by_row})
+    first, size = 0, FIRST_PIECE
+    while first < examples.rows:
+        yield examples._replace(**{name: getattr(examples, name)[first : first + size] for name in by_row})
+        first, size = first + size, min(2 * size, LONGEST_PIECE)
 
 
 class Factorised(ABC):
@@ -114,15 +118,15 @@ class Factorised(ABC):
         def offsets(piece: Examples) -> Forecast:
             return linear(self.novelty.added(piece))
 
-        if examples.rows <= PIECE:
+        if examples.rows <= 4 * FIRST_PIECE:
             return self.add_to(offsets(examples), examples)
-        pieces = [cut(examples, slice(first, first + PIECE)) for first in range(0, examples.rows, PIECE)]
+        pieces = list(cut(examples))
         with ThreadPoolExecutor(1) as thread:
             logits, doubts = zip(*map(self.add_to, thread.map(offsets, pieces), pieces), strict=True)
         return Forecast(np.concatenate(logits), np.concatenate(doubts))
 
     def add_to(self, linear: Forecast, examples: Examples) -> Forecast:
-        logits = linear.logits.mean(axis=1)
+        logits = linear.logits[:, 0].copy()
         pooled, slopes = zeros(2, self.groups, self.width)
         self.run(examples, Room(pooled, slopes, zeros(self.groups), zeros(examples.longest)), logits)
         return Forecast(logits.reshape(-1, 1), linear.doubt)

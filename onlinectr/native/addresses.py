@@ -21,7 +21,7 @@ def address_of(_: Any, array: Any, at: Any) -> Any:
     """Where flat element `at` of a float32 array lies."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ptrtoint(address(context, builder, array, *arguments, FLOATS), arguments[1].type)
+        return builder.ptrtoint(address(context, builder, array, arguments[0], arguments[1], FLOATS), arguments[1].type)
 
     return (types.intp(array, types.intp), emit) if array.dtype == types.float32 else None
 
@@ -29,7 +29,7 @@ def address_of(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def load_from(_: Any, start: Any, at: Any) -> Any:
     """Eight elements, from `at` elements past an address."""
-    return VECTOR(types.intp, types.intp), lambda context, builder, _, arguments: read(builder, *arguments, LANES)
+    return VECTOR(types.intp, types.intp), lambda context, builder, _, pair: read(builder, pair[0], pair[1], LANES)
 
 
 @intrinsic
