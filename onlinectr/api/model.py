@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onlinectr import store
 from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, logs_of
 from onlinectr.api.online import Live, Opening
-from onlinectr.api.single import Single, suits
+from onlinectr.api.single import Single, as_batch, predicting
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.learners.table import chosen
@@ -89,9 +89,13 @@ class ClickModel:
         """The quickest way to score one row, once the columns are settled."""
         live = self._trained()
         plan = live.intake.plan(JsonLines(SOURCE, ()), False)
-        return (
-            Single(live.model, plan, live.predict_one, set()).predict if suits(live.model, plan) else live.predict_one
-        )
+        return Single(plan, functools.partial(predicting, live), live.predict_one, set()).take
+
+    @functools.cached_property
+    def _learner(self) -> Callable[[Row], float]:
+        live = self._trained()
+        plan = live.intake.plan(JsonLines(SOURCE, ()), True)
+        return Single(plan, functools.partial(as_batch, live.learn), live.learn_one, set()).take
 
     def learn(self, data: Frame | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
@@ -103,7 +107,10 @@ class ClickModel:
 
     def learn_one(self, row: Row, /) -> float:
         """Learn from one labelled row, and give its prediction from just before."""
-        return float(self._learn([dicts_log([row])])[0])
+        if self._opening:
+            return float(self._learn([dicts_log([row])])[0])
+        with self._lock:
+            return self._learner(row)
 
     def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
         with self._lock:

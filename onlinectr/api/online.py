@@ -11,10 +11,8 @@ from onlinectr.options.declare import Given
 from onlinectr.options.learning import Learning
 from onlinectr.parsing.leaks import Leaks
 from onlinectr.parsing.sample import SAMPLE_ROWS
-from onlinectr.routing import Routed
 from onlinectr.runs import feed
 from onlinectr.sources.logs import Log
-from onlinectr.training import train
 
 
 class Live:
@@ -42,7 +40,10 @@ class Live:
         if self.leaks:
             for batch in batches:
                 self.leaks.watch(batch)
-        return [step.scores.probabilities for step in train(self.model, map(Routed.of, batches))]
+        return [self.model.learn(batch).probabilities for batch in batches]
+
+    def learn_one(self, row: Row) -> float:
+        return float(self.learn(self.read([dicts_log([row])]))[0][0])
 
 
 class Opening:

@@ -1,7 +1,7 @@
-"""One dict scored by the default learners in one call of compiled code.
+"""One dict at a time.
 
-A batch of one row would spend nearly all its time making arrays and entering kernels. Here the arrays are made once for
-each thread, and one kernel calls the others in the order in which `Plan.parse` and `Model.predict` do.
+To open a log of one row costs far more than the row does. Here each thread has its room made once, and one call of
+compiled code finds the cells.
 """
 
 import functools
@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from onlinectr.api.data import Row
+from onlinectr.api.intake import checked
+from onlinectr.api.online import Live
 from onlinectr.api.spelling import quick_json
-from onlinectr.batch import Array, Batch
+from onlinectr.batch import Array, Batch, Cells, Place
 from onlinectr.features.base import follow
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import lay_out
@@ -24,45 +26,39 @@ from onlinectr.learners.contract import blank
 from onlinectr.learners.ensemble import to_probabilities
 from onlinectr.learners.ftrl import predict as predict_ftrl
 from onlinectr.learners.mix import place, stack
-from onlinectr.model import Model
 from onlinectr.native.bytes import PADDING
-from onlinectr.native.jit import inline, kernel
+from onlinectr.native.integers import U64
+from onlinectr.native.jit import kernel
 from onlinectr.parsing.blocks import LF
-from onlinectr.parsing.encoder import Encoded, Recipe, encode
+from onlinectr.parsing.encoder import encode
+from onlinectr.parsing.formats import Located
 from onlinectr.parsing.jsonlines import ROW, locate_objects
 from onlinectr.parsing.jsonwalk import SOUND
 from onlinectr.parsing.plan import Plan
 
-U64 = np.uint64
 LONGEST = 1 << 16  # bytes of JSON; a longer row goes the general way
 MOST_SHAPES = 1000  # sets of keys that are checked for misspellings
 
 
-def suits(model: Model, plan: Plan) -> bool:
-    """Whether the model has the default learners, and no features but the encoder's own."""
-    plain = len(model.features.names) == 1 + len(model.schema.fields)
-    return plain and model.ensemble.names == ("ftrl", "adpredictor") and not plan.clock.format
+Use = Callable[[], float]  # scores or learns the row that was last located
 
 
 class Single(threading.local):
-    """`general` takes whatever is unusual, and so gives every error and warning. Each thread runs `__init__` anew."""
+    """`general` takes whatever is unusual, and so gives every warning. Each thread runs `__init__` anew."""
 
-    def __init__(self, model: Model, plan: Plan, general: Callable[[Row], float], shapes: set[int]) -> None:
+    def __init__(
+        self, plan: Plan, prepare: Callable[[Plan, Located], Use], general: Callable[[Row], float], shapes: set[int]
+    ) -> None:
         self.general, self.shapes = general, shapes
-        data, out = np.zeros(LONGEST + PADDING, np.uint8), plan.room(1)
-        for array in out:
-            array.fill(0)
-        examples = model.features.apply(Batch("", np.ones(1, np.int64), *out[:5]))
-        starts, ends = np.zeros((2, 1, len(plan.format.titles)), np.int32)
-        keys = plan.format.keys  # type: ignore[attr-defined]
-        reading = data, keys, starts, ends, np.zeros(1, ROW), plan.recipe, out
-        features = examples, model.features.slots - 2, model.features.base.tally
-        arguments = reading, features, *_scoring(model.ensemble, examples)
-        # The compiled function itself: the dispatcher would work out the type of every array at every call.
-        entry = score_row.compile(tuple(map(score_row.typeof_pyval, (*arguments, 0))))  # type: ignore[attr-defined]
-        self.text, self.score = data.data, functools.partial(entry, *arguments)
+        format: Any = plan.format
+        data, (starts, ends) = np.zeros(LONGEST + PADDING, np.uint8), np.zeros((2, 1, len(format.names)), np.int32)
+        features = np.array([format.names.index(name) for name in plan.schema.features])
+        self.text = data.data
+        self.locate = _bound(locate_row, (data, format.keys, starts, ends, np.zeros(1, ROW), features), 0)
+        cells = Cells(format.names, format.titles, data, starts, ends)
+        self.use = prepare(plan, Located(cells, np.ones(1, np.int64), Place(), lambda _: b""))
 
-    def predict(self, row: Row) -> float:
+    def take(self, row: Row) -> float:
         try:
             text = quick_json(row)
         except TypeError:
@@ -70,13 +66,37 @@ class Single(threading.local):
         if (size := len(text)) >= LONGEST:
             return self.general(row)
         self.text[:size] = text
-        probability, shape = self.score(size)
-        if probability and (shape in self.shapes or len(self.shapes) >= MOST_SHAPES):
-            return probability
-        general = self.general(row)
-        if probability:
-            self.shapes.add(shape)
-        return general
+        shape = self.locate(size)
+        if shape and (shape in self.shapes or len(self.shapes) >= MOST_SHAPES):
+            return self.use()
+        probability = self.general(row)
+        self.shapes.add(shape)
+        return probability
+
+
+def as_batch(step: Callable[[list[Batch]], list[Array]], plan: Plan, located: Located) -> Use:
+    return lambda: float(step([checked(plan.batch(located))])[0][0])
+
+
+def predicting(live: Live, plan: Plan, located: Located) -> Use:
+    """The default learners, with no features but the encoder's own, need only one kernel."""
+    model, cells, batched = live.model, located.cells, as_batch(live.predict, plan, located)
+    plain = len(model.features.names) == 1 + len(model.schema.fields)
+    if not plain or model.ensemble.names != ("ftrl", "adpredictor") or plan.clock.format:
+        return batched
+    out = plan.room(1)
+    for array in out:
+        array.fill(0)
+    examples = model.features.apply(Batch("", located.lines, *out[:5]))
+    reading = plan.recipe, cells.data, cells.starts, cells.ends, out
+    features = examples, model.features.slots - 2, model.features.base.tally
+    score = _bound(score_row, (reading, features, *_scoring(model.ensemble, examples)))
+    return lambda: score() or batched()
+
+
+def _bound(function: Any, first: tuple[Any, ...], *later: Any) -> Callable[..., Any]:
+    """The compiled function itself: the dispatcher would work out the type of every array at every call."""
+    return functools.partial(function.compile(tuple(map(function.typeof_pyval, (*first, *later)))), *first)
 
 
 def _scoring(ensemble: Any, examples: Examples) -> tuple[Any, ...]:
@@ -89,31 +109,24 @@ def _scoring(ensemble: Any, examples: Examples) -> tuple[Any, ...]:
 
 
 @kernel
-def score_row(reading: Any, features: Any, ftrl: Any, adpredictor: Any, mix: Any, size: int) -> tuple[float, U64]:
-    """The probability, or 0 for a row that can't be used, and a digest of which keys are unknown or absent."""
-    data, keys, starts, ends, rows, recipe, out = reading
+def locate_row(data: Array, keys: Array, starts: Array, ends: Array, rows: Array, features: Array, size: int) -> U64:
+    """A digest of which keys are unknown or absent. It is 0 for what is no object, or has no feature."""
     data[size] = LF
     locate_objects(data[: size + 1 + PADDING], keys, starts, ends, rows)
-    out.times[0] = math.nan
-    if rows[0].verdict != SOUND or encode(recipe, data, starts, ends, out):
-        return 0.0, U64(0)
-    absent, any_present = _absences(recipe, ends[0])
-    if not any_present:
-        return 0.0, U64(0)
-    return _probability(out, features, ftrl, adpredictor, mix), rows[0].strange + absent
+    digest, present = rows[0].strange, False
+    for column in features:
+        digest = digest * U64(0x9E3779B97F4A7C15) + U64(ends[0, column] == 0)
+        present |= ends[0, column] != 0
+    return digest | U64(1 << 62) if present and rows[0].verdict == SOUND else U64(0)
 
 
-@inline
-def _absences(recipe: Recipe, ends: Array) -> tuple[U64, bool]:
-    digest, any_present = U64(0), False
-    for step in recipe.steps:
-        digest += U64(step.seed) * U64(ends[step.column] == 0)
-        any_present |= ends[step.column] != 0
-    return digest, any_present
-
-
-@inline
-def _probability(encoded: Encoded, features: Any, ftrl: Any, adpredictor: Any, mix: Any) -> float:
+@kernel
+def score_row(reading: Any, features: Any, ftrl: Any, adpredictor: Any, mix: Any) -> float:
+    """The probability, or 0 for a flawed row. It calls kernels as `Plan.batch` and `Model.predict` do."""
+    recipe, data, starts, ends, encoded = reading
+    encoded.times[0] = math.nan
+    if encode(recipe, data, starts, ends, encoded):
+        return 0.0
     (examples, hashed, tally), (state, leads, out, move) = features, mix
     encoded.weights[0] = 0  # so that nothing is learned
     lay_out(encoded.hashes, hashed, examples.starts, examples.sizes, examples.slots)

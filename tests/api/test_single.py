@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import onlinectr
+from onlinectr.api.data import dicts_log
 from onlinectr.api.online import Live
 from onlinectr.api.single import LONGEST
 
@@ -40,3 +41,23 @@ def test_unusual_rows(fitted, frame):
     for wrong in (None, "text", [row], 3, row | {"hour": "soon"}):
         with pytest.raises(onlinectr.DataError):
             fitted.predict_one(wrong)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"learner": "ftrl", "cross": "site_id:app_id", "multi": "tags", "time_format": "%y%m%d%H", "half_life": "1d"}],
+)
+def test_any_model_takes_rows_singly_without_opening_a_log(options, frame, monkeypatch):
+    frame = frame[:400].assign(tags=[["a", "b", "c"][: n % 4] for n in range(400)])
+    frame = frame if options else frame.drop(columns="tags")
+    model, twin = (onlinectr.fit(frame[:100], bits=16, **options) for _ in range(2))
+    expected, rows, opened = twin.learn(frame[100:]).tolist(), frame[100:].to_dict("records"), []
+    monkeypatch.setattr("onlinectr.api.online.dicts_log", lambda rows: opened.append(rows) or dicts_log(rows))
+    assert [(model.predict_one(row), model.learn_one(row)) for row in rows] == list(
+        zip(expected, expected, strict=True)
+    )
+    assert len(opened) == 2
+    for wrong, message in ({"click": 7}, "click: '7' is not a label"), ({"hour": "soon"}, "hour: 'soon'"):
+        with pytest.raises(onlinectr.DataError, match=f"<dicts>, line 1: {message}"):
+            model.learn_one(rows[0] | wrong)
+    assert model.progressive == twin.progressive
