@@ -16,8 +16,8 @@ from onlinectr.sources.logs import Stream
 LF, CR, QUOTE = b'\n\r"'
 LINE_END = re.compile(rb"\r\n?|\n")
 
-BLOCK_BYTES = 1 << 21
-BLOCK_LINES = 1 << 14
+BLOCK_BYTES = 1 << 22
+BLOCK_LINES = 1 << 15
 BLOCK_CELLS = 1 << 20
 
 

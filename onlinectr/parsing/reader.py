@@ -1,11 +1,12 @@
 """From logs to batches."""
 
 import contextlib
+import functools
 import itertools
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -27,7 +28,8 @@ from onlinectr.parsing.tables import Table, open_table
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
 
-LOOK_AHEAD = 3  # batches, beside one for each thread
+LOOK_AHEAD = 4  # batches, beside one for each thread
+HUNGRY = 2  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
 MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 
 Piece = tuple[Table, Any]  # a table with one of its blocks, or with None just after its header
@@ -39,7 +41,8 @@ class Reader:
 
     Given `Roles`, the schema comes from the first rows, and a column that gives the label away raises `StartAgain`.
     Without `labelled` no label, weight or count is read. Of several `threads`, one reads and decompresses and the
-    others parse; by default there is a parser for each core, up to four.
+    others parse; by default there are up to four parsers. Two cores are too few for any: the thread that reads shares
+    the parsing with the consumer.
     """
 
     def __init__(
@@ -54,9 +57,10 @@ class Reader:
     ) -> None:
         self._roles, self._layout = roles, layout
         self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
-        self._parsers = threads - 1 if threads else min(_cores(), MOST_THREADS)
+        self._parsers = threads - 1 if threads else min(_cores() - 1, MOST_THREADS) * (_cores() > 2)
         self._pieces = self._read(logs)
         self._sampled: deque[Piece] = deque()
+        self._waiting: deque[None] = deque()  # an entry for each block on its way to the consumer
         self._empty: list[str] = []
         self._width = COLUMNS  # until the schema is known
 
@@ -95,7 +99,8 @@ class Reader:
         """Each log's format and then its blocks, parsed a little ahead on other threads."""
         with contextlib.closing(ahead(self._parse(self.schema), LOOK_AHEAD + self._parsers)) as results:
             for result in results:
-                yield result.result() if isinstance(result, Future) else result
+                self._waiting.pop()
+                yield result() if callable(result) else result
 
     def close(self) -> None:
         """Let go of the logs, for a reader that will not be iterated."""
@@ -133,17 +138,20 @@ class Reader:
             raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
         return settle_roles(sample, time_format=bool(self._layout.time_format))
 
-    def _parse(self, schema: Schema) -> Generator[Format | Parsed | Future[Parsed], None, None]:
+    def _parse(self, schema: Schema) -> Generator[Format | Parsed | Callable[[], Parsed], None, None]:
         self._width = len(schema.columns)
         clock = Clock.of(self._layout.time_format, schema.time_style)
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
         with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
             for table, block in itertools.chain(sampled, self._pieces):
+                self._waiting.append(None)
                 if block is None:
                     plan = Plan.of(table.format, schema, clock, self._labelled, self._keep_cells)
                     yield table.format
                 elif self._parsers:
-                    yield pool.submit(plan.parse, block)
+                    yield pool.submit(plan.parse, block).result
+                elif len(self._waiting) <= HUNGRY and not self._threads:
+                    yield functools.partial(plan.parse, block)
                 else:
                     yield plan.parse(block)
 
