@@ -130,9 +130,9 @@ def predicted(folder: Path, log: list[bytes], *options: object) -> tuple[np.ndar
 
 
 def dead_feed(folder: Path, **_: int) -> None:
-    """The next rows are as many as hold some 2,500 clicks, so that chance alone moves calibration by about 2%."""
+    """Chance alone moves calibration by about 2% over 2,500 clicks, and by 4% over 500, as the healthy feed shows."""
     results = []
-    for rate, size, after in ((0.17, 200_000, 15_000), (0.005, 2_000_000, 500_000)):
+    for rate, size, after in ((0.17, 20_000, 5000), (0.17, 200_000, 15_000), (0.005, 2_000_000, 500_000)):
         header, *rows = lines(size, rate)
         dead = slice(size * 6 // 10, size * 7 // 10)
         broken = [header, *rows[: dead.start], *without_clicks(rows[dead]), *rows[dead.stop :]]

@@ -19,14 +19,16 @@ def clicks(*stretches):
     return np.concatenate([chance.random(rows) < rate for rows, rate in stretches]).astype(np.float32)
 
 
-def skipped(labels, step=None, **given):
+def skipped(labels, step=None, times=None, **given):
     """Which rows the guard skips. They come a second apart."""
     model = Model(Layout(), Schema("click", time="time"), Learning(bits=4))
     size, step = len(labels), step or len(labels)
     ones, nothing = np.ones(size, np.float32), np.empty((size, 0))
-    batch = Batch("log", np.arange(size), nothing, nothing, labels, ones, np.arange(size, dtype=float))
+    times = np.arange(size, dtype=float) if times is None else times
+    batch = Batch("log", np.arange(size), nothing, nothing, labels, ones, times)
     stream = (Routed.of(batch[at : at + step]) for at in range(0, size, step))
-    return np.concatenate([one.mask(Fate.SKIPPED) for one in Guard.of(model, {"guard": True, **given}).route(stream)])
+    guard = Guard.of(model, {"guard": True, **given}).twin()
+    return np.concatenate([one.mask(Fate.SKIPPED) for one in guard.route(stream)])
 
 
 @pytest.mark.parametrize("rate", [0.17, 0.005])
@@ -44,14 +46,22 @@ def test_it_lets_be_a_healthy_feed_a_halved_one_and_one_that_never_had_clicks():
     assert not skipped(clicks((50_000, 0), (50_000, 0.1))).any()
 
 
-@pytest.mark.parametrize(("given", "rows"), [({"longest_pause": "3000"}, 3000), ({"longest_pause": "1h"}, 3600)])
+@pytest.mark.parametrize(("given", "rows"), [({"longest_pause": "3000"}, 3000), ({"longest_pause": "1h"}, 3601)])
 def test_a_collapse_is_learned_in_the_end(given, rows):
     assert skipped(clicks((20_000, 0.17), (100_000, 0.002)), **given).sum() == rows
 
 
 def test_by_default_a_pause_is_no_longer_than_two_days_or_than_what_came_before():
-    assert skipped(clicks((200_000, 0.17), (400_000, 0))).sum() == 2 * 86400
+    assert skipped(clicks((200_000, 0.17), (400_000, 0))).sum() == 2 * 86400 + 1
     assert 20_000 < skipped(clicks((20_000, 0.17), (400_000, 0))).sum() < 20_300
+
+
+def test_shuffled_wild_or_sparse_times_end_no_pause():
+    labels, seconds = clicks((200_000, 0.17), (20_000, 0), (1000, 0.17)), np.arange(221_000.0)
+    shuffled, wild = np.random.default_rng(1).permutation(4 * seconds), np.where(seconds == 205_000, 1e9, seconds)
+    for times in (shuffled, wild):
+        assert (skipped(labels, times=times) == skipped(labels)).all()
+    assert skipped(labels, times=3600 * seconds).sum() == 10_000
 
 
 def test_batches_make_no_difference():
@@ -74,6 +84,16 @@ def test_any_fit_can_have_it_and_a_resumed_one_keeps_it(cli, log):
     assert "looks dead" in once.err and "clicks are back" in once.err and once.json["rows"]["skipped"] > 700
     cli("fit", "a.csv", "--guard", "--model", "m", "--bits", 22)
     assert cli("fit", "b.csv", "--model", "m", "--resume", "--json").json["progressive"] == once.json["progressive"]
+
+
+@pytest.mark.parametrize("kept", [1, 0.1])
+def test_the_rows_that_proved_the_feed_dead_leave_predictions_at_the_usual_rate(cli, kept):
+    """Every fifth row is a click until the feed dies, so that chance plays no part."""
+    rows = [f"{int(row % 5 == 0 and row < 9000)},s{row % 7},a{row % 11}\n" for row in range(10_000)]
+    Path("log.csv").write_text("click,site,app\n" + "".join(rows))
+    assert not cli("fit", "log.csv", "--guard", "--bits", 12, "--model", "m", "--negative-rate", kept).status
+    predicted = np.loadtxt(cli("predict", "--model", "m", "log.csv").out.splitlines()[1:])
+    assert predicted.mean() == pytest.approx(1 / (1 + 4 / kept), rel=0.05)
 
 
 def test_later_passes_skip_the_same_rows_and_say_it_once(cli, log):
