@@ -121,6 +121,8 @@ def check(given: Given) -> None:
     for name in ("weight", "impressions", "negative_rate"):
         if name in given:
             raise UsageError(f"{flag(name)} can't be used with --clicks, where each row is one impression")
+    if given.get("cluster"):
+        raise UsageError("--cluster can't be used with --clicks, since a join reads both logs in step")
     if (path := given["clicks"]) == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise UsageError(f"--clicks needs a regular file, and {path} is none")
 

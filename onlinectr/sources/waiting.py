@@ -59,17 +59,20 @@ class Journal:
         self.folder = folder
         self.first, self.last = map(tuple, state["span"] if state else [(0, 0), (0, 0)])  # each a file and an offset
         self.count: int = state["count"] if state else 0
-        self.popped = self.first  # where the item that was last taken starts
+        self.total: int = state["total"] if state else 0  # of the records' checksums
+        self.popped = self.first, 0  # where the item that was last taken starts, and its checksum
         self.unsynced: set[int] = set()
 
     def __len__(self) -> int:
         return self.count
 
     def is_whole(self) -> bool:
-        with contextlib.suppress(OSError):
-            sizes = [self.path(number).stat().st_size for number in range(self.first[0], self.last[0] + 1)]
-            return sizes[-1] >= self.last[1]
-        return not self.count
+        """Whether the folder has the very rows that the checkpoint left in it, as it may not for a restored model."""
+        trial = Journal(self.folder, self.state(False))
+        with contextlib.suppress(OnlinectrError):
+            while trial:
+                trial.take()
+        return not (trial.count or trial.total)
 
     def path(self, number: int) -> Path:
         return self.folder / str(number)
@@ -85,26 +88,32 @@ class Journal:
 
     def push(self, item: Waiting) -> None:
         record = packed(*item)
+        checksum = zlib.crc32(record)
         number, offset = self.last if self.last[1] < SEGMENT_BYTES else (self.last[0] + 1, 0)
         with self.opened(number) as file:
             file.seek(offset)
-            file.writelines((FRAME.pack(len(record), zlib.crc32(record)), record))
-            self.last, self.count = (number, file.tell()), self.count + 1
+            file.writelines((FRAME.pack(len(record), checksum), record))
+            self.last, self.count, self.total = (number, file.tell()), self.count + 1, self.total + checksum
         self.unsynced.add(number)
 
     def pop(self) -> Waiting:
-        self.popped = number, offset = self.first if self.first[1] < SEGMENT_BYTES else (self.first[0] + 1, 0)
+        return unpacked(self.take())
+
+    def take(self) -> bytes:
+        number, offset = self.first if self.first[1] < SEGMENT_BYTES else (self.first[0] + 1, 0)
         with self.opened(number) as file:
             file.seek(offset)
             size, checksum = FRAME.unpack(file.read(FRAME.size).ljust(FRAME.size, b"\0"))
             record = file.read(min(size, self.path(number).stat().st_size))
-            self.first, self.count = (number, file.tell()), self.count - 1
         if not record or zlib.crc32(record) != checksum:
-            raise OnlinectrError(f"{self.path(number)} is damaged; remove {self.folder} to go on without its rows")
-        return unpacked(record)
+            raise OnlinectrError(f"{self.path(number)} is damaged; the next run will go on without its rows")
+        self.popped, self.first = ((number, offset), checksum), (number, offset + FRAME.size + size)
+        self.count, self.total = self.count - 1, self.total - checksum
+        return record
 
     def state(self, with_popped: bool) -> dict[str, Any]:
-        return {"span": [self.popped if with_popped else self.first, self.last], "count": self.count + with_popped}
+        first, checksum = self.popped if with_popped else (self.first, 0)
+        return {"span": [first, self.last], "count": self.count + with_popped, "total": self.total + checksum}
 
     def unsaved(self) -> list[Path]:
         """What must reach the disk before a checkpoint that holds `state`."""

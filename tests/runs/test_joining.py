@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 from pathlib import Path
@@ -82,6 +83,19 @@ def test_lost_waiting_impressions_are_reported(cli):
     assert "waiting for clicks" in cli("fit", "--follow", LOG, "--model", "m").err
 
 
+def test_a_restored_model_takes_no_other_runs_impressions_for_its_own(cli):
+    write(TWO.impressions[:2001])
+    catch_up(cli, *JOIN)
+    backup = Path("m").read_bytes()
+    write(TWO.impressions[:1] + TWO.impressions[3001:6001])
+    catch_up(cli, *JOIN, "--overwrite")
+    Path("m").write_bytes(backup)
+    os.remove("p.csv")
+    write()
+    assert "301 waiting impressions are lost" in catch_up(cli, *JOIN).err
+    assert learned() == ids((2000, RIPE))
+
+
 def test_disorder_and_wild_times_change_no_label(cli, monkeypatch):
     """Against a dictionary, with small blocks and a table that forgets soon."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 14)
@@ -130,6 +144,7 @@ def test_times_coarser_than_the_wait_are_refused(cli, spell):
     ("words", "message"),
     [
         ("--clicks clicks.log", "needs --join-on"),
+        ("--clicks clicks.log --join-on id --cluster local", "--cluster can't be used with --clicks"),
         ("--wait 1m", "needs --clicks"),
         ("--clicks clicks.log --join-on nothing", "'nothing' for --join-on"),
         ("--clicks clicks.log --join-on site_id", "that of --join-on"),
