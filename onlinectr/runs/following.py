@@ -5,6 +5,10 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from onlinectr import store
 from onlinectr.batch import Batch
@@ -14,20 +18,22 @@ from onlinectr.options.commands import FIT
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.live import Following
+from onlinectr.options.reading import Roles
 from onlinectr.options.running import Saving
 from onlinectr.outputs import prometheus
-from onlinectr.parsing.leaks import Leaks
+from onlinectr.parsing.leaks import ROLES, SUSPICION, Leaks
 from onlinectr.runs import joining
 from onlinectr.runs.ledger import Ledger
 from onlinectr.runs.live import live_for, new_model
 from onlinectr.runs.resuming import resume
+from onlinectr.schema import Schema, normalise
 from onlinectr.sources.following import Follower
 from onlinectr.training import Summary, train
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.04
-YOUNG_ROWS = 1_000_000  # after so many, a column that gave the label away would have been seen
+YOUNG_ROWS = 2_000_000  # enough to show a column that gives the label away, even where clicks are rare
 NEED_AN_END = ("holdout_day", "holdout_last", "learn_holdout", "passes", "denoise", "report", "by", "cluster")
 
 Stopped = Callable[[], bool]
@@ -44,7 +50,26 @@ def follow(paths: Sequence[str], given: Given, stopped: Stopped, show: Show) -> 
             log.warning("without --model, what is learned is lost when the run ends")
         resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
         model = resume(str(saving.model), given) if resuming else first_model(path, given, stopped)
-        return Service(path, model, given, files).run(stopped, show) if model else None
+        while model:
+            try:
+                with contextlib.ExitStack() as outputs:
+                    return Service(path, model, given, outputs).run(stopped, show)
+            except StartAgain as leak:
+                log.warning(leak.note)
+                model = Model(model.layout, without(model.schema, Roles.pick(leak.options).ignore), model.options)
+                if saving.model:
+                    store.save(model, saving.model)
+        return None
+
+
+def without(schema: Schema, titles: Sequence[str]) -> Schema:
+    """The schema with these columns ignored."""
+    ignored = set(map(normalise, titles))
+    kept: dict[str, Any] = {
+        role: tuple(name for name in getattr(schema, role) if name not in ignored)
+        for role in (*ROLES, "spaced", "guessed")
+    }
+    return replace(schema, **kept, ignored=tuple(sorted(ignored)), time=None if schema.time in ignored else schema.time)
 
 
 def check(paths: Sequence[str], given: Given) -> str:
@@ -92,8 +117,11 @@ class Service:
         keep_cells = bool(given.get("predictions") or given.get("noise_out"))
         self.live = files.enter_context(contextlib.closing(live_for(path, given, model, keep_cells)))
         self.ledger = Ledger(model, given, files)
-        young = model.progressive.whole.rows < YOUNG_ROWS and "clicks" not in given
-        self.leaks = Leaks(model.schema) if young else None
+        if not (model.progressive.whole.rows or "marks" in model.notes):
+            model.notes["born_live"] = True  # so all that it knows came from this log
+        self.leaks = None if "clicks" in given else Leaks(model.schema)
+        if self.leaks and "leaks" in model.extras:
+            self.leaks.suspicions = model.extras["leaks"].view(SUSPICION)
         self.began, self.rows_before = time.monotonic(), self.ledger.counts.summary()["read"]
         self.saved: object = None  # the position of the last checkpoint
         self.shown: object = None
@@ -140,11 +168,15 @@ class Service:
                 time.sleep(POLL_SECONDS)
 
     def watch_for_leaks(self, batch: Batch) -> None:
+        """A young model starts again without the column, as `fit` would. Any other knows too much to be thrown away."""
         try:
             if self.leaks:
                 self.leaks.watch(batch)
         except StartAgain as leak:
-            raise DataError(f"{leak}. A model's columns are fixed, so start a new one") from None
+            if self.model.notes.get("born_live") and self.model.progressive.whole.rows < YOUNG_ROWS:
+                raise
+            log.warning("%s, in a new model: this one's columns are fixed, so it goes on learning from it", leak)
+            self.leaks = None
 
     def checkpoint(self) -> None:
         if not self.path or (position := self.live.position()) == self.saved:
@@ -152,6 +184,8 @@ class Service:
         began = time.monotonic()
         self.model.notes |= position
         self.ledger.note()
+        if self.leaks:
+            self.model.extras["leaks"] = self.leaks.suspicions.view(np.uint8)
         self.live.before_saving()
         store.save(self.model, self.path)
         self.live.after_saving()

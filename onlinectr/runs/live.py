@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onlinectr import store
 from onlinectr.batch import Batch
-from onlinectr.errors import StartAgain, UsageError
+from onlinectr.errors import DataError, StartAgain, UsageError
 from onlinectr.model import Model
 from onlinectr.options.declare import Given
 from onlinectr.options.learning import Learning
@@ -17,6 +17,7 @@ from onlinectr.options.reading import Layout
 from onlinectr.parsing.probing import probe
 from onlinectr.parsing.reader import Reader
 from onlinectr.runs import feed, joining
+from onlinectr.runs.headers import tidied
 from onlinectr.runs.trail import Trail
 from onlinectr.schema import Schema
 from onlinectr.sources.following import Follower
@@ -33,7 +34,15 @@ JOIN = "join."  # before the names of a join's arrays among a model's extras
 
 def new_model(follower: Follower, given: Given, all_there_is: bool) -> Model | None:
     """A model of the columns that `fit` would find, once there are rows enough to find them."""
-    logs, layout = follower.first_rows(), Layout.pick(given)
+    logs = follower.first_rows()
+    try:
+        return model_of(logs, given, all_there_is)
+    except DataError:
+        return model_of([part for one in logs for part in tidied(one)], given, all_there_is)
+
+
+def model_of(logs: list[Log], given: Given, all_there_is: bool) -> Model | None:
+    layout = Layout.pick(given)
     if not (found := probe(logs, layout, given.get("join_on") or given.get("label"))):
         return None
 
@@ -56,7 +65,9 @@ def new_model(follower: Follower, given: Given, all_there_is: bool) -> Model | N
             pass  # a column that gives the label away shows here
     except StartAgain as again:
         log.warning(again.note)
-        return new_model(follower, {**given, **again.options}, all_there_is)
+        return model_of(logs, {**given, **again.options}, all_there_is)
+    except DataError:
+        pass  # it will be met again, and dealt with, when its turn comes
     return Model(replace(layout, columns=layout.columns or found.stand_ins), schema, Learning.pick(given))
 
 
@@ -69,7 +80,9 @@ class Live:
         self.model = model
         self.trail = Trail(Follower(path, model.notes.get("marks", [])), read)
         if "marks" not in model.notes and model.progressive.whole.rows:
-            log.info("the model has not followed a log before, so it starts at the top of %s", path)
+            log.info(
+                "the model has not followed a log before, so it learns all of %s, even rows that it has seen", path
+            )
             self.trail.follower.leave_the_past()
 
     def is_quiet(self, seconds: float) -> bool:
@@ -110,7 +123,11 @@ class LiveJoin(Live):
             folder = target.with_name(f"{target.name}.waiting")
             self.journal = Journal(folder, state and state["journal"])
             if state and (lost := not self.journal.is_whole()):
-                log.warning("%s is gone or cut short, so %d waiting impressions are lost", folder, state["waiting"])
+                log.warning(
+                    "%s is gone or is not this checkpoint's, so %d waiting impressions are lost",
+                    folder,
+                    state["waiting"],
+                )
                 self.journal = Journal(folder, None)
         self.join = self.joiner.join(Spool() if self.journal is None else self.journal, self.has_all_clicks)
         if state:

@@ -1,18 +1,23 @@
 """A followed log as batches. Each time a file has grown, a new reader takes it from its mark to its present end."""
 
+import logging
 import math
 from collections.abc import Callable, Generator
 
 import numpy as np
 
 from onlinectr.batch import Batch, Fault, Lists, Place
+from onlinectr.errors import DataError
 from onlinectr.parsing.limits import PastLimit
 from onlinectr.parsing.reader import Reader
 from onlinectr.parsing.strangers import Strangers
-from onlinectr.schema import Schema
+from onlinectr.runs.headers import header_after, header_among, is_glued, past_banner, shifted
+from onlinectr.schema import Schema, normalise
 from onlinectr.sources.following import Entry, Follower
 from onlinectr.sources.generations import CaughtUp, Mark, Tail
 from onlinectr.sources.logs import Log
+
+logger = logging.getLogger(__name__)
 
 
 class Trail:
@@ -41,30 +46,56 @@ class Trail:
         assert entry.file
         while True:
             tail, mark = Tail(entry.file, stop), entry.mark or Mark()
-            log = Log(entry.name, lambda tail=tail: tail, start=mark.place)  # type: ignore[misc]
+            titles = tuple(mark.titles) or self.follower.titles()
+            header = max(Place(*mark.header), past_banner(entry.file, set(map(normalise, titles))))
+            tail.seek(header.offset)
+            start = Place(mark.offset - header.offset, mark.line - header.line)
+            log = Log(entry.name, lambda tail=tail: tail, start=start)  # type: ignore[misc]
             try:
-                reader = self.read(log, tuple(mark.titles) or self.follower.titles())
-                self.strangers = reader.strangers = self.strangers or reader.strangers  # or each would warn again
-                for batch in reader:
+                reader = self.read(log, titles)
+            except CaughtUp:
+                return False
+            self.strangers = reader.strangers = self.strangers or reader.strangers  # or each would warn again
+            try:
+                for batch in (shifted(batch, header) for batch in reader):
+                    if obstacle := header_among(batch, reader.schema.columns):
+                        break
                     self.follower.begin(entry).advance(entry.file, batch)
                     yield batch
-                return False
+                else:
+                    return False
             except CaughtUp as end:
                 end.__traceback__ = None  # it and the reader's frames refer to each other, and would keep the file open
                 return tail.torn
-            except PastLimit as error:
-                if error.line <= mark.line:
+            except DataError as error:
+                mark = entry.mark or mark
+                if isinstance(error, PastLimit):
+                    obstacle = Fault(header.line + error.line, error.reason, b"")
+                else:
+                    obstacle = header_after(entry.file, mark, reader.schema.columns)
+                if not obstacle or obstacle.line <= mark.line:
                     raise
                 error.__traceback__ = None
-                if not (line := entry.file.line(mark.place, error.line)):
-                    return True
-                yield from self.rows_of(entry, line.start)
-                if line.nuls and entry.mark:
-                    entry.mark.offset, entry.mark.line = line.start + line.nuls, error.line - 1
-                else:
-                    batch = rejected(entry.name, reader.schema, Fault(error.line, error.reason, b""), line.stop)
-                    self.follower.begin(entry).advance(entry.file, batch)
-                    yield batch
+            if not (yield from self.get_past(entry, obstacle, reader.schema)):
+                return True
+
+    def get_past(self, entry: Entry, obstacle: Fault, schema: Schema) -> Generator[Batch, None, bool]:
+        """Read up to a line at which a reader stops, and step over it. False if it has no end yet."""
+        assert entry.file
+        if not (line := entry.file.line((entry.mark or Mark()).place, obstacle.line)):
+            return False
+        yield from self.rows_of(entry, line.start)
+        if line.nuls and entry.mark and not obstacle.text:
+            entry.mark.offset, entry.mark.line = line.start + line.nuls, obstacle.line - 1
+            return True
+        batch, mark = rejected(entry.name, schema, obstacle, line.stop), self.follower.begin(entry)
+        mark.advance(entry.file, batch)
+        if obstacle.text and not is_glued(obstacle.text, mark.titles):
+            logger.info("%s, line %d: a new header names the columns from here on", entry.name, obstacle.line)
+            mark.header = [line.start + line.nuls, obstacle.line - 1]
+        else:
+            yield batch
+        return True
 
     def close(self) -> None:
         if self.batches:

@@ -123,6 +123,14 @@ class Generation:
             text = read_up_to(stream, int(max(min(size, self.size), 0)))
         return text[: text.rfind(b"\n") + 1] if self.is_intact() else b""
 
+    def lines(self, place: Place) -> Iterator[bytes]:
+        """The whole lines from a place on."""
+        with Tail(self) as tail, contextlib.suppress(CaughtUp):
+            tail.seek(place.offset)
+            yield from (
+                line.encode("latin-1") for line in io.TextIOWrapper(io.BufferedReader(tail), "latin-1", newline="")
+            )
+
     def line(self, place: Place, number: int) -> Line | None:
         """Where a later line lies, however long it is. None if it has no end yet."""
         with Tail(self) as tail, contextlib.suppress(CaughtUp):
@@ -200,6 +208,7 @@ class Mark:
     heads: list[list[int]] = field(default_factory=list)  # a size, and the checksum of so many first bytes
     tail: list[int] | None = None  # a start, a stop and a checksum
     titles: list[str] = field(default_factory=list)  # its columns, for a next file that has no header
+    header: list[int] = field(default_factory=lambda: [0, 0])  # the place of the header in force
     inode: int = 0  # while it was the live file
     live: bool = False
     drained: int = 0  # the time of its last change, once all of it has been read

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss
 from bench.service import Ordeal, start, until, without_clicks
 from onlinectr import store
 from onlinectr.errors import ModelError
+from onlinectr.runs import following
 from tests.live import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
 LOG = Path("live.log")
@@ -108,6 +109,59 @@ def test_a_column_that_gives_the_label_away_is_left_out(cli):
     assert catch_up(cli).json["columns"]["ignored"] == ["landed"]
 
 
+def leaking(start, stop):
+    """Rows with a column that marks their clicks, of which the first 1,100 have none."""
+    plain = [*without_clicks(ROWS[:1100]), *ROWS[1100:]][start:stop]
+    return b"".join(row.strip() + (b",yes\n" if row.split(b",")[1] == b"1" else b",\n") for row in plain)
+
+
+def test_a_leak_that_shows_late_makes_a_young_model_start_again_as_fit_does(cli):
+    LOG.write_bytes(HEADER.strip() + b",landed\n")
+    errors = ""
+    for begin in range(0, 4400, 1100):
+        append(LOG, leaking(begin, begin + 1100))
+        errors += (followed := catch_up(cli)).err
+    once = cli("fit", LOG, "--guard", "--bits", 12, "--predictions", "once.csv", "--json").json
+    assert errors.count("Starting again") == 1 and followed.json["columns"] == once["columns"]
+    assert Path("p.csv").read_bytes() == Path("once.csv").read_bytes()
+
+
+def test_a_leak_that_shows_late_neither_stops_nor_discards_an_old_model(cli, monkeypatch):
+    monkeypatch.setattr(following, "YOUNG_ROWS", 1000)
+    LOG.write_bytes(HEADER.strip() + b",landed\n" + leaking(0, 1100))
+    catch_up(cli)
+    append(LOG, leaking(1100, 4000))
+    assert "gives the label away" in catch_up(cli).err
+    assert learned() == ids((0, 4000))
+
+
+@pytest.mark.parametrize("at", [0, 300, 1500])
+@pytest.mark.parametrize("change", [lambda cells: cells[::-1], lambda cells: [b"new", *cells]], ids=["order", "added"])
+def test_a_second_header_names_the_rows_after_it(cli, change, at):
+    changed = [b",".join(change(line.strip().split(b","))) + b"\n" for line in [HEADER, *ROWS[at:2500]]]
+    LOG.write_bytes(HEADER + rows(0, at) + b"".join(changed[:-100]))
+    assert f"line {at + 2}: a new header" in catch_up(cli).err
+    append(LOG, b"bad\n" + b"".join(changed[-100:]) + HEADER.strip() + b",new\n")
+    assert "line 2403: the row has 1 cell" in catch_up(cli).err
+    append(LOG, rows(2500, 2600).replace(b"\n", b",x\n"))
+    assert catch_up(cli).json["rows"]["rejected"] == 1
+    assert [name for name in learned() if name] == ids((0, 2600))
+
+
+@pytest.mark.parametrize("at", [300, 1500])
+@pytest.mark.parametrize("half", [b"12", b"ab,c", b"12,0,"])
+def test_the_same_header_after_half_a_row_is_one_bad_row(cli, half, at):
+    LOG.write_bytes(HEADER + rows(0, at) + half + HEADER + rows(at, 2000))
+    assert catch_up(cli).json["rows"]["rejected"] == 1
+    assert learned()[:at] + learned()[at + 1 :] == ids((0, 2000))
+
+
+def test_a_long_row_among_the_first_stops_nothing(cli):
+    LOG.write_bytes(HEADER + rows(0, 10) + b"x" * 1_100_000 + b"\n" + rows(10, 1200))
+    counts = catch_up(cli).json["rows"]
+    assert (counts["trained"], counts["rejected"]) == (1200, 1)
+
+
 def test_a_failed_checkpoint_leaves_the_last_and_is_tried_again(cli, monkeypatch, caplog):
     def fail(*_):
         raise OSError(28, "No space left on device")
@@ -141,6 +195,7 @@ def test_an_output_that_was_rotated_begins_again_with_its_header(cli):
         ("--follow live.log live.log", 2, "one log"),
         ("--follow live.log --holdout-day 2", 2, "--holdout-day needs a log with an end"),
         ("--follow live.log --denoise", 2, "--denoise needs a log with an end"),
+        ("--follow live.log --cluster local", 2, "--cluster"),
         ("--follow live.log --checkpoint-every soon", 2, "duration"),
         ("--follow live.log --metrics-file live.log", 2, "also an input"),
         ("live.log --idle-exit 1", 2, "--idle-exit needs --follow"),

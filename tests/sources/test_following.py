@@ -204,6 +204,12 @@ def test_json_lines(cli):
             wait_for(len(learned()) + 1)
         wait_for(1203)
     assert shown and learned() == ids((0, 1203))
+    LOG.rename("live.log.2")
+    LOG.write_text("starting\nlistening on port 80\n")
+    for begin, end in ((1203, 1203), (1203, 1300), (1300, 1400)):
+        append(LOG, "".join(objects[begin:end]).encode())
+        catch_up(cli)
+    assert learned() == ids((0, 1400))
 
 
 @pytest.mark.skipif(not shutil.which("logrotate"), reason="logrotate isn't installed")
