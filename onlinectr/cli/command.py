@@ -59,11 +59,15 @@ def command(name: str, sections: Sections) -> Callable[[Callable[..., None]], Co
 
 def check_paths(logs: Sequence[str], given: Given, *inputs: str | None) -> None:
     """Refuse to wait on a keyboard for a log, or to write over anything that the run reads."""
-    from onlinectr.outputs.files import check_apart
+    from onlinectr.outputs.files import check_apart, identity
 
     if not logs and sys.stdin and sys.stdin.isatty():
         raise UsageError("no log was given: name a file, or pipe one in")
-    check_apart([*(logs or ["-"]), *filter(None, inputs)], {name: given.get(name) for name in OUTPUTS})
+    read = [*(logs or ["-"]), *filter(None, inputs)]
+    check_apart(read, {name: given.get(name) for name in OUTPUTS})
+    for path in [*read, *filter(None, map(given.get, OUTPUTS))]:
+        if identity(path) and identity(path) == identity(1):
+            raise UsageError(f"standard output goes to {path}, which this run also uses; send it elsewhere")
 
 
 def configured(path: str | None, given: Given, sections: Sections) -> Given:

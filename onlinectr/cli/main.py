@@ -17,7 +17,7 @@ from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
 
-SHOW_CURSOR = "\x1b[?25h"  # a progress bar hides it
+SHOW_CURSOR = b"\r\x1b[K\x1b[?25h"  # and wipe the progress bar that hid it
 
 
 @click.group(
@@ -28,11 +28,27 @@ def cli() -> None:
     """Learn click probabilities from a raw log, in one pass."""
 
 
+class Unrepeated(logging.Filter):
+    """What the reader has to say of a log is said once, however many passes read it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("onlinectr.parsing."):
+            return True
+        new = record.getMessage() not in self.said
+        self.said.add(record.getMessage())
+        return new
+
+
 def run(arguments: list[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     logger, messages = logging.getLogger("onlinectr"), Messages()
     logger.setLevel(logging.INFO)
     logger.addHandler(messages)
+    messages.addFilter(Unrepeated())
     try:
         cli.main(arguments, "onlinectr", standalone_mode=False)
         sys.stdout.flush()
@@ -66,9 +82,9 @@ def run(arguments: list[str] | None = None) -> int:
 def unraisable(event: "sys.UnraisableHookArgs") -> None:
     """Ctrl-C inside one of LLVM's callbacks can't be raised. It would be lost, or break the compilation."""
     if event.exc_type is KeyboardInterrupt:
-        if sys.stderr.isatty():
-            click.echo(SHOW_CURSOR, err=True)
         say("interrupted")
+        if os.isatty(2):
+            os.write(2, SHOW_CURSOR)
         os._exit(130)
     sys.__unraisablehook__(event)
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from onlinectr.training import Progress, Tell
 
+PATIENCE = 0.3  # seconds of work before the bar shows, so that it keeps out of the way of `predict | head`
+
 
 @contextlib.contextmanager
 def progress_bar(wanted: bool = True) -> Iterator[Tell]:
@@ -16,21 +18,27 @@ def progress_bar(wanted: bool = True) -> Iterator[Tell]:
     from rich import console, progress
 
     parts = "{task.description}", progress.BarColumn(20), progress.TimeRemainingColumn(), "{task.fields[figures]}"
-    with progress.Progress(*parts, console=console.Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("starting", total=None, figures="")
-        doing, began, shown = "", 0.0, 0.0
+    bar = progress.Progress(*parts, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("", total=None)
+    doing, began, due = "", 0.0, 0.0
 
-        def tell(now: Progress) -> None:
-            nonlocal doing, began, shown
-            if now.doing != doing:
-                sizes = [log.size for log in now.logs]
-                bar.reset(task, total=None if None in sizes else sum(filter(None, sizes)), description=now.doing)
-                doing, began = now.doing, time.monotonic()
-            if (moment := time.monotonic()) > max(shown, began) + 0.1:
-                shown = moment
-                figures = f"{now.rows:,} rows, {now.rows / (moment - began):,.0f}/s"
-                if now.tally and (weight := now.tally.weight):
-                    figures += f", log loss {now.tally.loss / weight:.4f}"
-                bar.update(task, completed=sum(log.consumed for log in now.logs), figures=figures)
+    def tell(now: Progress) -> None:
+        nonlocal doing, began, due
+        if now.doing != doing:
+            sizes = [log.size for log in now.logs]
+            total = None if None in sizes else sum(filter(None, sizes))
+            bar.reset(task, total=total, description=now.doing, figures="")
+            doing, began = now.doing, time.monotonic()
+            due = began + PATIENCE
+        if (moment := time.monotonic()) > due:
+            due = moment + 0.1
+            figures = f"{now.rows:,} rows, {now.rows / (moment - began):,.0f}/s"
+            if now.tally and (weight := now.tally.weight):
+                figures += f", log loss {now.tally.loss / weight:.4f}"
+            bar.update(task, completed=sum(log.consumed for log in now.logs), figures=figures)
+            bar.start()
 
+    try:
         yield tell
+    finally:
+        bar.live.stop()

@@ -13,12 +13,12 @@ from onlinectr.errors import OnlinectrError, UsageError
 from onlinectr.options.declare import flag
 
 
-def identity(path: str) -> object:
+def identity(path: str | int) -> object:
     """The same for any two names of one regular file, or of one that is yet to be made. None for a device or a pipe."""
     try:
         status = os.fstat(0) if path == "-" else os.stat(path)
     except OSError:
-        return os.path.realpath(path)
+        return os.path.realpath(str(path))
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 

@@ -50,3 +50,15 @@ def test_a_closed_stderr_is_no_fault(sample):
         [*COMMAND, "fit", sample, "--bits", "16"], preexec_fn=lambda: os.close(2), stdout=subprocess.PIPE
     )
     assert done.returncode == 0 and b"Progressive" in done.stdout
+
+
+def test_a_warning_is_not_repeated_by_later_passes(cli, sample, tmp_path):
+    (tmp_path / "more.csv").write_text(sample.read_text().replace("\n", ",more\n"))
+    assert cli("fit", sample, "more.csv", "--passes", 2, "--bits", 16).err.count("'more'") == 1
+
+
+def test_output_is_never_appended_to_the_log(sample, tmp_path):
+    (log := tmp_path / "log.csv").write_bytes(sample.read_bytes())
+    with log.open("ab") as out:
+        assert subprocess.run([*COMMAND, "fit", log], stdout=out).returncode == 2
+    assert log.read_bytes() == sample.read_bytes()
