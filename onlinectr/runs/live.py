@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from onlinectr import store
 from onlinectr.batch import Batch
@@ -29,16 +30,23 @@ from onlinectr.training import Summary
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 JOIN = "join."  # before the names of a join's arrays among a model's extras
 
 
 def new_model(follower: Follower, given: Given, all_there_is: bool) -> Model | None:
     """A model of the columns that `fit` would find, once there are rows enough to find them."""
+    return from_first_rows(follower, lambda logs: model_of(logs, given, all_there_is))
+
+
+def from_first_rows(follower: Follower, settle: Callable[[list[Log]], T]) -> T:
+    """What a log's first rows decide. No line that a service steps over later may keep it from starting."""
     logs = follower.first_rows()
     try:
-        return model_of(logs, given, all_there_is)
+        return settle(logs)
     except DataError:
-        return model_of([part for one in logs for part in tidied(one)], given, all_there_is)
+        return settle([part for one in logs for part in tidied(one)])
 
 
 def model_of(logs: list[Log], given: Given, all_there_is: bool) -> Model | None:
@@ -147,8 +155,8 @@ class LiveJoin(Live):
     def read_clicks(self, one: Log, titles: tuple[str, ...]) -> Reader:
         layout = replace(Layout.pick(self.given), columns=titles)
         if self.click_schema is None:
-            logs = self.clicks.follower.first_rows()
-            self.click_schema = joining.click_schema(logs, layout, self.options)
+            follower = self.clicks.follower
+            self.click_schema = from_first_rows(follower, lambda logs: joining.click_schema(logs, layout, self.options))
         if self.click_schema is None:
             raise CaughtUp
         return Reader([one], layout, self.click_schema, keep_cells=True, labelled=False)

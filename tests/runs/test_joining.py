@@ -73,6 +73,13 @@ def test_nothing_is_learned_until_the_click_log_is_there(cli):
     assert Path("p.csv").read_bytes() == labelled_predictions(cli)
 
 
+def test_a_long_row_and_a_second_header_among_the_first_clicks_stop_nothing(cli):
+    turned = [b",".join(line.strip().split(b",")[::-1]) + b"\n" for line in TWO.clicks[:1] + TWO.clicks[20:]]
+    write(clicks=[*TWO.clicks[:10], b"x" * 1_100_000 + b"\n", *TWO.clicks[10:20], *turned])
+    assert catch_up(cli, *JOIN).json["join"]["rejected"] == 1
+    assert Path("p.csv").read_bytes() == labelled_predictions(cli)
+
+
 def test_lost_waiting_impressions_are_reported(cli):
     write(TWO.impressions[:2001])
     catch_up(cli, *JOIN)
