@@ -114,7 +114,7 @@ class Findings:
             signed = self.search.tape.read(len(rows))
             reasons = (signed < 0).view(np.uint8)
             for stretch in self.stretches:
-                reasons[max(stretch.start - seen, 0) : max(stretch.stop - seen, 0)] = STRETCH
+                reasons[stretch.within(seen)] = STRETCH
             if self.sources:
                 reasons[self.count_sources(rows)] = SOURCE
             self.counts += [np.count_nonzero(reasons == reason) for reason in range(len(REASONS))]

@@ -39,6 +39,10 @@ class Stretch(NamedTuple):
     def between(cls, start: Array, stop: Array) -> "Stretch":
         return cls(int(start[ROW]), int(stop[ROW]), start[TIME], stop[TIME], *(stop - start)[CLICKS:].tolist())
 
+    def within(self, first: int) -> slice:
+        """Its rows in a batch that starts at training row `first`."""
+        return slice(max(self.start - first, 0), max(self.stop - first, 0))
+
     @property
     def is_outage(self) -> bool:
         """Whether it has next to no clicks. Any other stretch is mild."""

@@ -1,18 +1,22 @@
 """A second pass without the flagged rows, and the choice between the two models."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from onlinectr.batch import Batch
 from onlinectr.evaluation.metrics import Figures, Tally
 from onlinectr.model import Model
 from onlinectr.noise.flags import REASONS, Findings, Flagged
-from onlinectr.noise.rows import RowFlags
+from onlinectr.noise.rows import RowFlags, trials
 from onlinectr.outputs.flagged import NoiseFile
 from onlinectr.routing import Fate, Routed
 from onlinectr.runs.course import Course
 from onlinectr.training import score, train
+
+log = logging.getLogger(__name__)
 
 
 def flagged_rows(course: Course, findings: Findings, doing: str, file: NoiseFile | None = None) -> Iterator[Flagged]:
@@ -69,3 +73,24 @@ def choose(first: Figures, second: Figures, dropped: int, keep: str | None) -> d
             f"its log loss on held-out rows outside flagged sources is {min(one, two):.5f}, against {max(one, two):.5f}"
         )
     return {"dropped": dropped, "kept": kept, "why": why, "first": first, "second": second}
+
+
+def worth_learning(course: Course, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
+    """The held-out rows, once they have been scored, less any outage and, for a second model, the sources' rows."""
+    search = findings.search
+    for _, rows, scores in score(model.predict, course.held):
+        search.stretches.add(scores.probabilities, rows.labels, trials(rows, model.schema), rows.times)
+    outages = [stretch for stretch in search.stretches.suspects() if stretch.is_outage]
+    seen, lost = search.seen, 0
+    for batch, _ in course.held:
+        dead = np.zeros(len(batch), bool)
+        for outage in outages:
+            dead[outage.within(seen)] = True
+        seen, lost = seen + len(batch), lost + int(dead.sum())
+        yield batch[~(dead | findings.index.mask(batch.hashes) if kept == "second" else dead)]
+    if lost:
+        log.warning(
+            f"{lost:,} held-out rows lie in an outage of the click feed, and were not learned. They spoil the "
+            "hold-out's figures"
+            + ("; --keep second may be the better choice" if kept == "first" and findings.flagged else "")
+        )

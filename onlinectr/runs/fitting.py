@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from onlinectr import store
+from onlinectr.batch import Batch
 from onlinectr.errors import UsageError
 from onlinectr.model import Model
 from onlinectr.noise.flags import Findings, Search
@@ -109,7 +110,11 @@ class Fit:
         for watcher in self.watchers:
             watcher.finish(self.model, summary)
         if learn_holdout:
-            self.learn_holdout(findings if summary["noise"]["kept"] == "second" else None)
+            held: Iterator[Batch] = (routed.batch for routed in course.held)
+            if self.noise.denoise and self.noise.keep != "first":
+                held = denoising.worth_learning(course, findings, self.model, summary["noise"]["kept"])
+            for batch in held:
+                self.model.learn(batch)
         return summary
 
     def first_pass(self) -> Findings:
@@ -136,9 +141,3 @@ class Fit:
         verdict = denoising.choose(one, two, findings.flagged, self.noise.keep)
         self.model = second if verdict["kept"] == "second" else first
         return findings.summary() | verdict
-
-    def learn_holdout(self, findings: Findings | None) -> None:
-        """A model that was trained without the sources doesn't learn them from the hold-out either."""
-        for routed in self.course.held:
-            batch = routed.batch
-            self.model.learn(batch[~findings.index.mask(batch.hashes)] if findings else batch)

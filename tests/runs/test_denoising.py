@@ -85,3 +85,15 @@ def test_a_full_spool_is_a_clear_error(noisy, tmp_path, monkeypatch):
         capture_output=True,
     )
     assert done.returncode == 1 and b"TMPDIR" in done.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("start", "keep"), [(19_000, []), (17_000, ["--keep", "second"])])
+def test_an_outage_in_the_last_tenth_is_not_learned(cli, start, keep):
+    log = Planted(simulated(20_000, 0.17, 1), 1)
+    log.write(Path("genuine.csv"), range(18_000, 20_000))
+    log.feed(range(start, 20_000), 0)
+    result = cli("fit", log.write(Path("log.csv")), "--denoise", *keep, "--model", "m", *SMALL)
+    assert "outage" in result.err and result.json["holdout"]["rows"] == 2000
+    cli("fit", log.write(Path("before.csv"), range(start)), "--model", "exact", *SMALL)
+    ours, exact = (cli("eval", "--model", name, "genuine.csv", "--json").json["holdout"] for name in ("m", "exact"))
+    assert ours["calibration"] == pytest.approx(exact["calibration"], rel=0.05)
