@@ -52,7 +52,8 @@ def one_by_one() -> list[tuple[str, float]]:
     return [
         ("Vowpal Wabbit predict", microseconds_each(wabbit.predict, [line[line.index("|") :] for line in lines])),
         ("onlinectr predict_one", microseconds_each(model.predict_one, dicts)),
-        ("onlinectr learn_one", microseconds_each(model.learn_one, labelled[:1000])),
+        ("onlinectr predict_one, ftrl", microseconds_each(onlinectr.fit(frame, learner="ftrl").predict_one, dicts)),
+        ("onlinectr learn_one", microseconds_each(model.learn_one, labelled[:5000])),
     ]
 
 

@@ -15,7 +15,7 @@ def figure(value: float | None, form: str = ".4f") -> str:
 
 
 def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+    return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
 
 
 def percentage(share: float, places: int) -> str:

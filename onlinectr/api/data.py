@@ -1,10 +1,10 @@
-"""Whatever a caller has, as logs: paths, a frame, or dicts, which become JSON Lines."""
+"""Whatever a caller has, as logs: paths, frames, or dicts, which become JSON Lines."""
 
 import functools
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from onlinectr.api.spelling import as_json
@@ -23,7 +23,11 @@ class Frame(Protocol):
 
 Path = str | os.PathLike[str]
 Row = Mapping[str, Any]
-Data = Path | Iterable[Path] | Frame | Iterable[Row]
+Data = Path | Iterable[Path] | Frame | Iterable[Frame] | Iterable[Row]
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
 
 
 def is_frame(data: object) -> bool:
@@ -32,19 +36,28 @@ def is_frame(data: object) -> bool:
 
 def logs_of(data: Data, wanted: Callable[[str], bool] = lambda _: True) -> tuple[list[Log], bool]:
     """The logs, and whether they are files. Columns of a frame whose titles aren't `wanted` may come out empty."""
-    if isinstance(data, str | os.PathLike):
-        data = [data]
-    if is_frame(data):
-        return [frame_log(data, wanted, {})], False
     if isinstance(data, Mapping):
         raise UsageError("one dict is no batch: use predict_one or learn_one, or give a list of dicts or a DataFrame")
-    if not isinstance(data, Iterable):
-        raise UsageError(f"expected paths, a DataFrame or dicts, not {type(data).__name__}")
-    items: Any = iter(data)
+    items: Any = [data] if is_path(data) or is_frame(data) else data
+    if not isinstance(items, Iterable) or isinstance(items, io.IOBase):
+        raise UsageError(f"expected paths, DataFrames or dicts, not {type(data).__name__}")
+    items = iter(items)
     head = list(itertools.islice(items, 1))
-    if head and isinstance(head[0], str | os.PathLike):
-        return logs_at([*head, *items]), True
-    return [dicts_log(itertools.chain(head, items))], False
+    items = itertools.chain(head, items)
+    if head and is_path(head[0]):
+        return logs_at(list(_all_of(is_path, items))), True
+    if head and is_frame(head[0]):
+        return [frame_log(frame, wanted, {}) for frame in _all_of(is_frame, items)], False
+    if head and not hasattr(head[0], "keys"):
+        raise UsageError(f"expected paths, DataFrames or dicts, not {type(data).__name__} of {type(head[0]).__name__}")
+    return [dicts_log(items)], False
+
+
+def _all_of(kind: Callable[[object], bool], items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if not kind(item):
+            raise UsageError(f"give only paths, only DataFrames or only dicts: a {type(item).__name__} is out of place")
+        yield item
 
 
 def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Array]) -> Log:
@@ -58,7 +71,7 @@ def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Ar
 def dicts_log(rows: Iterable[Row]) -> Log:
     text = io.BytesIO()
     for line, row in enumerate(rows, 1):
-        if type(row) is not dict and not hasattr(row, "keys"):
+        if type(row) is not dict and (is_frame(row) or not hasattr(row, "keys")):
             raise DataError(f"{SOURCE}, line {line}: expected a dict, not {type(row).__name__}")
         try:
             text.write(as_json(row if type(row) is dict else dict(row)) + b"\n")

@@ -47,6 +47,10 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from the start."""
         log, options = self._begin(X, y, None, sample_weight)
+        if len(np.unique(np.asarray(y))) < 2:
+            raise DataError("y has only one class, and fit needs both clicks and non-clicks")
+        if sample_weight is not None and not np.any(np.asarray(sample_weight)):
+            raise DataError("every sample_weight is zero")
         self.model_ = ClickModel._fit([log], False, options)
         return self
 

@@ -74,7 +74,7 @@ class ClickModel:
         batches: Iterator[Batch] = (
             iter(feed.read(logs, {}, live.model, labelled=False))
             if files
-            else live.intake.batches(logs[0], False, warn=not self._opening)
+            else (batch for log in logs for batch in live.intake.batches(log, False, warn=not self._opening))
         )
         return _joined(live.predict(batches))
 
@@ -97,7 +97,7 @@ class ClickModel:
         plan = live.intake.plan(JsonLines(SOURCE, ()), True)
         return Single(plan, functools.partial(as_batch, live.learn), live.learn_one, set()).take
 
-    def learn(self, data: Frame | Iterable[Row], /) -> NDArray[np.float64]:
+    def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
         live = self._live
         logs, files = logs_of(data, live.intake.wants) if live and not self._opening else logs_of(data)

@@ -93,7 +93,7 @@ def named(feature: Summary) -> tuple[str, str]:
 
 def savings(found: Summary | None) -> Iterator[str]:
     if not found:
-        yield "The log has no labels, so what each column saves can't be measured."
+        yield "What each column saves can't be measured: that takes labels, with both clicks and non-clicks."
         return
     yield f"Log loss on these rows is {found['logloss']:.4f}. Without each column it would rise by:"
     groups = [(f"(all {name})", saved) for name, saved in found["groups"].items()]

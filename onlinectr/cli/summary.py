@@ -108,4 +108,4 @@ def closing(summary: Summary, saved: str | None) -> Iterator[str]:
         yield f"Saved {saved}. It lacks the held-out rows; --learn-holdout learns them after scoring."
     elif saved:
         yield f"Saved {saved}."
-    yield f"{summary['timing']['seconds']:.2f} s, {summary['timing']['rows_per_second']:,.0f} rows a second"
+    yield f"{summary['timing']['seconds']:.2f} s, {counted(summary['timing']['rows_per_second'], 'row')} a second"

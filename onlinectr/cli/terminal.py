@@ -1,7 +1,9 @@
 """Text for people. What came from a log can't move the cursor or colour the screen."""
 
+import itertools
 import logging
 import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from onlinectr.wording import printable
@@ -32,11 +34,18 @@ def print_json(value: object) -> None:
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """Indented, aligned lines: the first `left` columns to the left, the rest to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "".join(f"  {cell:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row)).rstrip()
-        for row in cells
-    ]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(at: int, cell: str) -> str:
+        room = " " * (widths[at] - width(cell))
+        return f"  {cell}{room}" if at < left else f"  {room}{cell}"
+
+    return ["".join(itertools.starmap(padded, enumerate(row))).rstrip() for row in cells]
+
+
+def width(text: str) -> int:
+    """The places that it takes in a terminal."""
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 class Messages(logging.Handler):

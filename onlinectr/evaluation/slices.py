@@ -8,7 +8,7 @@ A slice's cost is the log loss that is lost because its clicks, O, differ from t
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.errors import DataError
+from onlinectr.errors import DataError, UsageError
 from onlinectr.evaluation.groups import (
     AHEAD,
     CLICKS,
@@ -55,6 +55,8 @@ class Slices:
         self.title = schema.titles.get(normalise(title), title)
         self.values = Values(schema, field_named(schema, normalise(title)))
         self.column = self.values.field.column
+        if self.column.endswith("#bin") and (plain := self.column.removesuffix("#bin")) in schema.columns:
+            raise UsageError(f"--by {title}: {shown(schema.title(plain))} is not numeric, so it has no bins")
         self.groups = Groups()
         self.texts = np.zeros((TEXT_BYTES // 8, REST), np.uint64)  # word by word, so short names lie close
         self.sizes = np.zeros(REST, np.int32)

@@ -90,8 +90,9 @@ def slice_notes(columns: dict[str, list[Entry]], most: int) -> list[str]:
 
 
 def counts(groups: list[Entry]) -> list[str]:
-    forms = {"rows": ",", "clicks": ",.0f", "expected_clicks": ",.1f"}
-    return [format(sum(group[key] for group in groups), form) for key, form in forms.items()]
+    """A few weighted clicks keep their fraction."""
+    rows, clicks, expected = (sum(group[key] for group in groups) for key in ("rows", "clicks", "expected_clicks"))
+    return [f"{rows:,}", f"{clicks:.3g}" if clicks < 100 else f"{clicks:,.0f}", f"{expected:,.1f}"]
 
 
 def flagged(noise: Entry) -> str:

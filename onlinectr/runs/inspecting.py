@@ -66,7 +66,7 @@ def examine(model: Model, logs: Sequence[Log], given: Given, tell: Tell) -> Summ
         "log": {"rows": screen.rows, "examined": len(rows)},
         "features": strongest(model, rows, Inspecting.pick(given).top),
         "nonlinear": nonlinear(model),
-        "savings": savings(model, rows) if labelled and rows.weights.any() else None,
+        "savings": savings(model, rows) if rows.labels @ rows.weights and (1 - rows.labels) @ rows.weights else None,
     }
 
 

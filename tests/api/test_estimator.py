@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 import onlinectr
 from onlinectr import ClickClassifier
@@ -75,3 +76,12 @@ def test_mistakes(X, y):
         estimator.fit(X, y).partial_fit(X, y + 1)
     with pytest.raises(ValueError, match="no column 'C1'"):
         estimator.predict(X.drop(columns="C1"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learn_s_own_checks():
+    results = check_estimator(ClickClassifier(bits=12), on_fail=None)
+    assert {result["check_name"] for result in results if result["status"] == "failed"} <= {
+        "check_sample_weight_equivalence_on_dense_data",  # it shuffles the rows, and order counts in one pass
+        "check_pipeline_consistency",  # each column of its data is the label, and is left out as a leak
+    }

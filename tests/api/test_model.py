@@ -209,3 +209,18 @@ from onlinectr import *
 assert state() == before and not {"pandas", "pyarrow", "sklearn"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_frames_in_chunks(sample, frame, fitted):
+    with pd.read_csv(sample, chunksize=700) as chunks:
+        model = onlinectr.fit(chunks, bits=16)
+    assert np.array_equal(model.predict([frame[:9], frame[9:]]), fitted.predict(frame))
+
+
+def test_what_is_no_batch_or_no_row_is_named(sample, frame, fitted):
+    with open(sample) as file:
+        for wrong, name in (file, "TextIOWrapper"), (frame.values, "ndarray"), ([sample, {}], "dict"):
+            with pytest.raises(onlinectr.UsageError, match=name):
+                fitted.predict(wrong)
+    with pytest.raises(onlinectr.DataError, match="expected a dict, not DataFrame"):
+        fitted.predict_one(frame[:1].drop(columns="hour"))

@@ -118,3 +118,10 @@ def test_the_sample_is_even_and_ignores_batch_sizes(tmp_path):
         assert sample.cells.column("tags") == same.cells.column("tags")
         assert sample.lists.hashes.tolist() == same.lists.hashes.tolist()
         assert sample.lists.starts.tolist() == same.lists.starts.tolist()
+
+
+def test_savings_take_both_clicks_and_non_clicks(cli):
+    write_log("train.csv", 200, 0)
+    Path("dull.csv").write_text("click,Site,price,dust,tags\n0,a,1,d1,s\n0,b,17,d2,t\n")
+    cli("fit", "train.csv", *ROLES, "--model", "m")
+    assert "both clicks and non-clicks" in cli("inspect", "--model", "m", "dull.csv").out

@@ -138,3 +138,14 @@ def test_a_column_that_is_both_can_be_sliced_either_way(cli):
         "Age": {"16": 1, "17": 2, "20": 1},
         "Age#bin": {"16 to 19": 3, "20 to 23": 1},
     }
+
+
+def test_the_table_keeps_fractions_of_clicks_and_aligns_wide_letters(cli):
+    Path("log.csv").write_text("click,site,w\n1,日本語,0.5\n0,abcdef,2\n", encoding="utf-8")
+    lines = cli("fit", "log.csv", "--weight", "w", "--by", "site").out.splitlines()
+    assert any(line.startswith("  日本語     1     0.5 ") for line in lines)
+    assert any(line.startswith("  abcdef     1       0 ") for line in lines)
+
+
+def test_only_a_numeric_column_has_bins(cli, sample):
+    assert "'site_id' is not numeric" in cli("fit", sample, "--by", "site_id#bin").err
