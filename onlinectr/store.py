@@ -61,7 +61,7 @@ def checksum(description: dict[str, Any], tensors: Iterable[tuple[str, Array]]) 
     total = zlib.crc32(orjson.dumps(description, option=orjson.OPT_SORT_KEYS))
     for name, tensor in tensors:
         total = zlib.crc32(f"{name}{tensor.dtype.str}{tensor.shape}".encode(), total)
-        total = zlib.crc32(tensor.reshape(-1).view(np.uint8), total)
+        total = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, total)
     return total
 
 
@@ -116,7 +116,9 @@ def writing(path: str | Path) -> Iterator[None]:
 
 def load(path: str | Path) -> Model:
     description, tensors = read(path)
-    schema = {name: tuple(value) if isinstance(value, list) else value for name, value in description["schema"].items()}
+    schema: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in description["schema"].items()
+    }
     model = Model(Layout.pick(description["layout"]), Schema(**schema), Learning.pick(description["options"]))
     model.notes = description["notes"]
     model.extras = {name.removeprefix(EXTRAS): tensors.pop(name) for name in list(tensors) if name.startswith(EXTRAS)}

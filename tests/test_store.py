@@ -1,5 +1,5 @@
-import random
 import os
+import random
 import resource
 import subprocess
 from pathlib import Path

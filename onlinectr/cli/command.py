@@ -48,7 +48,8 @@ class Command(click.Command):
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         own = [option for option in self.get_params(context) if option not in self.declared]
-        for title, options in {"Options": own, **self.sections}.items():
+        sections: dict[str, Sequence[click.Parameter]] = {"Options": own, **self.sections}
+        for title, options in sections.items():
             with formatter.section(title):
                 formatter.write_dl([record for option in options if (record := option.get_help_record(context))])
 

@@ -139,7 +139,7 @@ class Findings:
 
     def summary(self) -> dict[str, Any]:
         schema = self.search.schema
-        sources = [
+        sources: list[dict[str, Any]] = [
             {
                 "column": schema.title(schema.fields[source.field].column),
                 "value": value,

@@ -25,7 +25,7 @@ def flag_rows(
     state: Array, probabilities: Array, doubt: Array, labels: Array, counts: Array, threshold: float, flags: Array
 ) -> None:
     """`threshold` is NaN for the default rule."""
-    seen, recent = np.int64(state[SEEN]), state[RECENT]
+    seen, recent = int(state[SEEN]), state[RECENT]
     default, row = np.isnan(threshold), 0
     while row < len(labels):
         stop = min(row + STRIDE - (seen + row) % STRIDE, len(labels))

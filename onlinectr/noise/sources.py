@@ -132,4 +132,4 @@ def proved(suspects: Sequence[Source], sample: Rows, expected: Array) -> list[So
         np.bincount(owners, None, len(suspects)) + 1
     )
     guilty = np.flatnonzero(beyond(clicks, trials, rates, SOURCE_ODDS))
-    return [suspects[at]._replace(expected_rate=float(rates[at])) for at in guilty]
+    return [suspects[at]._replace(expected_rate=float(rates[at])) for at in guilty.tolist()]

@@ -106,7 +106,7 @@ def scan(marks: Array, tests: Array, spans: Array, rows: tuple[Array, ...], foun
     (probabilities, labels, counts, times), now = rows, marks[1]
     row = count = 0
     while row < len(labels):
-        stop = min(row + CELL_ROWS - np.int64(now[ROW]) % CELL_ROWS, len(labels))
+        stop = min(row + CELL_ROWS - int(now[ROW]) % CELL_ROWS, len(labels))
         clicks, trials, predicted = now[CLICKS], now[TRIALS], now[PREDICTED]
         for at in range(np.uint64(row), np.uint64(stop)):
             c = np.float64(counts[at])

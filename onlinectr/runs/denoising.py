@@ -46,7 +46,7 @@ def compare(course: Course, findings: Findings, first: Model, second: Model) -> 
     tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
     for _, rows, scores in score(first.predict, course.held):
         genuine = ~findings.index.mask(rows.hashes)
-        masks = slice(None), genuine, genuine & ~rule.flag(rows, scores)
+        masks = np.ones(len(rows), bool), genuine, genuine & ~rule.flag(rows, scores)
         for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):
             for tally, mask in zip(own, masks, strict=True):
                 tally.add(probabilities[mask], rows.labels[mask], rows.weights[mask])
