@@ -1,6 +1,7 @@
 """The rows of one `fit`: read and routed once, and again as often as later passes need."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from onlinectr.errors import DataError
@@ -38,6 +39,8 @@ class Course:
     def hold_out_last_tenth(self) -> None:
         rows = sum(routed.count(Fate.TRAINED) for routed in self.told("counting rows", self.reread()))
         if rows < 10:
+            with contextlib.ExitStack() as files:
+                deque(self.first(files), 0)  # which names the bad rows, if they are the cause
             raise DataError(f"{rows} usable rows are too few to hold a tenth out")
         self.holdout = LastRows(rows // 10, rows)
 
