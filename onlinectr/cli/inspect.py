@@ -106,8 +106,9 @@ def savings(found: Summary | None) -> Iterator[str]:
 
 def explanation(found: Summary) -> Iterator[str]:
     yield f"Line {found['line']}: probability {found['probability']:.6g}, from a logit that is the sum of these parts:"
-    parts, rest = found["parts"][:PARTS_SHOWN], found["parts"][PARTS_SHOWN:]
-    body = [[*named(one), f"{one['part']:+z.4f}", figure(one["doubt"])] for one in parts]
-    if rest:
-        body.append([f"({len(rest):,} more)", "", f"{sum(one['part'] for one in rest):+.4f}", ""])
+    *parts, last = found["parts"]
+    rest = parts[PARTS_SHOWN:]
+    body = [[*named(one), f"{one['part']:+z.4f}", figure(one["doubt"])] for one in [*parts[:PARTS_SHOWN], last]]
+    if rest:  # the last part stays in view, since it may be that of the learners that are no sum
+        body.insert(-1, [f"({len(rest):,} more)", "", f"{sum(one['part'] for one in rest):+.4f}", ""])
     yield from table([["column", "value", "part", "doubt"], *body, ["logit", "", f"{found['logit']:+.4f}", ""]], left=2)

@@ -59,7 +59,8 @@ def explained(model: Model, row: Batch) -> Entry:
     """One row's prediction. Its parts, the bias first and then by size, add up to its logit."""
     examples, logit = model.features.apply(row), logits_of(model, row)[0]
     namer, (terms, doubts) = Namer(model.features, row, examples), terms_of(model, examples)
-    order = [0, *1 + np.argsort(-abs(terms[1 : examples.sizes[0]]), kind="stable")]
+    features = terms[1 : examples.sizes[0]] if len(nonlinear(model)) < len(model.ensemble.names) else terms[:0]
+    order = [0, *1 + np.argsort(-abs(features), kind="stable")]
     parts = [namer.name(at) | {"part": terms[at], "doubt": doubts[at]} for at in order]
     if abs(rest := logit - terms.sum()) > 1e-4:
         source = ", ".join(nonlinear(model)) or "the limit of a logit"

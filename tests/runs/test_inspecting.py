@@ -125,3 +125,13 @@ def test_savings_take_both_clicks_and_non_clicks(cli):
     Path("dull.csv").write_text("click,Site,price,dust,tags\n0,a,1,d1,s\n0,b,17,d2,t\n")
     cli("fit", "train.csv", *ROLES, "--model", "m")
     assert "both clicks and non-clicks" in cli("inspect", "--model", "m", "dull.csv").out
+
+
+@pytest.mark.parametrize("learner", ["fm", "ftrl,fm"])
+def test_the_part_that_is_no_sum_is_shown_among_many_columns(cli, learner):
+    rows = [["click", *(f"f{n}" for n in range(60))], *([str(n % 2), *[f"v{n % 7}"] * 60] for n in range(200))]
+    Path("wide.csv").write_text("\n".join(map(",".join, rows)))
+    cli("fit", "wide.csv", "--learner", learner, "--bits", 12, "--model", "m")
+    out = cli("inspect", "--model", "m", "wide.csv", "--explain", 2).out
+    assert out.splitlines()[-2].startswith("  (fm)")
+    assert ("f1" in out) == ("ftrl" in learner)
