@@ -26,7 +26,7 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Cells:
-    """The way back to the rows' text, unquoted. Cell (r, c) is `data[starts[r, c]:ends[r, c]]`; an absent one is empty."""
+    """The rows' text, unquoted. Cell (r, c) is `data[starts[r, c]:ends[r, c]]`; an absent one is empty."""
 
     names: tuple[str, ...]  # normalised, in this log's own order
     titles: tuple[str, ...]  # the same as the log spelled them

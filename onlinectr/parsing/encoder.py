@@ -14,6 +14,7 @@ from onlinectr.hashing import CODE_SIZE, bin_of, hash_short, hour_of
 from onlinectr.native.bytes import lowest_bit, matches, scratch, word_at
 from onlinectr.native.integers import I64, U32, U64
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.vectors import prefetch
 from onlinectr.parsing.times import read_time
 from onlinectr.parsing.values import (
     JUNK,
@@ -57,7 +58,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
     firsts, sizes, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
     numbers, hashes = scratch(TILE, np.float64), scratch(TILE, U32)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
-    flawed = 0
+    flawed, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step fetches its share of the next tile
     for top in range(0, len(starts), TILE):
         rows = min(TILE, len(starts) - top)
         for i in range(rows):
@@ -65,6 +66,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed = step.kind, step.column, step.field, step.seed
+            _expect(data, starts, ends, out.hashes, top + TILE + index * share, share)
             for i in range(rows):
                 start, end = cell_bounds(starts, ends, top + i, column)
                 words[i], sizes[i] = word_at(data, start), end - start
@@ -112,6 +114,18 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             out.labels[U64(top + i)] = clicks[i] / real if real > 0 else 0
             out.weights[U64(top + i)] = min(weights[i] * real, HEAVIEST)
     return flawed
+
+
+@inline
+def _expect(data: Array, starts: Array, ends: Array, hashes: Array, first: int, rows: int) -> None:
+    """Start to bring some rows into the cache. Going by columns hides from the processor what will be needed next."""
+    if (last := first + rows) < len(starts):
+        for at in range(first * starts.shape[1], last * starts.shape[1], 16):
+            prefetch(starts, at)
+            prefetch(ends, at)
+            prefetch(hashes, at - first * (starts.shape[1] - hashes.shape[1]))
+        for at in range(I64(starts[first, 0]), min(I64(starts[last, 0]), starts[first, 0] + 2048), 64):
+            prefetch(data, at)
 
 
 @inline
