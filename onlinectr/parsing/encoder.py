@@ -119,7 +119,8 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
 @inline
 def _expect(data: Array, starts: Array, ends: Array, hashes: Array, first: int, rows: int) -> None:
     """Start to bring some rows into the cache. Going by columns hides from the processor what will be needed next."""
-    if (last := first + rows) < len(starts):
+    last = first + rows
+    if last < len(starts):
         for at in range(first * starts.shape[1], last * starts.shape[1], 16):
             prefetch(starts, at)
             prefetch(ends, at)
