@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from onlinectr.parsing.limits import TITLE_LINES
 from onlinectr.parsing.messages import shown
 from onlinectr.parsing.names import CRITEO, LABEL, label_at
 from onlinectr.schema import normalise
+
+log = logging.getLogger(__name__)
 
 DELIMITERS = ",\t;|"
 NUMBER = re.compile(r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*")
@@ -53,14 +56,13 @@ def read_header(text: Text, layout: Layout, expected: Expected) -> tuple[Delimit
         rows.sort(key=lambda row: (row.delimiter != layout.delimiter, -len(row.cells)))
         rows = rows or [next(_rows(text, line, delimiters[0]))]
         for row in rows:
-            if _is_header(text, row, layout, expected):
-                return _format(text, row, _fit_to_rows(text, row, expected), row.last), ()
+            if _is_header(text, row, tables, layout, expected):
+                return _below_header(text, row, expected), ()
         for row in rows:
             if names := _names_for(row.cells, layout, expected):
                 return _format(text, row, names, row.first), layout.columns or CRITEO
         tables.append(rows[0])
-    row = _first_of_table(text.source, tables, layout)
-    return _format(text, row, _fit_to_rows(text, row, expected), row.last), ()
+    return _below_header(text, _first_of_table(text.source, tables, layout), expected), ()
 
 
 def _rows(text: Text, line: int, delimiter: str) -> Iterator[Row]:
@@ -80,22 +82,42 @@ def _rows_after(text: Text, row: Row) -> Iterator[list[str]]:
     return (later.cells for later in itertools.islice(_rows(text, row.first, row.delimiter), 1, None))
 
 
-def _is_header(text: Text, row: Row, layout: Layout, expected: Expected) -> bool:
+def _is_header(text: Text, row: Row, above: list[Row], layout: Layout, expected: Expected) -> bool:
     names = list(map(normalise, row.cells))
     if known := (expected.columns or set(map(normalise, layout.columns))) - expected.optional:
         return 2 * len(known.intersection(names)) > len(known)
     if (at := label_at(names, expected.label)) is None:
         return False
+    # A data row may hold a usual name too, as with a flag of Y and N or an event called "click".
+    in_table = any(len(other.cells) == len(names) and all(other.cells[1:]) for other in above)
+    if not expected.label and (_is_flagged_data(row) or (in_table and (names[at] == "y" or _has_numbers(row)))):
+        return False
     # A title or a row of group names may hold the label's name by chance, but then no labels come before the header.
+    widths = []
     for cells in itertools.islice(_rows_after(text, row), WITNESSES):
-        if len(cells) >= len(names) and any(
+        if 0 <= len(cells) - len(names) <= 1 and any(
             LABEL.fullmatch(cell) for cell in cells[at : at + 1 + (len(cells) > len(names))]
         ):
-            break
+            return True
         below = list(map(normalise, cells))
         if below != names and label_at(below, expected.label) is not None and not any(map(NUMBER.fullmatch, cells)):
             return False
-    return True
+        widths.append(len(cells))
+    return bool(expected.label) or not widths or (not in_table and min(widths) <= len(names) + 1)
+
+
+def _has_numbers(row: Row) -> bool:
+    """Other than names that count up from 0 or 1, as pandas gives to the columns of an array."""
+    numbers = [float(cell) for cell in row.cells if NUMBER.fullmatch(cell)]
+    counting = list(range(len(numbers) + 1))
+    return bool(numbers) and (len(numbers) < 2 or numbers not in (counting[:-1], counting[1:]))
+
+
+def _is_flagged_data(row: Row) -> bool:
+    """Whether a Y, which could name the label, is a value in a row of numbers and other flags."""
+    names = list(map(normalise, row.cells))
+    at = label_at(names, None)
+    return at is not None and names[at] == "y" and (_has_numbers(row) or names.count("y") > 1)
 
 
 def _names_for(cells: list[str], layout: Layout, expected: Expected) -> tuple[str, ...]:
@@ -119,10 +141,21 @@ def _first_of_table(source: str, rows: list[Row], layout: Layout) -> Row:
             f"{source}: no comma, tab, semicolon or | parts the columns of {shown(row.cells[0])}. "
             "Name the separator with --delimiter"
         )
-    if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in row.cells) >= width or NUMBER.fullmatch(row.cells[0]):
+    numbers = [bool(NUMBER.fullmatch(cell)) for cell in row.cells]
+    if 2 * sum(numbers) >= width or numbers[0] or _is_flagged_data(row):
         given = f", but {len(layout.columns)} are named" if layout.columns else ""
         raise DataError(f"{source} has no header. It has {width} columns{given}: name each with --columns")
     return row
+
+
+def _below_header(text: Text, header: Row, expected: Expected) -> Delimited:
+    titles = _fit_to_rows(text, header, expected)
+    first = next(_rows_after(text, header), [])
+    for number, (title, cell) in enumerate(zip(titles, first, strict=False), 1):
+        if number > 1 and not title and cell.strip():
+            log.warning("%s: column %d has no name in the header, so it is left out", text.source, number)
+            break
+    return _format(text, header, titles, header.last)
 
 
 def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]:

@@ -21,13 +21,23 @@ SUSPICION = np.dtype(
         ("field", "u4"),
         ("hash", "u4"),
         ("sign", "u4"),
+        ("blank", "i4"),  # its place in BLANKS, or -1 for a missing value
         ("dropped", "u4"),
         ("rows", "i8", (2, 2)),  # by whether they show the sign, and then by whether they were clicked
     ]
 )
-FILLED, EMPTY, NOT_ZERO = range(3)
-SIGNS = "is filled", "is empty", "is other than 0 or false"
-ZEROS: dict[str, tuple[bytes | int, ...]] = {"value": (b"0", b"false"), "bin": (0,), "hour": ()}
+FILLED, EMPTY = range(2)
+# What logs write where nothing happened. To be filled is to differ from one of them; 1 is for a label turned round.
+BLANKS = (
+    *("0", "-1", "1", "false", "true", "f", "F", "n", "N", "no", "No", "NO", "-", "none", "unknown"),
+    *("impression", "Impression", "IMPRESSION", "imp", "view", "0000-00-00", "0000-00-00 00:00:00"),
+    *("1970-01-01", "1970-01-01 00:00:00", "1970-01-01T00:00:00Z", "0001-01-01T00:00:00Z"),
+)
+BLANKS_BY_KIND: dict[str, dict[str, bytes | int]] = {
+    "value": {blank: blank.encode() for blank in BLANKS},
+    "bin": {str(number): int(np.float64(number).view(np.uint64)) >> 50 for number in (0, -1)},
+    "hour": {},
+}
 ROLES = "categorical", "numeric", "multi"
 
 # Rows with the sign that make a proof: where it marks all the clicks, and where it marks only some, as a sale does.
@@ -44,11 +54,15 @@ class Leaks:
         suspicions = []
         for index, field in enumerate(schema.fields):
             if field.kind != "bin" or field.column not in schema.categorical:
-                signs = [(b"", FILLED), (b"", EMPTY), *((zero, NOT_ZERO) for zero in ZEROS[field.kind])]
-                suspicions += [(index, hash_of(field.name, value), sign, False, 0) for value, sign in signs]
+                suspicions += [(index, hash_of(field.name, b""), sign, -1, False, 0) for sign in (FILLED, EMPTY)]
+                suspicions += [
+                    (index, hash_of(field.name, value), FILLED, BLANKS.index(blank), False, 0)
+                    for blank, value in BLANKS_BY_KIND[field.kind].items()
+                ]
         for index in range(len(schema.fields), len(self.columns)):
-            suspicions += [(index, 0, sign, False, 0) for sign in (FILLED, EMPTY)]
-        self.suspicions = np.array([one for one in suspicions if self.columns[one[0]] in schema.guessed], SUSPICION)
+            suspicions += [(index, 0, sign, -1, False, 0) for sign in (FILLED, EMPTY)]
+        guessed = set(schema.guessed)
+        self.suspicions = np.array([one for one in suspicions if self.columns[one[0]] in guessed], SUSPICION)
 
     def watch(self, batch: Batch) -> None:
         if len(self.suspicions):
@@ -82,8 +96,10 @@ class Leaks:
         column = self.columns[suspicion["field"]]
         (plain, missed), (false, hits) = suspicion["rows"].tolist()
         title = self.schema.title(column)
+        blank = suspicion["blank"]
+        sign = f"other than {BLANKS[blank]!r}" if blank >= 0 else "filled" if suspicion["sign"] == FILLED else "empty"
         finding = (
-            f"the column {title!r} gives the label away: it {SIGNS[suspicion['sign']]} for {hits:,} of "
+            f"the column {title!r} gives the label away: it is {sign} for {hits:,} of "
             f"{hits + missed:,} clicks and for {false:,} of {false + plain:,} other rows"
         )
         keep = next((f"--{role}" for role in ROLES if column in getattr(self.schema, role)), "--time")

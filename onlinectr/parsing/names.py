@@ -6,20 +6,25 @@ from collections.abc import Iterable, Sequence
 from onlinectr.schema import normalise
 
 LABELS = (
-    *("click", "clicked", "isclick", "isclicked", "clk", "label", "clicks", "clickedonad", "target", "y"),
-    *("isattributed", "converted", "conversion"),
+    *("click", "clicked", "isclick", "isclicked", "hasclick", "hasclicked", "wasclicked", "clickflag", "clk", "label"),
+    *("clicks", "clickedonad", "target", "y", "isattributed", "converted", "conversion"),
 )
 TIMES = (
     *("timestamp", "datetime", "eventtime", "eventtimestamp", "impressiontime", "requesttime", "time", "ts", "hour"),
     *("logtime", "createdat", "date", "eventdate", "dt", "day", "clicktime"),
 )
+IMPRESSIONS = ("impressions", "impression", "imps", "impr")
+WEIGHTS = ("sampleweight", "rowweight", "weight")
 IDS = ("id", "rowid", "impressionid", "impid", "bidid", "requestid", "auctionid", "eventid", "instanceid", "clickid")
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 
 LABEL = re.compile(r"\s*([-+]?[01]([.,]0*)?(e[-+]0+)?|true|false|yes|no|[tfyn])\s*", re.IGNORECASE)  # in a cell
 INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__")
-TIME_LIKE = re.compile(r".*(time|timestamp|date|[_. ](at|ts))")
+# Not the date of a birth, a sign-up or a last visit, which says something of the user and not when the row was logged.
+TIME_LIKE = re.compile(
+    r"(?!.*(birth|sign.?up|regist|install|first|last|prev|expir)).*(time|timestamp|date|[_. ](at|ts))"
+)
 # Digits under such a name are a code, or a quantity, unless it is both.
 CODE = re.compile(
     r"c\d+|(.*(id|code|type|category|version)(?<!bid)(?<!paid)|(.*[_. -])?(ip|zip|pos|cat|key|hash|os|app|device|"

@@ -8,9 +8,9 @@ from onlinectr.errors import DataError, UsageError
 from onlinectr.options.declare import flag
 from onlinectr.parsing.clocks import styles_that_read
 from onlinectr.parsing.messages import listed, shown
-from onlinectr.parsing.names import CODE, COUNT, IDS, INDEX, LABELS, TIME_LIKE, TIMES, usual
+from onlinectr.parsing.names import CODE, COUNT, IDS, IMPRESSIONS, INDEX, LABELS, TIME_LIKE, TIMES, WEIGHTS, usual
 from onlinectr.parsing.sample import Column, Sample
-from onlinectr.parsing.times import EPOCH, PLAIN, SPREADSHEET, STYLES, YYMMDDHH
+from onlinectr.parsing.times import DAY_FIRST, EPOCH, PLAIN, SPREADSHEET, STYLES, YYMMDDHH
 from onlinectr.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,9 @@ DRESSED = re.compile(
     r"[-+]?\d{1,3}([,'\s]\d{3})+([.,]\d+)?|[-+]?\d{1,3}(\.\d{3})+,\d+|[-+]?\d+,\d{1,2}|[-+]?0,\d+"
     r"|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|\([\d.,]+\)|[\d.,]+-|\u2212[\d.,]+|-?\d+[.,]\d+\s[^\W\d]{1,4}"
 )
-DATE_LIKE = re.compile(rb"\D*\d+(\D+\d+){2}.*")
+DATE_LIKE = re.compile(rb"(?!\d\d?:\d\d:[\d.,]+$)\D*\d+(\D+\d+){2}.*")  # and not a clock alone
 JSON_LIST = re.compile(rb"\[.*\]", re.DOTALL)
+OBJECTS = re.compile(rb"\[\s*\{")
 
 
 def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
@@ -50,6 +51,13 @@ def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
         )
     if not roles.impressions:
         _refuse_three_labels(columns[label])
+        _refuse_unnamed_counts(label, [columns[name] for name in usual(IMPRESSIONS, free)])
+    if not roles.weight:
+        for name in usual(WEIGHTS, free)[:1]:
+            log.warning(
+                "%s is read as a feature. If it says how much a row counts, name it with --weight",
+                shown(columns[name].title),
+            )
     row_id = next(iter(named("id") or usual(IDS, free)), None)
     free -= {label, row_id}
     time, style = _find_time(named("time"), free, columns, time_format)
@@ -93,10 +101,12 @@ def _find_time(
         sure = bool(stated) or (bool(usual(TIMES, [name])) and dated and any(len(value) > 8 for value in values))
         if formatted and (sure or styles or any(len(value) > 4 for value in values)):
             return name, PLAIN
+        if styles == [YYMMDDHH] and name != "hour" and all(re.fullmatch(rb"\d{3,4}20\d\d", v) for v in values):
+            styles = [YYMMDDHH, DAY_FIRST]  # 21102014 is also a day, a month and a year
         if len(styles) == 1 or (stated and not values):
             return name, next(iter(styles), PLAIN)
         if styles:
-            formats = "%y%m%d%H or %Y%m%d" if YYMMDDHH in styles else "'%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
+            formats = "%y%m%d%H, %Y%m%d or %d%m%Y" if YYMMDDHH in styles else "'%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
             raise DataError(
                 f"{column.example(values)}, which can be read as more than one date. "
                 f"Say which with --time-format, such as {formats}"
@@ -128,10 +138,26 @@ def _refuse_three_labels(column: Column) -> None:
         )
 
 
+def _refuse_unnamed_counts(label: str, impressions: list[Column]) -> None:
+    """Where clicks are rare, nearly every count of them would pass for a label."""
+    for column in impressions if label in ("click", "clicks") else ():
+        if many := [value for value in column.values if NUMBER.fullmatch(value) and float(value) > 1]:
+            raise DataError(
+                f"{column.example(many)}, so a row may stand for many. If it does, name the column with --impressions; "
+                "if the column is a feature, with --numeric"
+            )
+
+
 def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:
     both = ("categorical", "numeric")
     values = list(column.values)
     if values and all(map(JSON_LIST.fullmatch, values)):
+        if nested := [value for value in values if OBJECTS.match(value)]:
+            log.warning(
+                "%s, a list of objects, whose keys are not read as columns. To learn from each, first replace the "
+                "list with its object, as jq -c '.KEY |= .[0]' does",
+                column.example(nested),
+            )
         return ("multi",)
     code, count = CODE.fullmatch(name), COUNT.fullmatch(name)
     plain = {value: value.replace(b",", b".") if decimal_comma else value for value in values}

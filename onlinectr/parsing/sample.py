@@ -1,5 +1,6 @@
 """The first rows of a stream of logs, from which roles are guessed."""
 
+import bisect
 import logging
 from dataclasses import dataclass, field
 from typing import Any
@@ -83,11 +84,13 @@ class Sample:
 
     def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
         """A null where other rows have an object is no column, and a key that was named may turn up later."""
-        columns = {
-            name: column
-            for name, column in columns.items()
-            if column.values or not any(other.startswith(f"{name}.") for other in columns)
-        }
+        names = sorted(columns)
+
+        def is_object(name: str) -> bool:
+            at = bisect.bisect_left(names, f"{name}.")
+            return at < len(names) and names[at].startswith(f"{name}.")
+
+        columns = {name: column for name, column in columns.items() if column.values or not is_object(name)}
         for name, options in self.roles.by_column().items():
             if name not in columns and options[0] in ("categorical", "numeric", "multi", "ignore"):
                 log.warning("%s: no key %s in the first rows, though it may come later", self.source, shown(name))

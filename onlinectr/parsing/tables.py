@@ -16,14 +16,18 @@ from onlinectr.parsing.formats import Format
 from onlinectr.parsing.header import BLANK, Expected, read_header
 from onlinectr.parsing.limits import check_width
 from onlinectr.parsing.messages import listed
-from onlinectr.sources.logs import Log
+from onlinectr.sources.logs import MAGIC_SIZE, Log
 
 UTF16 = "is UTF-16 text. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
 FOREIGN = {
     rb"\xff\xfe|\xfe\xff|\0[^\0]\0[^\0]|[^\0]\0[^\0]\0": UTF16,
     rb"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as CSV, or pipe it through `unzip -p`",
     rb"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
+    rb"ARROW1|FEA1\0|Obj\x01|ORC[\0-\x08\x0b-\x1f]": "is Feather, Avro or ORC. Save it as Parquet, JSON Lines or CSV",
 }
+PARQUET = rb"PAR1[^\t -~]"  # unlike a column of that name
+WHOLE_TABLE = rb'\{("columns":\[|"schema":\{"fields":|"0":\{|"[^"]*":\{"0":)'  # pandas' other ways to write JSON
+AS_LINES = "write it with pandas' to_json(orient='records', lines=True)"
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,11 @@ def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table |
 
 def _read(log: Log, layout: Layout, expected: Expected, stack: contextlib.ExitStack) -> Table | None:
     text = Text(log.name, stack.enter_context(log.open()))
-    head = text.peek(4)
+    head = text.peek(MAGIC_SIZE)
     for magic, complaint in FOREIGN.items():
         if re.match(magic, head):
             raise DataError(f"{log.name} {complaint}")
-    return _parquet(log, text, stack) if head == b"PAR1" else _textual(log, text, layout, expected)
+    return _parquet(log, text, stack) if re.match(PARQUET, head) else _textual(log, text, layout, expected)
 
 
 def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
@@ -88,12 +92,13 @@ def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table 
 def _is_json(text: Text) -> bool:
     if text.peek(1) == b"[" and re.match(rb"\[[\s{\]]", text.peek(2)):
         raise DataError(
-            f"{text.source} is one JSON array, not an object a line. Pipe it through `jq -c '.[]'`, "
-            "or write it with pandas' to_json(orient='records', lines=True)"
+            f"{text.source} is one JSON array, not an object a line. Pipe it through `jq -c '.[]'`, or {AS_LINES}"
         )
     line = next(text.lines()).strip()
     if line == b"{":
         raise DataError(f"{text.source} is JSON spread over lines, not an object a line. Pipe it through `jq -c .`")
+    if re.match(WHOLE_TABLE, line) and not any(map(bytes.strip, itertools.islice(text.lines(), 1, 2))):
+        raise DataError(f"{text.source} is a whole table in one JSON object. For an object a line, {AS_LINES}")
     if line.startswith((b"//", b"#", b"```")) or (line.endswith(b"}") and not line.startswith(b"{")):
         line = next(itertools.islice(text.lines(), 1, None), b"").strip()  # after a comment or half a row
     return bool(re.match(rb'\{\s*["}]', line))

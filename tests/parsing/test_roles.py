@@ -74,6 +74,33 @@ def test_a_duration_is_no_time(name, cells):
     assert one_column(name, cells).schema.time is None
 
 
+def test_a_date_of_birth_and_a_clock_alone_are_not_the_time():
+    assert read("click,birth_date,time\n1,03/04/1990,10:15:00.250\n").fields == ["birth_date", "time"]
+
+
+def test_eight_digits_that_end_in_a_year_are_asked_about():
+    with pytest.raises(DataError, match="'21102014', which can be read as more than one date"):
+        one_column("date", [21102014, 22102014])
+    assert one_column("date", [21102014], time_format="%d%m%Y").times == [1413849600]
+    assert one_column("hour", [14102013]).times == [1413810000]
+
+
+def test_aggregated_rows_are_not_taken_for_single_ones():
+    content = "clicks,Impressions,ad\n1,50,x\n0,20,y\n"
+    with pytest.raises(DataError, match=r"line 2: Impressions has '50'.*--impressions"):
+        read(content)
+    assert read(content, impressions="impressions").weights == [50, 20]
+    assert read(content, numeric="impressions").weights == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "name, cell, words", [("sample_weight", 10, "--weight"), ("imp", '[{"w": 300}]', "a list of objects")]
+)
+def test_a_column_that_may_be_meant_otherwise_is_reported(name, cell, words, caplog):
+    one_column(name, [cell])
+    assert words in caplog.text
+
+
 def test_a_misspelled_column_is_named():
     with pytest.raises(DataError, match=r"no column 'sight' for --ignore.*'site'"):
         one_column("site", ["a"], ignore="sight")
@@ -99,6 +126,12 @@ LEAKS = {
     "for some clicks": lambda n, y, r: "sale" if y and r < 0.4 else "",
     "the only time": lambda n, y, r: "2024-03-01 10:00" if y else "",
     "a list": lambda n, y, r: '["sale"]' if y else "[]",
+    "a count of sales": lambda n, y, r: int(y and r < 0.4),
+    "a copy in words": lambda n, y, r: "yes" if y else "no",
+    "a copy turned round": lambda n, y, r: 1 - y,
+    "the kind of event": lambda n, y, r: "click" if y else "impression",
+    "-1 for the others": lambda n, y, r: r if y else -1,
+    "a zero date for the others": lambda n, y, r: "2024-03-01 10:00:00" if y else "0000-00-00 00:00:00",
     "only later": lambda n, y, r: "t" if y and n > 20_000 else "",
 }
 
