@@ -45,7 +45,7 @@ class Row:
 def read_header(text: Text, layout: Layout, expected: Expected) -> tuple[Delimited, tuple[str, ...]]:
     """Takes all that lies before the first data row. Also gives the names used for a log without a header."""
     delimiters = (layout.delimiter or "") + DELIMITERS
-    tables = []
+    tables: list[Row] = []
     for line, content in enumerate(itertools.islice(text.lines(), TITLE_LINES + 1)):
         if BLANK.fullmatch(content):
             continue

@@ -33,10 +33,9 @@ OBJECTS = re.compile(rb"\[\s*\{")
 
 def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
     source, roles, columns, decimal_comma = sample.source, sample.roles, sample.columns(), sample.decimal_comma
-    stated = roles.by_column()
+    stated, titles = roles.by_column(), listed(column.title for column in columns.values())
     for name, options in stated.items():
         if name not in columns:
-            titles = listed(column.title for column in columns.values())
             raise DataError(f"{source} has no column {shown(name)} for {flag(options[0])}. Its columns are {titles}")
 
     def named(option: str) -> list[str]:
@@ -45,7 +44,6 @@ def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
     free = {name for name in columns if name not in stated and not INDEX.fullmatch(name)}
     label = next(iter(named("label") or usual(LABELS, free)), None)
     if label is None:
-        titles = listed(column.title for column in columns.values())
         raise DataError(
             f"{source}: which column says whether a row was clicked? Name it with --label. There are {titles}"
         )
