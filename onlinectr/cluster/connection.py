@@ -40,7 +40,7 @@ def connect(address: str) -> Iterator[Client]:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")  # a scattered model would die with its worker
         try:
-            target = stack.enter_context(local_cluster()) if address == "local" else address
+            target = stack.enter_context(scheduler(address))
             client = stack.enter_context(Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError) as error:
             raise OnlinectrError(f"can't reach the cluster at {address}: {error}") from None
@@ -49,6 +49,16 @@ def connect(address: str) -> Iterator[Client]:
             yield client
         except (KilledWorker, FutureCancelledError, CommClosedError) as error:
             raise OnlinectrError(f"the cluster at {address} failed: {error}") from None
+
+
+@contextlib.contextmanager
+def scheduler(address: str) -> Iterator[str]:
+    """An address that lasts for as many connections as a run has passes."""
+    if address != "local":
+        yield address
+        return
+    with local_cluster() as cluster:
+        yield cluster.scheduler_address
 
 
 def local_cluster() -> LocalCluster:

@@ -43,8 +43,12 @@ def fit(logs: Sequence[Log], given: Given, tell: Tell) -> tuple[Model, Summary]:
     with contextlib.ExitStack() as held:
         if saving.model:
             held.enter_context(store.writing(saving.model))
+        if given.get("cluster"):
+            from onlinectr.cluster.connection import scheduler, shared
+
+            logs, given = shared(logs), {**given, "cluster": held.enter_context(scheduler(given["cluster"]))}
         if noise.denoise or noise.noise_out or Validation.pick(given).passes > 1:
-            logs = logs if given.get("cluster") else [rereadable(one, held) for one in logs]
+            logs = [rereadable(one, held) for one in logs]
         model, summary = restarting(attempt, logs, given)
         if saving.model:
             store.save(model, saving.model)
