@@ -15,6 +15,7 @@ from onlinectr.parsing.limits import ROW_BYTES, ROW_LINES
 from onlinectr.parsing.values import SPACE
 
 STRIDE = 32  # rows that are split before any is finished
+FEWEST_HIDDEN = 8  # separators within quotes: fewer could fill their lines by chance
 OVERSHOOT = 8  # entries that splitting may write past a row's own
 
 # What a split gives in place of a count of cells.
@@ -149,7 +150,7 @@ def _split_by_masks(data: Array, at: int, delimiter: int, width: int, ends: Arra
 def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Array, first: int) -> tuple[int, int, int]:
     """Split any row. Gives the count of cells, where its line end is, and the lines spanned."""
     size, limit = len(data) - PADDING, at + ROW_BYTES
-    count, spanned, first_break = 0, 1, 0
+    count, spanned, first_break, hidden = 0, 1, 0, 0
     while True:
         while byte_at(data, at) == SPACE and delimiter != SPACE:
             at += 1
@@ -162,6 +163,7 @@ def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Arra
                 if at == size:
                     return UNFINISHED, first_break, 1
                 byte = byte_at(data, at)
+                hidden += byte == delimiter
                 if byte == QUOTE:
                     at += 1
                     closed = at if byte_at(data, at) != QUOTE else -1
@@ -180,7 +182,9 @@ def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Arra
         if first_break and (count > width or (byte != delimiter and count < width)):
             return UNCLOSED, first_break, 1
         if byte != delimiter:
-            return count, at, spanned
+            # Two stray quotes in one column enclose just the separators of the whole rows between them.
+            swallowed = hidden >= FEWEST_HIDDEN and hidden == (spanned - 1) * (width - 1)
+            return (UNCLOSED, first_break, 1) if swallowed else (count, at, spanned)
         at += 1
 
 

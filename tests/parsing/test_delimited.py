@@ -93,6 +93,12 @@ def test_a_quote_that_never_closes_costs_one_row(later, step):
     assert result.lines == [2, *range(4, 10_004)]
 
 
+def test_two_stray_quotes_in_a_column_swallow_no_rows():
+    result = read('click,a,b\n1,"open,y\n' + "0,x,y\n" * 50 + '1,5",y\n')
+    assert result.labels == [0] * 50 + [1]
+    assert [fault.line for fault in result.faults] == [2]
+
+
 def test_ragged_rows_are_named_and_keep_their_place():
     result = read("id,click,a\n1,0,x,y,z\n\n2,1\n3,1,x\n4,0,x\n5,0,x")
     assert [(fault.line, fault.reason) for fault in result.faults] == [
