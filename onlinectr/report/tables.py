@@ -35,7 +35,7 @@ def judged(summary: Entry) -> str:
 
 def rows_read(summary: Entry) -> str:
     (_, read), *fates = summary["rows"].items()
-    return f"{counted(read, 'row')} read: " + ", ".join(
+    return f"{counted(read, 'row')} read{': ' * bool(read)}" + ", ".join(
         f"{number:,} {fate.replace('_', ' ')}" for fate, number in fates if number
     )
 
