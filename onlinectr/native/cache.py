@@ -24,6 +24,7 @@ from platformdirs import user_cache_path
 log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parent.parent
+NO_CACHE = OSError, RuntimeError  # the second is platformdirs' answer to a user without a home
 IMPORT = re.compile(rb"^from onlinectr\.([\w.]+) import", re.MULTILINE)
 
 
@@ -40,7 +41,7 @@ class KernelCache(NullCache):
         self.function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*NO_CACHE):
             entry = self.entry(signature, context.codegen()).read_bytes()
             if entry[:32] == hashlib.sha256(entry[32:]).digest():
                 return compiler.CompileResult._rebuild(context, *pickle.loads(entry[32:]))
@@ -49,8 +50,8 @@ class KernelCache(NullCache):
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         payload = serialize.dumps(compiled._reduce())
-        path = self.entry(signature, compiled.codegen)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*NO_CACHE):
+            path = self.entry(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
                 draft.write(hashlib.sha256(payload).digest() + payload)

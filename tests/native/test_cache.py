@@ -27,10 +27,12 @@ def start(tmp_path):
     (package / "outer.py").write_text(OUTER)
     (package / "inner.py").write_text(INNER.format(1))
 
-    def start(cache=tmp_path / "cache"):
+    def start(cache=tmp_path / "cache", prelude=""):
         settings = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=settings, text=True, **pipes)
+        return subprocess.Popen(
+            [sys.executable, "-c", prelude + PROGRAM], cwd=tmp_path, env=settings, text=True, **pipes
+        )
 
     return start
 
@@ -52,3 +54,8 @@ def test_stale_and_damaged_entries_are_compiled_again(start, tmp_path):
 
 def test_it_runs_with_nowhere_to_write(start):
     assert outcome(start(cache=f"{os.devnull}/cache")) == ("7", True)
+
+
+def test_it_runs_for_a_user_without_a_home(start):
+    homeless = "import os, pwd; os.environ.pop('HOME', 0); os.environ.pop('XDG_CACHE_HOME', 0); pwd.getpwuid = {}.pop\n"
+    assert outcome(start(cache="", prelude=homeless)) == ("7", True)
