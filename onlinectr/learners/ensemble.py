@@ -13,8 +13,9 @@ from onlinectr.learners.contract import Forecast
 from onlinectr.learners.maths import sigmoid
 from onlinectr.learners.mix import Mix
 from onlinectr.learners.table import build, chosen
+from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import kernel
-from onlinectr.native.vectors import LANES, lane, load, splat, store
+from onlinectr.native.vectors import LANES, load, store
 from onlinectr.options.learning import Learning
 
 THREADED = 2**15  # features: a smaller batch is not worth starting threads for
@@ -78,8 +79,12 @@ def side_by_side(steps: list[Callable[[Examples], Forecast]], examples: Examples
 
 @kernel
 def to_probabilities(logits: Array) -> None:
-    whole = len(logits) // LANES * LANES
+    """The last few also go through a whole vector: alone, a number would be rounded differently."""
+    whole, rest = len(logits) // LANES * LANES, scratch(LANES, np.float32)
     for at in range(0, whole, LANES):
         store(logits, at, sigmoid(load(logits, at)))
+    for j in range(LANES):
+        rest[j] = logits[whole + j] if whole + j < len(logits) else 0
+    store(rest, 0, sigmoid(load(rest, 0)))
     for at in range(whole, len(logits)):
-        logits[at] = lane(sigmoid(splat(logits[at])), 0)
+        logits[at] = rest[at - whole]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onlinectr.errors import UsageError
+from onlinectr.learners.ensemble import to_probabilities
 from onlinectr.learners.mix import Mix
 from tests.learners.made import PLAIN, Model, log_loss, plain
 
@@ -44,6 +45,15 @@ def test_taking_off_the_swing_steadies_a_frozen_models_level():
         errors.append([error, error - model.ensemble.intercept()])
     steadied, raw = np.sqrt(np.mean(np.square(errors), axis=0))
     assert steadied < min(0.025, 0.75 * raw)
+
+
+@pytest.mark.parametrize("size", [1, 3, 13])
+def test_a_probability_does_not_depend_on_its_place_in_a_batch(size):
+    together, apart = np.tile(np.linspace(-16, 16, 4000, dtype=np.float32), (2, 1))
+    to_probabilities(together)
+    for start in range(0, len(apart), size):
+        to_probabilities(apart[start : start + size])
+    np.testing.assert_array_equal(apart, together)
 
 
 def test_doubt_is_higher_for_unseen_values():
