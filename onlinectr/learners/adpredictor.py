@@ -61,7 +61,7 @@ class State(NamedTuple):
 
 
 def build(options: Learning, features: Features) -> "AdPredictor":
-    return AdPredictor([Setting(0.1, 0.1, 8192, True) if options.mixed else Setting()], features, adapt=options.mixed)
+    return AdPredictor([Setting(0.1, 0.1, 2**15, True) if options.mixed else Setting()], features, adapt=options.mixed)
 
 
 class AdPredictor(PairLearner):

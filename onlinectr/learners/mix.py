@@ -140,7 +140,7 @@ def step(state: State, move: Array) -> None:
     kept = max(0.0, 1 - RECENCY * (rows[0] - rows[1]) / min(rows[0], MEMORY))
     rows[1] = rows[0]
     for at in range(0, len(shares), LANES):
-        refit(level, at, kept)
+        refit(level, at, (1 + kept) / 2)  # a gain takes more clicks to tell than a share, so it forgets half as fast
     for k in range(columns):
         # To second order, column k's loss is the mix's, less g d, plus h d^2 / 2, where d is the gap between the two.
         # Terms that are the same for every k are left out.
