@@ -72,6 +72,7 @@ class Writer:
 
 
 def start(*words: object, **settings: object) -> subprocess.Popen:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     return subprocess.Popen([*COMMAND, *map(str, words)], **settings)
 
 
