@@ -7,15 +7,18 @@ rows, as a share of the gain from removing exactly the planted rows. Real logs c
 import csv
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import click
 
 from bench import harness
 from bench.planting import Planted, simulated
 from onlinectr.model import Model
+from onlinectr.noise.flags import Findings, Search
 from onlinectr.runs import fitting, scoring
 from onlinectr.sources.logs import logs_at
 from onlinectr.training import Summary
@@ -126,20 +129,27 @@ def cost(rows: int, folder: Path) -> None:
             times = f"{plain.seconds:.2f} s", f"{both.seconds:.2f} s", f"{both.seconds / plain.seconds:.2f}"
             lines.append([f"{size:,}", "day 10" if held else "none", *times, f"{both.mib:.0f} MiB"])
     harness.table(["rows", "hold-out", "fit", "--denoise", "ratio", "peak memory"], lines)
-    print(f"Default flagging takes {flagging_share(path):.1%} of a fit's time.")
+    print("Default flagging takes {:.1%} of a fit's CPU time, or {:.1%} of its duration.".format(*flagging_share(path)))
 
 
-def flagging_share(path: Path) -> float:
-    import cProfile
-    import pstats
+def flagging_share(path: Path) -> tuple[float, float]:
+    """The CPU time spent on flags, over the whole fit's CPU time and over its time on the clock."""
+    spent = []
 
-    with cProfile.Profile() as profile:
+    def timed(method: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: object) -> None:
+            began = time.thread_time()
+            method(*arguments)
+            spent.append(time.thread_time() - began)
+
+        return call
+
+    fit(path)
+    with patch.object(Search, "add", timed(Search.add)), patch.object(Findings, "__init__", timed(Findings.__init__)):
+        began = time.process_time()
         _, summary = fit(path)
-    calls = pstats.Stats(profile).stats.items()
-    spent = sum(
-        figures[3] for (file, _, name), figures in calls if file.endswith("flags.py") and name in ("add", "__init__")
-    )
-    return spent / summary["timing"]["seconds"]
+        cpu = time.process_time() - began
+    return sum(spent) / cpu, sum(spent) / summary["timing"]["seconds"]
 
 
 @click.command(help=__doc__)

@@ -1,6 +1,6 @@
 """A log's columns and their roles, fixed once and stored in the model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -60,6 +60,11 @@ class Schema:
         """Every column that has a role, or is ignored."""
         singles = filter(None, (self.label, self.id, self.weight, self.impressions))
         return tuple(sorted({*singles, *self.features, *self.ignored}))
+
+    def without_categories(self) -> "Schema":
+        """A schema that finds the same bad rows sooner, since no cell is a bad category."""
+        numeric = tuple(name for name in self.numeric if name not in self.categorical)
+        return replace(self, categorical=(), numeric=numeric, ignored=tuple(sorted({*self.ignored, *self.categorical})))
 
     def title(self, column: str) -> str:
         return self.titles.get(column, column)

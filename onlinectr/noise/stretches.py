@@ -18,7 +18,7 @@ DEAD = 0.05  # "next to no clicks"
 RATIOS = (DEAD, 0.5, 2.0)
 SUSPICION, PROOF = 5.0, 25.0  # log-likelihood ratios
 FEWEST_CLICKS, MEMORY_CLICKS = 30.0, 2000.0  # the clicks that the usual rate rests on
-CELL_ROWS = 16
+CELL_ROWS = 32
 MOST_MILD, LONGEST_MILD = 6, 1 / 4  # beyond this number or this share of the rows, it is the log that swings or drifts
 
 ROW, TIME, CLICKS, TRIALS, PREDICTED = range(5)  # a mark: the totals up to a point in the log

@@ -37,7 +37,8 @@ class Course:
         self.held: Spool[Routed] = Spool()
 
     def hold_out_last_tenth(self) -> None:
-        rows = sum(routed.count(Fate.TRAINED) for routed in self.told("counting rows", self.reread()))
+        bare = Model(self.model.layout, self.model.schema.without_categories(), Learning(("constant",)))
+        rows = sum(routed.count(Fate.TRAINED) for routed in self.told("counting rows", self.reread(bare)))
         if rows < 10:
             with contextlib.ExitStack() as files:
                 deque(self.first(files), 0)  # which names the bad rows, if they are the cause
@@ -62,14 +63,14 @@ class Course:
         """The same rows, with the same fates. Rows that have been added to the logs since are left out."""
         left = self.counts.summary()["read"]
         guard = self.guard_at_start and self.guard_at_start.twin()
-        for routed in self.told(doing, self.routed(self.reread(keep_cells), guard)):
+        for routed in self.told(doing, self.routed(self.reread(self.model, keep_cells), guard)):
             yield routed if len(routed.batch) <= left else Routed(routed.batch[:left], routed.fates[:left])
             if (left := left - len(routed.batch)) <= 0:
                 return
         raise DataError("the log has lost rows since it was first read")
 
-    def reread(self, keep_cells: bool = False) -> Iterator[Routed]:
-        reader = feed.read(self.logs, self.given, self.model, keep_cells=keep_cells)
+    def reread(self, model: Model, keep_cells: bool = False) -> Iterator[Routed]:
+        reader = feed.read(self.logs, self.given, model, keep_cells=keep_cells)
         return feed.settled(reader, map(Routed.of, reader))
 
     def routed(self, stream: Iterator[Routed], guard: Guard | None) -> Iterator[Routed]:

@@ -1,5 +1,6 @@
 """A second pass without the flagged rows, and the choice between the two models."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +30,9 @@ def flagged_rows(course: Course, findings: Findings, doing: str, file: NoiseFile
 
 
 def without_noise(stream: Iterator[Flagged]) -> Iterator[Routed]:
-    return (Routed.of(flagged.rows).divert(flagged.reasons > 0, Fate.SKIPPED) for flagged in stream)
+    for flagged in stream:
+        rows = dataclasses.replace(flagged.rows, cells=None)  # picking rows would copy these too
+        yield Routed.of(rows).divert(flagged.reasons > 0, Fate.SKIPPED)
 
 
 def second_model(first: Model, stream: Iterator[Flagged]) -> Model:

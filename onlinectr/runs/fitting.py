@@ -19,6 +19,7 @@ from onlinectr.outputs.files import create
 from onlinectr.outputs.flagged import NoiseFile
 from onlinectr.routing import Routed
 from onlinectr.runs import denoising
+from onlinectr.runs.aside import Aside
 from onlinectr.runs.attempts import require_clicks, restarting
 from onlinectr.runs.course import Course
 from onlinectr.runs.passes import more_passes
@@ -27,7 +28,7 @@ from onlinectr.runs.summary import add_figures, add_shares, columns, timing
 from onlinectr.runs.watchers import need_cells, watchers_for
 from onlinectr.sources.logs import Log
 from onlinectr.sources.rereading import rereadable
-from onlinectr.training import Summary, Tell, assess, score, train
+from onlinectr.training import Step, Summary, Tell, Watcher, assess, score, train
 
 
 def fit(logs: Sequence[Log], given: Given, tell: Tell) -> tuple[Model, Summary]:
@@ -66,6 +67,14 @@ def check(given: Given) -> None:
         raise UsageError(f"{saving.model} exists; give --overwrite to replace it, or --resume to go on training it")
     if saving.resume and (Noise.pick(given).denoise or Validation.pick(given).passes > 1):
         raise UsageError("--denoise and --passes train a model from the start, so they can't be used with --resume")
+
+
+class Searching(Watcher):
+    def __init__(self, search: Search) -> None:
+        self.search = search
+
+    def trained(self, step: Step) -> None:
+        self.search.add(step.rows, step.scores)
 
 
 class Fit:
@@ -123,10 +132,11 @@ class Fit:
 
     def first_pass(self) -> Findings:
         search = Search(self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out))
+        searching = Aside([Searching(search)], self.files)
         for step in train(self.model, self.course.first(self.files)):
-            search.add(step.rows, step.scores)
-            for watcher in self.watchers:
+            for watcher in (searching, *self.watchers):
                 watcher.trained(step)
+        searching.finish(self.model, {})
         require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
         return Findings(search)
 
