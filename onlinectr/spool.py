@@ -67,9 +67,10 @@ class Spool(Generic[T]):
 
 
 class Tape:
-    """A float32 for each row, written and then read back in runs of any length."""
+    """Numbers of one type, written and then read back in runs of any length."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type = np.float32) -> None:
+        self.kind: np.dtype = np.dtype(kind)
         self.file = Segment(MEMORY_BYTES)
 
     def write(self, values: Array) -> None:
@@ -81,4 +82,4 @@ class Tape:
         self.file.seek(0)
 
     def read(self, count: int) -> Array:
-        return np.frombuffer(self.file.read(4 * count), np.float32)
+        return np.frombuffer(self.file.read(self.kind.itemsize * count), self.kind)

@@ -15,7 +15,7 @@ from onlinectr.noise.sources import Source, SourceIndex, Sources, proved
 from onlinectr.noise.stretches import PROOF, Stretch, Stretches, settled, strength
 from onlinectr.routing import Fate, Routed
 from onlinectr.schema import Schema
-from onlinectr.spool import Spool, Tape
+from onlinectr.spool import Tape
 
 REASONS = ("", "row", "stretch", "source")  # where several apply, the last is given
 ROW, STRETCH, SOURCE = range(1, 4)
@@ -41,7 +41,7 @@ class Search:
         self.sources = Sources(schema) if thorough else None
         self.sample = Sample(len(schema.fields))
         self.seen = 0
-        self.unlikely: Spool[Array] = Spool()  # the numbers of the flagged rows
+        self.unlikely = Tape(np.int64)  # the numbers of the flagged rows
         self.tape = Tape()  # each row's prediction, negated where the row is flagged
 
     def add(self, batch: Batch, scores: Scores) -> None:
@@ -52,7 +52,7 @@ class Search:
             self.sources.add(batch, counts)
             self.tape.write(np.where(flags, -scores.probabilities, scores.probabilities))
         if flags.any():
-            self.unlikely.push(self.seen + np.flatnonzero(flags))
+            self.unlikely.write(self.seen + np.flatnonzero(flags))
         self.seen += len(batch)
 
     def conclude(self) -> tuple[list[Source], list[Stretch]]:
@@ -99,7 +99,10 @@ class Findings:
         self.totals = np.zeros((3, len(self.sources)))  # each source's rows, clicks and trials
         # Until a replay finds the sources' rows.
         in_stretches = sum(stretch.stop - stretch.start for stretch in self.stretches)
-        alone = sum(int((~self.in_stretch(numbers)).sum()) for numbers in search.unlikely)
+        alone = 0
+        search.unlikely.rewind()
+        while len(numbers := search.unlikely.read(1 << 20)):
+            alone += int((~self.in_stretch(numbers)).sum())
         self.counts = np.array([search.seen - alone - in_stretches, alone, in_stretches, 0])
 
     def in_stretch(self, numbers: Array) -> Array:

@@ -15,6 +15,7 @@ from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema
 
 MOST_CELLS = 1 << 21
+MOST_PARTS = 1024  # late in a long log each has a row or two, and weighs far more than they do
 GOLDEN = np.uint32(0x9E3779B9)  # its multiples spread evenly, and fall in step with no period of a log
 
 
@@ -53,6 +54,8 @@ class Sample:
         while self.kept > self.capacity:
             whole, self.parts, self.kept, self.bar = self.rows(), [], 0, self.bar // 2
             self.take(whole)
+        if len(self.parts) > MOST_PARTS:
+            self.parts = [self.rows()]
 
     def take(self, rows: Rows) -> None:
         chosen = np.flatnonzero(rows.numbers.astype(np.uint32) * GOLDEN <= self.bar)
