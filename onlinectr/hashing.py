@@ -58,22 +58,30 @@ def _finish(state: U32, size: U32) -> U32:
 
 
 @inline
-def hash_short(low: U32, high: U32, size: U32, seed: U32) -> U32:
-    """The hash of up to eight bytes, padded with zeros. It has no branch, so a loop over it runs on vectors."""
+def absorb_word(state: U32, low: U32, high: U32) -> U32:
+    return _absorb(_absorb(state, _scramble(low)), _scramble(high))
+
+
+@inline
+def before_last_word(size: U32) -> U32:
+    """How many of a text's bytes go through `absorb_word`."""
+    return U32(U32(size - U32(size > U32(0))) & U32(0xFFFFFFF8))
+
+
+@inline
+def hash_last_word(state: U32, low: U32, high: U32, rest: U32, size: U32) -> U32:
+    """The hash of a text, given its last `rest` bytes padded with zeros. With no branch, a loop runs it on vectors."""
     first, second = _scramble(low), _scramble(high)
-    state = _absorb(seed, first) if size >= U32(4) else U32(seed ^ first)
-    state = _absorb(state, second) if size >= U32(8) else U32(state ^ second)
+    state = _absorb(state, first) if rest >= U32(4) else U32(state ^ first)
+    state = _absorb(state, second) if rest >= U32(8) else U32(state ^ second)
     return _finish(state, size)
 
 
 @inline
 def hash_text(data: Array, start: int, end: int, seed: U32) -> U32:
-    state, at = seed, start
-    while at + 8 <= end:
+    state, last = seed, start + before_last_word(U32(end - start))
+    for at in range(start, last, 8):
         word = word_at(data, at)
-        state = _absorb(_absorb(state, _scramble(U32(word))), _scramble(U32(word >> U64(32))))
-        at += 8
-    word = word_at(data, at) & ((U64(1) << U64(8 * (end - at))) - U64(1))
-    first, second = _scramble(U32(word)), _scramble(U32(word >> U64(32)))
-    state = _absorb(state, first) if end - at >= 4 else U32(state ^ first)
-    return _finish(U32(state ^ second), U32(end - start))
+        state = absorb_word(state, U32(word), U32(word >> U64(32)))
+    word = word_at(data, last) & (~U64(0) >> U64(64 - 8 * (end - last))) if end > start else U64(0)
+    return hash_last_word(state, U32(word), U32(word >> U64(32)), U32(end - last), U32(end - start))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.hashing import CODE_SIZE, bin_of, hash_short, hour_of
-from onlinectr.native.bytes import lowest_bit, matches, scratch, word_at
+from onlinectr.hashing import CODE_SIZE, absorb_word, before_last_word, bin_of, hash_last_word, hour_of
+from onlinectr.native.bytes import count_bits, lowest_bit, matches, scratch, word_at
 from onlinectr.native.integers import I64, U32, U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import prefetch
@@ -19,6 +19,7 @@ from onlinectr.parsing.times import read_time
 from onlinectr.parsing.values import (
     JUNK,
     hash_value,
+    is_long_and_tidy,
     may_need_tidying,
     short_number,
     short_word,
@@ -96,13 +97,17 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 if kind >= LABEL:
                     continue
                 for i in range(rows):
-                    known = numbers[i] == numbers[i]
-                    words[i], sizes[i] = hour_of(numbers[i]) if kind == HOUR else bin_of(numbers[i]), CODE_SIZE * known
-                if kind != HOUR:
+                    words[i], sizes[i] = bin_of(numbers[i]), CODE_SIZE * (numbers[i] == numbers[i])
+                if kind == HOUR:
+                    for i in range(rows):
+                        words[i] = hour_of(numbers[i])
+                else:
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
-            untidy = _hash_words(words, sizes, rows, seed, hashes)
+            untidy = _hash_short(words, sizes, rows, seed, hashes)
+            if kind == VALUE and count_bits(untidy) > TILE // 4:
+                untidy &= ~_hash_long(data, starts[top : top + rows, column], sizes, seed, recipe.point, hashes)
             while untidy and kind == VALUE:
                 i, untidy = lowest_bit(untidy), untidy & (untidy - U64(1))
                 start, end = cell_bounds(starts, ends, top + i, column)
@@ -136,20 +141,59 @@ def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int,
 
 
 @inline
-def _hash_words(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
+def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
     """Hashes each cell as if it were short and tidy, and gives a mask of those that may not be."""
     halves, untidy = words.view(U32), scratch(TILE, np.uint8)
     lows, highs = scratch(TILE, U32), scratch(TILE, U32)
     for i in range(rows):
-        pad = U32(U32(0xFFFFFFFF) << U32(U32(sizes[i] << U32(3)) & U32(31)))
-        low_pad = U32(0) if sizes[i] >= U32(4) else pad
-        high_pad = U32(0) if sizes[i] >= U32(8) else pad if sizes[i] >= U32(4) else U32(0xFFFFFFFF)
+        low_pad, high_pad = _padding(sizes[i])
         low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
         lows[i], highs[i] = low ^ low_pad, high ^ high_pad
         untidy[i] = may_need_tidying(low, high, sizes[i])
     for i in range(rows):
-        hashes[i] = hash_short(lows[i], highs[i], sizes[i], seed)
-    return matches(untidy, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
+        hashes[i] = hash_last_word(seed, lows[i], highs[i], sizes[i], sizes[i])
+    return _mask(untidy, rows)
+
+
+@inline
+def _hash_long(data: Array, starts: Array, sizes: Array, seed: U32, point: int, hashes: Array) -> U64:
+    """Hashes cells side by side, a word at a time. Gives a mask of the long ones whose hashes are now right."""
+    firsts, lasts = scratch(TILE, U32), scratch(TILE, U32)
+    words, done, rows = scratch(TILE, U64), scratch(TILE, np.uint8), len(starts)
+    halves, total, longest = words.view(U32), 0, 0
+    for i in range(rows):
+        hashes[i], lasts[i] = seed, before_last_word(sizes[i])
+        total, longest = total + lasts[i], max(longest, lasts[i])
+    longest = min(longest, 3 * total // rows)  # all would wait for one far longer than the rest
+    for i in range(rows):
+        firsts[i] = start = starts[i]
+        done[i] = is_long_and_tidy(data, start, start + I64(sizes[i]), point) & (lasts[i] <= longest)
+    for at in range(0, longest, 8):
+        for i in range(rows):
+            words[i] = word_at(data, I64(firsts[i]) + min(at, I64(lasts[i])))
+        for i in range(rows):
+            absorbed = absorb_word(hashes[i], halves[2 * i], halves[2 * i + 1])
+            hashes[i] = absorbed if U32(at) < lasts[i] else hashes[i]
+    for i in range(rows):
+        words[i] = word_at(data, I64(firsts[i]) + I64(lasts[i]))
+    for i in range(rows):
+        rest = U32(sizes[i] - lasts[i])
+        low_pad, high_pad = _padding(rest)
+        low, high = U32(halves[2 * i] & ~low_pad), U32(halves[2 * i + 1] & ~high_pad)
+        hashes[i] = hash_last_word(hashes[i], low, high, rest, sizes[i])
+    return _mask(done, rows)
+
+
+@inline
+def _padding(size: U32) -> tuple[U32, U32]:
+    """Ones in those bytes of a word's two halves that lie past `size`."""
+    pad = U32(U32(0xFFFFFFFF) << U32(U32(size << U32(3)) & U32(31)))
+    return U32(0) if size >= U32(4) else pad, U32(0) if size >= U32(8) else pad if size >= U32(4) else U32(0xFFFFFFFF)
+
+
+@inline
+def _mask(flags: Array, rows: int) -> U64:
+    return matches(flags, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
 
 
 @inline
@@ -160,7 +204,7 @@ def _read_numbers(
     for i in range(rows):
         number, plain = short_number(words[i], sizes[i])
         numbers[i], spelled[i] = number, not (plain & ((kind != LABEL) | (number <= 1)))
-    rest = matches(spelled, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
+    rest = _mask(spelled, rows)
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
         start, end = I64(starts[i]), I64(starts[i]) + sizes[i]

@@ -147,6 +147,14 @@ def may_need_tidying(low: U32, high: U32, size: U32) -> bool:
     )
 
 
+@inline
+def is_long_and_tidy(data: Array, start: int, end: int, point: int) -> bool:
+    """True only if a cell is over eight bytes and `hash_value` would hash it as it is. It has no branch."""
+    size, end = end - start, max(end, start + 3)
+    padded = (byte_at(data, start) <= SPACE) | (byte_at(data, end - 1) <= SPACE)
+    return (size > 8) & ~padded & ((size > LONGEST_NUMBER) | ~_may_be_respelled(data, end, point))
+
+
 @kernel
 def hash_value(data: Array, start: int, end: int, seed: U32, point: int) -> U32:
     """The hash of a category, once it is tidied as docs/hashing.md says."""

@@ -37,6 +37,13 @@ def test_every_short_cell_with_one_odd_byte():
     assert one_column("x", cells, categorical="x").column("x") == [naive.value_hash("x", c.encode()) for c in cells]
 
 
+@SEEDED
+@given(st.lists(st.tuples(CELLS, st.sampled_from([0, 0, 8, 9, 16, 23, 33, 900]), CELLS), min_size=30, max_size=150))
+def test_a_column_of_long_cells_hashes_as_each_would_alone(parts):
+    cells = [head + "7" * size + tail for head, size, tail in parts]
+    assert one_column("x", cells, categorical="x").column("x") == [naive.value_hash("x", c.encode()) for c in cells]
+
+
 def test_digits_alone_are_not_a_number():
     hashes = one_column("x", ["007", "7", "12e45678", "12e45679", "1.10", "1.1"], categorical="x").column("x")
     assert len(set(hashes)) == 6
