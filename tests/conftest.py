@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from onlinectr.cli.main import run
+from onlinectr.cli.dispatch import run
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "onlinectr"]

@@ -49,16 +49,16 @@ def width(text: str) -> int:
 
 
 class Messages(logging.Handler):
-    """Sends the library's warnings to stderr, and each of its notices once."""
+    """Sends the library's messages to stderr. A notice is said once, and so is what each pass's reader would repeat."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.notices: set[str] = set()
+        self.said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        if record.levelno >= logging.WARNING:
-            say(f"warning: {message}")
-        elif message not in self.notices:
-            self.notices.add(message)
+        warning = record.levelno >= logging.WARNING
+        message = "warning: " * warning + record.getMessage()
+        if message not in self.said:
             say(message)
+        if not warning or record.name.startswith("onlinectr.parsing."):
+            self.said.add(message)

@@ -3,13 +3,13 @@ import pty
 import subprocess
 import sys
 
-from onlinectr.cli.terminal import printable
+from onlinectr.wording import printable
 from tests.conftest import COMMAND
 
 
 def test_help_imports_nothing_heavy():
     program = (
-        "import sys; from onlinectr.cli.main import cli, run\n"
+        "import sys; from onlinectr.cli.dispatch import cli, run\n"
         "assert not any(run([*words, '--help']) for words in [[], *([name] for name in cli.commands)])\n"
         "assert not {'numpy', 'numba', 'rich'} & set(sys.modules)"
     )
@@ -36,10 +36,20 @@ def test_control_characters_are_spelled_out():
 
 def test_an_interrupt_inside_a_callback_of_the_compiler_ends_the_run():
     program = (
-        "import ctypes, signal; from onlinectr.cli import main\n"
+        "import ctypes, signal; from onlinectr.cli import dispatch, main\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "main.run = lambda: ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))() or 0\n"
+        "dispatch.run = lambda: ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))() or 0\n"
         "main.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"onlinectr: interrupted\n")
+
+
+def test_an_interrupt_while_the_commands_are_imported_has_no_traceback():
+    program = (
+        "import signal, sys\n"
+        "sys.addaudithook(lambda event, a: event == 'import' and a[0] == 'click' and signal.raise_signal(2))\n"
+        "import onlinectr.__main__"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True)
     assert (done.returncode, done.stderr) == (130, b"onlinectr: interrupted\n")
