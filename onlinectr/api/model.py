@@ -17,7 +17,7 @@ from onlinectr.batch import Array, Batch
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.learners.table import chosen
 from onlinectr.model import Model
-from onlinectr.options.commands import EVAL, FIT, OUTPUTS, Sections
+from onlinectr.options.commands import EVAL, FIT, OUTPUTS, Sections, groups_of
 from onlinectr.options.declare import Given, Group, check_names
 from onlinectr.options.learning import Learning
 from onlinectr.options.live import LIVE
@@ -176,7 +176,7 @@ def _simple(value: Any) -> Any:
 
 def _for_run(options: Given, sections: Sections, logs: Sequence[Log], files: bool) -> Given:
     """Rows in memory are strict by default: their owner can mend them."""
-    given = _given(options, [group for groups in sections.values() for group in groups if group not in LIVE])
+    given = _given(options, [group for group in groups_of(sections) if group not in LIVE])
     check_apart([log.name for log in logs if files], {name: given.get(name) for name in OUTPUTS})
     return {"strict": not files and "rejects" not in given, **given}
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.commands import OUTPUTS, RIVALS, Sections
+from onlinectr.options.commands import OUTPUTS, RIVALS, Sections, groups_of
 from onlinectr.options.declare import Given, Names, check_names, flag
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -77,7 +77,7 @@ def configured(path: str | None, given: Given, sections: Sections) -> Given:
 
     if path is None:
         return given
-    groups = [group for section in sections.values() for group in section]
+    groups = groups_of(sections)
     owners = {field.name: group for group in groups for field in dataclasses.fields(group)}
     try:
         with open(path, encoding="utf-8-sig") as file:

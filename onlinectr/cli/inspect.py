@@ -1,8 +1,7 @@
 from collections.abc import Iterator
-from typing import Any
 
 from onlinectr.cli.command import check_paths, command, json_option, model_option
-from onlinectr.cli.summary import columns, labelled, scores
+from onlinectr.cli.summary import Summary, columns, labelled, scores
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.errors import UsageError
 from onlinectr.options.commands import READING
@@ -11,8 +10,6 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reporting import Inspecting
 from onlinectr.report.tables import spelled, value_name
 from onlinectr.wording import counted, figure, percentage
-
-Summary = dict[str, Any]
 
 COLUMNS_SHOWN = PARTS_SHOWN = 40
 

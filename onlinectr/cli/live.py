@@ -5,17 +5,15 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-from onlinectr.cli.summary import print_json, print_summary
-from onlinectr.cli.terminal import say, show
+from onlinectr.cli.summary import Summary, print_summary
+from onlinectr.cli.terminal import print_json, say, show
 from onlinectr.options.declare import Given
+from onlinectr.report.tables import FIGURES
 from onlinectr.wording import figure
 
-Summary = dict[str, Any]
-
 REFRESH_SECONDS = 0.5
-FIGURES = {"logloss": "log loss", "ne": "NE", "auc": "AUC", "calibration": "calibration"}
+ROLLING = ("logloss", "ne", "auc", "calibration")
 
 
 def follow(paths: Sequence[str], given: Given, as_json: bool) -> None:
@@ -55,7 +53,7 @@ def status(summary: Summary) -> list[str]:
     counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
     lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]
     for part, title in (("recent", "last"), ("progressive", "all")):
-        figures = ", ".join(f"{name} {figure(summary[part][key])}" for key, name in FIGURES.items())
+        figures = ", ".join(f"{FIGURES[key]} {figure(summary[part][key])}" for key in ROLLING)
         lines.append(f"{title} {summary[part]['rows']:,}: {figures}")
     return lines
 

@@ -12,10 +12,10 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.loss import added_loss
 from onlinectr.learners.contract import zeros
+from onlinectr.native.integers import U64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import prefetch
 
-U64 = np.uint64
 BUCKETS, WAYS = 8192, 8
 REST = BUCKETS * WAYS
 AHEAD = 12  # rows
@@ -32,9 +32,8 @@ def lines(count: int) -> Array:
 class Groups:
     def __init__(self) -> None:
         self.keys = lines(BUCKETS).view(np.uint64).ravel()
-        self.ranks = (
-            lines(BUCKETS).view(np.int64).ravel()
-        )  # above a key's rows where earlier ones may be among the rest
+        # A rank is above its key's rows where earlier ones may be among the rest.
+        self.ranks = lines(BUCKETS).view(np.int64).ravel()
         self.sums = lines(REST + 1)
 
     def add(self, keys: Array, batch: Batch, probabilities: Array) -> tuple[Array, Array]:

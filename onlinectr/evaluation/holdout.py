@@ -12,6 +12,7 @@ from onlinectr.errors import DataError, StartAgain
 from onlinectr.options.running import Holding
 from onlinectr.routing import Fate, Routed
 from onlinectr.spool import Spool
+from onlinectr.wording import counted
 
 EPOCH = datetime.date(1970, 1, 1)
 PREVIEW_ROWS = 100_000  # read before anything is learned, to find a shuffled log's first day
@@ -95,7 +96,7 @@ class DayHoldout(Holdout):
     def days_seen(self) -> str:
         dates = [date_of(day) for day in sorted(self.seen)]
         listed = ", ".join(dates if len(dates) <= 40 else [*dates[:20], "...", *dates[-20:]])
-        return f"the log has {len(dates)} day{'s' * (len(dates) != 1)}: {listed}" if dates else "no row has a time"
+        return f"the log has {counted(len(dates), 'day')}: {listed}" if dates else "no row has a time"
 
     def describe(self) -> dict[str, str | None]:
         return {"day": date_of(self.day)}

@@ -17,6 +17,7 @@ from onlinectr.native.jit import inline, kernel
 
 Figures = dict[str, Any]
 
+FIGURES = ("logloss", "ne", "auc", "brier", "ece", "calibration")
 DROPPED_BITS = 14
 LEAST = int(np.float32(2.0**-30).view(np.uint32)) >> DROPPED_BITS
 HALF = (int(np.float32(0.5).view(np.uint32)) >> DROPPED_BITS) - LEAST
@@ -115,7 +116,7 @@ class Tally:
         weight, clicks = self.weight, self.clicks
         figures: Figures = {"rows": self.rows, "clicks": count(clicks)}
         if not weight:
-            return figures | dict.fromkeys(["logloss", "ne", "auc", "brier", "ece", "calibration"])
+            return figures | dict.fromkeys(FIGURES)
         baseline, groups = constant_loss(base_rate, clicks, weight), self.groups()
         return figures | {
             "logloss": self.loss / weight,

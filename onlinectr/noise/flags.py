@@ -24,7 +24,6 @@ FAR = 1.6  # the least factor between a stretch's clicks and those expected
 
 
 class Flagged(NamedTuple):
-    routed: Routed
     rows: Batch  # the training rows
     reasons: Array  # for each of them, an index into REASONS
     probabilities: Array  # and its progressive prediction
@@ -121,7 +120,7 @@ class Findings:
             if self.sources:
                 reasons[self.count_sources(rows)] = SOURCE
             self.counts += [np.count_nonzero(reasons == reason) for reason in range(len(REASONS))]
-            yield Flagged(routed, rows, reasons, abs(signed))
+            yield Flagged(rows, reasons, abs(signed))
 
     def count_sources(self, batch: Batch) -> Array:
         rows, owners = self.index.matches(batch.hashes)
@@ -166,7 +165,9 @@ class Findings:
 
 
 def described(stretch: Stretch) -> dict[str, Any]:
-    start, stop = (None if math.isnan(t) else str(np.datetime64(int(t), "s")) for t in stretch[2:4])
+    start, stop = (
+        None if math.isnan(t) else str(np.datetime64(int(t), "s")) for t in (stretch.start_time, stretch.stop_time)
+    )
     return {
         "first_row": stretch.start + 1,
         "last_row": stretch.stop,

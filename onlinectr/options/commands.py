@@ -2,7 +2,7 @@
 
 from onlinectr.options.declare import Group
 from onlinectr.options.learning import Learning
-from onlinectr.options.live import LIVE, LIVE_OUTPUTS, Watching
+from onlinectr.options.live import LIVE, Watching
 from onlinectr.options.noise import Noise
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.options.reporting import Reporting
@@ -26,7 +26,11 @@ PREDICT: Sections = {"Reading": READING, "Output": (Explaining,), "Live models":
 EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding, Reporting)}
 
 # The options that name a file which a run writes. `predict` and `eval` only read their model.
-OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", *LIVE_OUTPUTS)
+OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
 
 # Options that exclude each other. Either on the command line overrules both in a file.
 RIVALS = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
+
+
+def groups_of(sections: Sections) -> list[type[Group]]:
+    return [group for groups in sections.values() for group in groups]

@@ -89,4 +89,3 @@ class Watching(Group):
 
 
 LIVE: tuple[type[Group], ...] = (Following, Guarding, Joining)
-LIVE_OUTPUTS: tuple[str, ...] = ("metrics_file",)

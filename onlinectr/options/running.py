@@ -36,6 +36,10 @@ class Holding(Group):
         if self.holdout_day and self.holdout_last:
             raise UsageError("give --holdout-day or --holdout-last, not both")
 
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.holdout_day or self.holdout_last)
+
 
 @dataclass(frozen=True)
 class Validation(Holding):
@@ -44,7 +48,7 @@ class Validation(Holding):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.learn_holdout and not (self.holdout_day or self.holdout_last):
+        if self.learn_holdout and not self.holds_out:
             raise UsageError("--learn-holdout needs --holdout-day or --holdout-last")
 
 

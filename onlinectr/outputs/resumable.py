@@ -6,7 +6,7 @@ import stat
 import zlib
 from typing import BinaryIO
 
-from onlinectr.errors import OnlinectrError
+from onlinectr.outputs.files import naming
 
 TAIL_BYTES = 1 << 10
 
@@ -23,11 +23,9 @@ class Resumable:
 
     def open(self, name: str, path: str) -> tuple[BinaryIO, bool]:
         """The file, and whether it has rows already."""
-        try:
+        with naming(path):
             regular = not os.path.exists(path) or stat.S_ISREG(os.stat(path).st_mode)
             file = self.files.enter_context(open(path, "a+b" if regular else "wb"))  # noqa: SIM115
-        except OSError as error:
-            raise OnlinectrError(f"can't write {path}: {error.strerror}") from None
         if not regular:
             return file, False
         self.regular[name] = file

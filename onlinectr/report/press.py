@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from onlinectr.errors import OnlinectrError
+from onlinectr.outputs.files import naming
 from onlinectr.report.content import Content
 
 
@@ -43,7 +44,5 @@ class Press:
         if self.process.returncode:
             cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
             raise OnlinectrError(f"can't draw {self.path}: {cause or 'the drawing process was stopped'}")
-        try:
+        with naming(str(self.path)):
             self.path.write_bytes(page)
-        except OSError as error:
-            raise OnlinectrError(f"can't write {self.path}: {error.strerror}") from None

@@ -10,9 +10,7 @@ from onlinectr.batch import Batch
 from onlinectr.errors import UsageError
 from onlinectr.model import Model
 from onlinectr.noise.flags import Findings, Search
-from onlinectr.options.commands import FIT
 from onlinectr.options.declare import Given
-from onlinectr.options.learning import Learning
 from onlinectr.options.noise import Noise
 from onlinectr.options.running import Saving, Validation
 from onlinectr.outputs.files import create
@@ -23,8 +21,8 @@ from onlinectr.runs.aside import Aside
 from onlinectr.runs.attempts import require_clicks, restarting
 from onlinectr.runs.course import Course
 from onlinectr.runs.passes import more_passes
-from onlinectr.runs.resuming import resume
-from onlinectr.runs.summary import add_figures, add_shares, columns, timing
+from onlinectr.runs.resuming import check_options, resume
+from onlinectr.runs.summary import NOT_DENOISED, add_figures, add_shares, columns, timing
 from onlinectr.runs.watchers import need_cells, watchers_for
 from onlinectr.sources.logs import Log
 from onlinectr.sources.rereading import rereadable
@@ -59,10 +57,7 @@ def fit(logs: Sequence[Log], given: Given, tell: Tell) -> tuple[Model, Summary]:
 def check(given: Given) -> None:
     """Refuse what makes no sense, before any reading."""
     saving = Saving.pick(given)
-    for groups in FIT.values():
-        for group in groups:
-            if not (saving.resume and group is Learning):
-                group.pick(given)
+    check_options(given, saving.resume)
     if saving.model and os.path.exists(saving.model) and not (saving.overwrite or saving.resume):
         raise UsageError(f"{saving.model} exists; give --overwrite to replace it, or --resume to go on training it")
     if saving.resume and (Noise.pick(given).denoise or Validation.pick(given).passes > 1):
@@ -91,9 +86,7 @@ class Fit:
 
     def run(self) -> Summary:
         course, validation = self.course, self.validation
-        borrowed = (self.noise.denoise or validation.passes > 1) and not (
-            validation.holdout_day or validation.holdout_last
-        )
+        borrowed = (self.noise.denoise or validation.passes > 1) and not validation.holds_out
         if borrowed:
             course.hold_out_last_tenth()
         findings = self.first_pass()
@@ -150,7 +143,7 @@ class Fit:
             for _ in denoising.flagged_rows(self.course, findings, "writing noise", file):
                 pass
         if not self.noise.denoise:
-            return findings.summary() | {"dropped": 0, "kept": "first", "first": None, "second": None}
+            return findings.summary() | NOT_DENOISED
         one, two = denoising.compare(self.course, findings, first, second)
         verdict = denoising.choose(one, two, findings.flagged, self.noise.keep)
         self.model = second if verdict["kept"] == "second" else first

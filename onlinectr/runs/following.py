@@ -14,9 +14,7 @@ from onlinectr import store
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError, ModelError, StartAgain, UsageError
 from onlinectr.model import Model
-from onlinectr.options.commands import FIT
 from onlinectr.options.declare import Given, flag
-from onlinectr.options.learning import Learning
 from onlinectr.options.live import Following
 from onlinectr.options.reading import Roles
 from onlinectr.options.running import Saving
@@ -25,7 +23,7 @@ from onlinectr.parsing.leaks import ROLES, SUSPICION, Leaks
 from onlinectr.runs import joining
 from onlinectr.runs.ledger import Ledger
 from onlinectr.runs.live import live_for, new_model
-from onlinectr.runs.resuming import resume
+from onlinectr.runs.resuming import check_options, resume
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.following import Follower
 from onlinectr.training import Summary, train
@@ -79,9 +77,7 @@ def check(paths: Sequence[str], given: Given) -> str:
     for name in NEED_AN_END:
         if given.get(name):
             raise UsageError(f"{flag(name)} needs a log with an end, so it can't be used with --follow")
-    for group in (group for groups in FIT.values() for group in groups):
-        if not (group is Learning and os.path.exists(given.get("model", ""))):
-            group.pick(given)
+    check_options(given, os.path.exists(given.get("model", "")))
     if "clicks" in given:
         joining.check(given)
     return paths[0]

@@ -31,9 +31,8 @@ def is_header(line: bytes, columns: Collection[str]) -> bool:
 
 def is_glued(line: bytes, titles: Sequence[str]) -> bool:
     """Whether it is the same header again, written straight after half a row."""
-    return bool(re.search(f"[^,]{re.escape(','.join(map(normalise, titles)))}$", ",".join(names_in(line)))) and bool(
-        titles
-    )
+    header = ",".join(map(normalise, titles))
+    return bool(titles and re.search(f"[^,]{re.escape(header)}$", ",".join(names_in(line))))
 
 
 def header_among(batch: Batch, columns: Collection[str]) -> Fault | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch, Fault
 from onlinectr.errors import DataError, UsageError
+from onlinectr.native.integers import U32, U64
 from onlinectr.native.jit import kernel
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.live import Joining
@@ -17,7 +18,7 @@ from onlinectr.parsing.messages import listed, shown
 from onlinectr.parsing.names import IDS, LABELS, TIME_LIKE, TIMES, usual
 from onlinectr.parsing.probing import probe
 from onlinectr.parsing.reader import Reader
-from onlinectr.parsing.values import hash_value, trim
+from onlinectr.parsing.values import POINT, hash_value, trim
 from onlinectr.routing import Fate, Routed
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.joining import Join, Queue, too_coarse
@@ -28,8 +29,6 @@ from onlinectr.spool import Spool
 
 log = logging.getLogger(__name__)
 
-U32, U64 = np.uint32, np.uint64
-POINT = ord(".")
 GRAINS = {"YYMMDDHH": 3600, "YYYYMMDD": 86400}
 TIME_OPTIONS = {"impression": "--time", "click": "--click-time"}
 CLICK_TIMES = ("clicktime", "clicktimestamp", "clickts", "clickedat")
@@ -179,7 +178,8 @@ class Joined:
         self.unripe = self.join.waiting
         log.info(
             "the last %s impressions are skipped: the log ends before their wait of %g s does",
-            *(f"{self.unripe:,}", self.join.wait),
+            f"{self.unripe:,}",
+            self.join.wait,
         )
         yield from iter(self.join.next_unripe, None)
         counts = self.summary()

@@ -19,7 +19,7 @@ from onlinectr.outputs.predictions import PredictionFile
 from onlinectr.outputs.resumable import Resumable
 from onlinectr.routing import Fate, RowCounts
 from onlinectr.runs.screening import Screen
-from onlinectr.runs.summary import add_figures, add_shares, columns
+from onlinectr.runs.summary import NOT_DENOISED, add_figures, add_shares, columns
 from onlinectr.runs.watchers import Recorder
 from onlinectr.training import Step, Summary
 
@@ -88,5 +88,5 @@ class Ledger:
             "stretches": [],
             "sources_found": None,
             "sources": [],
-        } | {"dropped": 0, "kept": "first", "first": None, "second": None}
+        } | NOT_DENOISED
         return summary | ({"guard": self.guard.summary()} if self.guard else {}) | {"columns": columns(model.schema)}

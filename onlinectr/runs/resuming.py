@@ -6,10 +6,18 @@ from pathlib import Path
 from onlinectr import store
 from onlinectr.errors import UsageError
 from onlinectr.model import Model
+from onlinectr.options.commands import FIT, groups_of
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
 from onlinectr.schema import Schema, normalise
+
+
+def check_options(given: Given, resuming: bool) -> None:
+    """Check each of `fit`'s groups. The learning options of a saved model are checked against it, by `resume`."""
+    for group in groups_of(FIT):
+        if not (resuming and group is Learning):
+            group.pick(given)
 
 
 def resume(path: str | Path, given: Given) -> Model:

@@ -20,9 +20,7 @@ class Slicer(Watcher):
 
     def __init__(self, model: Model, given: Given) -> None:
         validation = Validation.pick(given)
-        self.holds_out = bool(
-            validation.holdout_day or validation.holdout_last or validation.passes > 1 or Noise.pick(given).denoise
-        )
+        self.holds_out = validation.holds_out or validation.passes > 1 or Noise.pick(given).denoise
         self.schema, self.training = model.schema, model.progressive.whole
         titles = {normalise(title): title for title in Reporting.pick(given).by}
         self.slices = [Slices(self.schema, title) for title in titles.values()]

@@ -3,17 +3,19 @@
 import time
 from typing import Any
 
-from onlinectr.evaluation.metrics import Figures, Scorecard, Tally, constant_loss
+from onlinectr.evaluation.metrics import FIGURES, Figures, Scorecard, Tally, constant_loss
 from onlinectr.model import Model
 from onlinectr.schema import Schema
 from onlinectr.training import Summary
+
+NOT_DENOISED = {"dropped": 0, "kept": "first", "first": None, "second": None}  # its keys are those of `noise`
 
 
 def constant_figures(tally: Tally, rate: float) -> Figures:
     """What always guessing the training rows' click rate scores on the tallied rows."""
     loss, observed = constant_loss(rate, tally.clicks, tally.weight), tally.rate
     if loss is None:
-        return dict.fromkeys(["logloss", "ne", "auc", "brier", "ece", "calibration"])
+        return dict.fromkeys(FIGURES)
     return {
         "logloss": loss,
         "ne": 1.0,

@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch, Fault
 from onlinectr.errors import DataError
-from onlinectr.sources.matching import DISORDER, STALE, U64, Events, Matcher
+from onlinectr.sources.matching import DISORDER, STALE, Events, Matcher
 from onlinectr.sources.waiting import Waiting
 
 UNITS = {86400: "day", 3600: "hour", 60: "minute"}
@@ -121,7 +121,7 @@ class Join:
 
     def catch_up(self, now: float) -> None:
         """Take in the clicks so far, so that late ones are counted even while no impression is due."""
-        self.label(Events(np.zeros(1, U64), np.array([now])), now)
+        self.label(Events(np.zeros(1, np.uint64), np.array([now])), now)
 
     def label(self, shown: Events, now: float) -> Array:
         parts, ended = [], False

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.native.integers import U64
 from onlinectr.native.jit import inline, kernel
 
-U64 = np.uint64
 GROUP = 1024
 REMEMBERED = 1 << 18  # impressions; a click for an earlier one counts as an orphan, not as late
 DISORDER = 3600.0  # seconds, beside the wait, by which a row may be out of order
