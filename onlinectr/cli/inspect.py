@@ -4,7 +4,7 @@ from onlinectr.cli.command import check_paths, command, json_option, model_optio
 from onlinectr.cli.summary import Summary, columns, labelled, scores
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.errors import UsageError
-from onlinectr.options.commands import READING
+from onlinectr.options.commands import INSPECT
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reporting import Inspecting
@@ -14,7 +14,7 @@ from onlinectr.wording import counted, figure, percentage
 COLUMNS_SHOWN = PARTS_SHOWN = 40
 
 
-@command("inspect", {"With a log": (Inspecting,), "Reading": READING})
+@command("inspect", INSPECT)
 @model_option
 @json_option
 def inspect(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool) -> None:
@@ -26,6 +26,8 @@ def inspect(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool
         raise UsageError(f"{flag(next(iter(given)))} needs a log: name a file, or - for standard input")
     if (line := Inspecting.pick(given).explain) and len(paths) > 1:
         raise UsageError("--explain takes one log, since each has its own lines")
+    if line and (idle := given.keys() & {"top", "strict", "rejects"}):
+        raise UsageError(f"{flag(min(idle))} has no effect with --explain, which looks at one row")
     if paths:
         check_paths(paths, given, model_path)
 

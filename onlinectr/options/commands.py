@@ -5,9 +5,9 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.live import LIVE, Watching
 from onlinectr.options.noise import Noise
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.options.reporting import Reporting
+from onlinectr.options.reporting import Inspecting, Reporting
 from onlinectr.options.running import Deciding, Explaining, Recording, Sampling, Saving, Screening, Validation
-from onlinectr.options.spreading import Spreading
+from onlinectr.options.spreading import Spreading, Threading
 
 Sections = dict[str, tuple[type[Group], ...]]
 
@@ -24,6 +24,7 @@ FIT: Sections = {
 }
 PREDICT: Sections = {"Reading": READING, "Output": (Explaining,), "Live models": (Watching,)}
 EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding, Reporting)}
+INSPECT: Sections = {"With a log": (Inspecting,), "Reading": (Layout, Screening, Threading)}
 
 # The options that name a file which a run writes. `predict` and `eval` only read their model.
 OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")

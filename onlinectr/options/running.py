@@ -61,8 +61,8 @@ class Saving(Group):
     def __post_init__(self) -> None:
         if self.overwrite and self.resume:
             raise UsageError("give --overwrite or --resume, not both")
-        if self.resume and not self.model:
-            raise UsageError("--resume needs --model")
+        if (self.overwrite or self.resume) and not self.model:
+            raise UsageError(f"{'--resume' if self.resume else '--overwrite'} needs --model")
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,14 @@ from onlinectr.options.declare import Group, option
 
 
 @dataclass(frozen=True)
-class Spreading(Group):
+class Threading(Group):
     threads: int | None = option(
         None, click.IntRange(1, 256), "Threads that read and parse. [default: by the cores]", "N"
     )
+
+
+@dataclass(frozen=True)
+class Spreading(Threading):
     cluster: str | None = option(
         None, click.STRING, "Spread the work over the Dask cluster at this address; `local` starts one.", "ADDRESS"
     )

@@ -14,6 +14,7 @@ from onlinectr.native.jit import kernel
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.live import Joining
 from onlinectr.options.reading import Layout, Roles
+from onlinectr.options.spreading import Threading
 from onlinectr.parsing.messages import listed, shown
 from onlinectr.parsing.names import IDS, LABELS, TIME_LIKE, TIMES, usual
 from onlinectr.parsing.probing import probe
@@ -80,7 +81,8 @@ def impression_reader(logs: Iterable[Log], given: Given) -> Reader:
     key_is_id = normalise(roles.id or "") == key
     ignore = tuple(name for name in roles.ignore if normalise(name) != key)
     stand_in = replace(roles, label=key, id=None if key_is_id else roles.id, ignore=ignore)
-    reader = Reader(logs, Layout.pick(given), stand_in, labelled=False, keep_cells=True)
+    threads = Threading.pick(given).threads
+    reader = Reader(logs, Layout.pick(given), stand_in, labelled=False, keep_cells=True, threads=threads)
     try:
         found = reader.schema
     except DataError as error:

@@ -14,3 +14,14 @@ def test_a_file_from_notepad_is_read_and_the_command_line_wins(cli, sample):
     Path("fit.toml").write_bytes(b"\xef\xbb\xbfbits = 16\r\nholdout-day = 2024-03-10\r\n")
     assert cli("fit", sample, "--config", "fit.toml", "--json").json["holdout"]["day"] == "2024-03-10"
     assert cli("fit", sample, "--config", "fit.toml", "--json", "--holdout-last", 7).json["holdout"]["rows"] == 7
+
+
+@pytest.mark.parametrize("option", ["--overwrite", "--resume"])
+def test_what_to_do_with_a_model_needs_one(cli, sample, option):
+    result = cli("fit", sample, option)
+    assert result.status == 2 and f"{option} needs --model" in result.err
+
+
+def test_threads_change_no_figure(cli, sample):
+    one, three = (cli("fit", sample, "--bits", 16, "--threads", threads, "--json").figures for threads in (1, 3))
+    assert one == three

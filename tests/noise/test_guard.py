@@ -99,3 +99,10 @@ def test_the_rows_that_proved_the_feed_dead_leave_predictions_at_the_usual_rate(
 def test_later_passes_skip_the_same_rows_and_say_it_once(cli, log):
     result = cli("fit", log, "--guard", "--denoise", "--noise-out", "noise.csv", "--bits", 12, "--json")
     assert result.json["rows"]["skipped"] > 700 and result.err.count("looks dead") == 1
+
+
+def test_a_followed_log_has_a_guard_unless_it_is_turned_off(cli, sample):
+    follow = "fit", "--follow", sample, "--bits", 12, "--idle-exit", 0, "--json"
+    assert '"guard"' in cli(*follow).out
+    unguarded = cli(*follow, "--no-guard")
+    assert unguarded.status == 0 and '"guard"' not in unguarded.out

@@ -78,6 +78,7 @@ def test_stated_roles_need_no_wait(cli):
     LOG.write_bytes(b"id,click,site\n7,1,a\n")
     with running(categorical=("site",)):
         wait_for(1)
+    assert learned() == [b"7"]
 
 
 def test_a_trained_model_takes_up_the_live_file_only(cli):

@@ -33,6 +33,12 @@ def inspect(cli):
     return lambda *words, **piped: cli("inspect", "--model", "m", *words, **piped)
 
 
+@pytest.mark.parametrize("idle", [["--top", 3], ["--strict"], ["--rejects", "bad.csv"], ["--cluster", "local"]])
+def test_an_option_that_would_do_nothing_is_refused(cli, sample, idle):
+    result = cli("inspect", "--model", "m", sample, "--explain", 2, *idle)
+    assert result.status == 2 and idle[0] in result.err
+
+
 def test_a_model_is_described_without_a_log(inspect):
     found = inspect("--json").json
     assert found["rows"]["trained"] == 6000

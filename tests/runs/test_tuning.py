@@ -35,6 +35,13 @@ def test_each_setting_scores_as_its_own_fit_would(cli, sample):
             assert trial[part] == pytest.approx(alone[part]["logloss"], rel=1e-5)
 
 
+def test_each_list_gives_the_settings_to_try(cli, sample):
+    lists = "--alphas", 0.2, "--betas", "0.5,2", "--l1s", "0.1,3", "--l2s", 5
+    trials = [trial["options"] for trial in cli("tune", sample, *GRID, *lists, "--json").json["trials"]]
+    tried = {(one["beta"], one["l1"]) for one in trials if (one["alpha"], one["l2"]) == (0.2, 5)}
+    assert tried == {(0.5, 0.1), (0.5, 3), (2, 0.1), (2, 3)}
+
+
 def test_the_planted_cross_is_found_and_its_config_gives_the_same_loss(cli, crossed):
     summary = cli("tune", *crossed, "--out", "best.toml", "--json").json
     assert summary["crosses"][0]["cross"] == "Ad:Site"
