@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from onlinectr.cli.dispatch import cli
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,3 +40,9 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_every_option_is_in_the_manual():
+    options = {name for command in cli.commands.values() for one in command.params for name in one.opts}
+    written = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
+    assert options - written == {"paths"}
