@@ -12,6 +12,8 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch, Cells, Lists
 from onlinectr.evaluation.values import cells_of
+from onlinectr.native.integers import U64
+from onlinectr.native.jit import kernel
 
 CELL_BYTES = 1024  # that are kept of a cell, to name its features by
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -38,9 +40,18 @@ def compact(batch: Batch, columns: Sequence[str]) -> Batch:
     at = [cells.names.index(column) for column in columns]
     sizes = np.minimum(cells.ends[:, at] - cells.starts[:, at], CELL_BYTES)
     ends = sizes.cumsum(dtype=np.int32).reshape(sizes.shape)
-    places = np.repeat((cells.starts[:, at] - ends + sizes).ravel(), sizes.ravel())
-    places += np.arange(len(places), dtype=np.int32)
-    return replace(batch, cells=Cells(tuple(columns), tuple(columns), cells.data[places], ends - sizes, ends))
+    text = np.empty(ends.max(initial=0), np.uint8)
+    copy_cells(cells.data, cells.starts[:, at].ravel(), sizes.ravel(), text)
+    return replace(batch, cells=Cells(tuple(columns), tuple(columns), text, ends - sizes, ends))
+
+
+@kernel
+def copy_cells(data: Array, starts: Array, sizes: Array, out: Array) -> None:
+    at = 0
+    for cell, start in enumerate(starts):
+        for index in range(sizes[cell]):
+            out[U64(at + index)] = data[U64(start + index)]
+        at += sizes[cell]
 
 
 def joined(pieces: Sequence[Batch]) -> Batch:
