@@ -73,7 +73,8 @@ def jobs(shape: str, rows: int) -> Iterator[Job]:
     usual = {"Vowpal Wabbit": [*learn, "-d", text]}
     either = usual | {"datatable": [sys.executable, "-c", DATATABLE, plain]}
     yield Job("fit, file", onlinectr("fit", plain, *FTRL), either, rows)
-    yield Job("fit, pipe", piped(plain, onlinectr("fit", *FTRL)), {"Vowpal Wabbit": piped(text, learn)}, rows)
+    piping = {"Vowpal Wabbit": piped(text, [*learn, "-d", "/dev/stdin"])}  # its module ignores a bare stdin
+    yield Job("fit, pipe", piped(plain, onlinectr("fit", *FTRL)), piping, rows)
     unzipping = {"Vowpal Wabbit": [*learn, "--compressed", "-d", converted(text, "gz")]}
     yield Job("fit, gzip", onlinectr("fit", converted(plain, "gz"), *FTRL), unzipping, rows)
     yield Job("fit, JSON Lines", onlinectr("fit", converted(plain, "jsonl"), *FTRL), usual, rows)

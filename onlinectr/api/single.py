@@ -26,6 +26,7 @@ from onlinectr.learners.contract import blank
 from onlinectr.learners.ensemble import to_probabilities
 from onlinectr.learners.ftrl import predict as predict_ftrl
 from onlinectr.learners.mix import place, stack
+from onlinectr.learners.table import DEFAULT
 from onlinectr.native.bytes import PADDING
 from onlinectr.native.integers import U64
 from onlinectr.native.jit import kernel
@@ -79,10 +80,10 @@ def as_batch(step: Callable[[list[Batch]], list[Array]], plan: Plan, located: Lo
 
 
 def predicting(live: Live, plan: Plan, located: Located) -> Use:
-    """The default learners, with no features but the encoder's own, need only one kernel."""
+    """FTRL or the default mix, with no features but the encoder's own, needs only one kernel."""
     model, cells, batched = live.model, located.cells, as_batch(live.predict, plan, located)
     plain = len(model.features.names) == 1 + len(model.schema.fields)
-    if not plain or model.ensemble.names != ("ftrl", "adpredictor") or plan.clock.format:
+    if not plain or model.ensemble.names not in (("ftrl",), DEFAULT) or plan.clock.format:
         return batched
     out = plan.room(1)
     for array in out:
@@ -102,10 +103,12 @@ def _bound(function: Any, first: tuple[Any, ...], *later: Any) -> Callable[..., 
 def _scoring(ensemble: Any, examples: Examples) -> tuple[Any, ...]:
     """The state of each learner and of the mix, with room to work in."""
     learners = [(one.state, one.scratch(examples.longest), blank(examples, one.settings)) for one in ensemble.learners]
+    if not ensemble.mix:
+        return learners[0], None
     state = ensemble.mix.state
     leads, out = np.zeros((1, len(state.shares)), np.float32), np.zeros((1 + len(learners), 1), np.float32)
     ftrl, adpredictor = learners
-    return ftrl, (*adpredictor, EIGHT), (state, leads, out, np.zeros(len(state.shares)))
+    return ftrl, ((*adpredictor, EIGHT), state, leads, out, np.zeros(len(state.shares)))
 
 
 @kernel
@@ -121,18 +124,23 @@ def locate_row(data: Array, keys: Array, starts: Array, ends: Array, rows: Array
 
 
 @kernel
-def score_row(reading: Any, features: Any, ftrl: Any, adpredictor: Any, mix: Any) -> float:
+def score_row(reading: Any, features: Any, ftrl: Any, mix: Any) -> float:
     """The probability, or 0 for a flawed row. It calls kernels as `Plan.batch` and `Model.predict` do."""
     recipe, data, starts, ends, encoded = reading
     encoded.times[0] = math.nan
     if encode(recipe, data, starts, ends, encoded):
         return 0.0
-    (examples, hashed, tally), (state, leads, out, move) = features, mix
+    examples, hashed, tally = features
     encoded.weights[0] = 0  # so that nothing is learned
     lay_out(encoded.hashes, hashed, examples.starts, examples.sizes, examples.slots)
     follow(tally, np.int64(0), examples.labels, encoded.weights, examples.bases)
-    first, second = ftrl[2], adpredictor[2]
+    first = ftrl[2]
     predict_ftrl(ftrl[0], examples, ftrl[1], first)
+    if mix is None:
+        to_probabilities(first.logits[0])
+        return np.float64(first.logits[0, 0])
+    adpredictor, state, leads, out, move = mix
+    second = adpredictor[2]
     predict_adpredictor(adpredictor[0], examples, adpredictor[1], second)
     to_logits(adpredictor[3], second.logits, second.doubt)
     place(first.logits, examples.bases, np.int64(0), leads)
