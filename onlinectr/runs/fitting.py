@@ -15,10 +15,11 @@ from onlinectr.options.noise import Noise
 from onlinectr.options.running import Saving, Validation
 from onlinectr.outputs.files import create
 from onlinectr.outputs.flagged import NoiseFile
-from onlinectr.routing import Routed
+from onlinectr.routing import Fate, Routed
 from onlinectr.runs import denoising
 from onlinectr.runs.aside import Aside
 from onlinectr.runs.attempts import require_clicks, restarting
+from onlinectr.runs.bookmark import Bookmark
 from onlinectr.runs.course import Course
 from onlinectr.runs.passes import more_passes
 from onlinectr.runs.resuming import check_options, resume
@@ -89,7 +90,9 @@ class Fit:
         borrowed = (self.noise.denoise or validation.passes > 1) and not validation.holds_out
         if borrowed:
             course.hold_out_last_tenth()
-        findings = self.first_pass()
+        learn_holdout = bool(validation.learn_holdout or borrowed)
+        bookmark = Bookmark([Fate.TRAINED, Fate.HELD_OUT] if learn_holdout else [Fate.TRAINED])
+        findings = self.first_pass(bookmark)
         summary: Summary = {"rows": course.counts.summary(), "progressive": None, "holdout": None}
         base_rate = self.model.base_rate
         add_figures(summary, "progressive", self.model.progressive, base_rate)
@@ -103,7 +106,6 @@ class Fit:
         if validation.passes > 1:
             summary["passes"] = more_passes(self.model, course, rows, validation.passes)
         add_shares(summary, self.model)
-        learn_holdout = bool(validation.learn_holdout or borrowed)
         if course.held:
             add_figures(
                 summary, "holdout", assess(self.model, score(self.model.predict, course.held), self.watchers), base_rate
@@ -121,12 +123,14 @@ class Fit:
                 held = denoising.worth_learning(course, findings, self.model, summary["noise"]["kept"])
             for batch in held:
                 self.model.learn(batch)
+        self.model.extras["bookmark"] = bookmark.rows()
         return summary
 
-    def first_pass(self) -> Findings:
+    def first_pass(self, bookmark: Bookmark) -> Findings:
         search = Search(self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out))
         searching = Aside([Searching(search)], self.files)
         for step in train(self.model, self.course.first(self.files)):
+            bookmark.add(step.routed)
             for watcher in (searching, *self.watchers):
                 watcher.trained(step)
         searching.finish(self.model, {})

@@ -88,10 +88,11 @@ class Live:
         self.model = model
         self.trail = Trail(Follower(path, model.notes.get("marks", [])), read)
         if "marks" not in model.notes and model.progressive.whole.rows:
-            log.info(
-                "the model has not followed a log before, so it learns all of %s, even rows that it has seen", path
-            )
             self.trail.follower.leave_the_past()
+            if "bookmark" in model.extras and (line := self.trail.skip_past(model.extras["bookmark"])):
+                log.info("the model was fitted on %s as far as line %d, and goes on from there", path, line - 1)
+            else:
+                log.info("the model's last rows aren't in %s, so it learns that file from the top", path)
 
     def is_quiet(self, seconds: float) -> bool:
         return self.trail.follower.is_quiet(seconds)

@@ -2,15 +2,18 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Generator
+from dataclasses import replace
 
 import numpy as np
 
-from onlinectr.batch import Batch, Fault, Lists, Place
+from onlinectr.batch import Array, Batch, Fault, Lists, Place
 from onlinectr.errors import DataError
 from onlinectr.parsing.limits import PastLimit
 from onlinectr.parsing.reader import Reader
 from onlinectr.parsing.strangers import Strangers
+from onlinectr.runs.bookmark import find
 from onlinectr.runs.headers import header_after, header_among, is_glued, past_banner, shifted
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.following import Entry, Follower
@@ -36,6 +39,17 @@ class Trail:
             if (entry := self.follower.next_unread()) is None:
                 return None
             self.batches = self.rest_of(entry)
+
+    def skip_past(self, bookmark: Array) -> int | None:
+        """If the live file has the bookmark, leave out its rows up to there, and give the next line."""
+        for entry in self.follower.entries():
+            if entry.live and entry.file:
+                scout = Trail(Follower(self.follower.path, []), self.read)
+                if found := find(bookmark, scout.rows_of(replace(entry), math.inf)):
+                    line = entry.file.line(*found)
+                    deque(self.rows_of(entry, line.start if line else math.inf), 0)
+                    return found[1]
+        return None
 
     def rest_of(self, entry: Entry) -> Generator[Batch, None, None]:
         torn = yield from self.rows_of(entry, math.inf)

@@ -3,9 +3,11 @@ import resource
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bench.planting import Planted, simulated
+from onlinectr import store
 from tests.conftest import COMMAND
 
 SMALL = "--bits", 16, "--json"
@@ -43,7 +45,7 @@ def test_the_second_model_is_that_of_the_log_without_the_flagged_rows(cli, noisy
     dropped = {int(row["line"]) for row in flagged()}
     Path("kept.csv").write_text("".join(line for at, line in enumerate(noisy.open(), 1) if at not in dropped))
     cli("fit", "kept.csv", "--model", "plain", *options)
-    assert Path("second").read_bytes() == Path("plain").read_bytes()
+    np.testing.assert_equal(store.load("second").arrays(), store.load("plain").arrays())
 
 
 def test_a_plain_fit_reports_stretches_but_seeks_no_source(cli, noisy):

@@ -90,6 +90,26 @@ def test_a_trained_model_takes_up_the_live_file_only(cli):
     assert learned() == ids((1200, 1300))
 
 
+@pytest.mark.parametrize(
+    "fitted, more, first",
+    [(1500, (), 1500), (100, (), 100), (2000, (), 2000), (1500, ("--holdout-last", 400), 1100)],
+)
+def test_a_model_fitted_on_the_live_file_goes_on_after_the_last_row_it_learned(cli, fitted, more, first):
+    LOG.write_bytes(HEADER + rows(0, 50) + b"a,bad,row\n" + rows(50, fitted))
+    assert cli("fit", LOG, "--model", "m", "--bits", 12, *more).status == 0
+    append(LOG, rows(fitted, 2000))
+    catch_up(cli)
+    append(LOG, rows(2000, 2100))
+    assert catch_up(cli).json["progressive"]["rows"] == 2100
+    assert learned() == ids((first, 2100))
+
+
+def test_rows_that_repeat_are_not_taken_for_those_learned(cli):
+    LOG.write_bytes(HEADER + rows(0, 20) * 20)
+    cli("fit", LOG, "--model", "m", "--bits", 12)
+    assert catch_up(cli).json["rows"]["read"] == 400
+
+
 def test_bad_rows_never_stop_it(cli):
     LOG.write_bytes(HEADER + rows(0, 1200))
     catch_up(cli)
