@@ -9,6 +9,7 @@ from onlinectr.native.integers import U32, U64
 from onlinectr.native.jit import inline
 
 CODE_SIZE = 4  # a bin or an hour is hashed as a little-endian integer of this many bytes
+BIN_SHIFT = 50  # the bits of a float64 that its bin leaves out
 
 
 def seed_of(name: str) -> int:
@@ -25,7 +26,7 @@ def hash_of(name: str, value: bytes | int) -> int:
 @inline
 def bin_of(number: float) -> U64:
     """A number's sign, exponent and first two bits of mantissa: four bins to each doubling."""
-    return float_bits(number + 0.0) >> U64(50)  # the sum makes -0.0 plain zero
+    return float_bits(number + 0.0) >> U64(BIN_SHIFT)  # the sum makes -0.0 plain zero
 
 
 @inline

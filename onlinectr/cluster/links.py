@@ -8,14 +8,13 @@ has the same rows, so losing a worker loses nothing.
 import dataclasses
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from onlinectr.batch import Batch, Cells, Place
 from onlinectr.errors import OnlinectrError
 from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
 from onlinectr.options.reading import Layout
 from onlinectr.parsing.formats import Format, Keys
+from onlinectr.parsing.packing import packed
 from onlinectr.parsing.reader import Reader
 from onlinectr.routing import Fate, Routed
 from onlinectr.schema import Schema
@@ -108,16 +107,4 @@ def piece_of(batch: Batch, keys: Keys, job: Job, model: Model | None) -> Piece:
 
 def only(cells: Cells, column: str | None) -> Cells | None:
     """One column, without the text of the others."""
-    if column not in cells.names:
-        return None
-    at = cells.names.index(column)
-    starts, sizes = cells.starts[:, at], cells.ends[:, at] - cells.starts[:, at]
-    ends = sizes.cumsum(dtype=np.int32)
-    data = cells.data[np.repeat(starts - ends + sizes, sizes) + np.arange(sizes.sum())]
-    return Cells(
-        cells.names[at : at + 1],
-        cells.titles[at : at + 1],
-        np.pad(data, (0, 64)),
-        (ends - sizes)[:, None],
-        ends[:, None],
-    )
+    return packed(cells, [column]) if column and column in cells.names else None

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Cells
-from onlinectr.hashing import bin_of, hash_of, seed_of
+from onlinectr.hashing import BIN_SHIFT, bin_of, hash_of, seed_of
 from onlinectr.native.jit import kernel
 from onlinectr.parsing.values import POINT, hash_value
 from onlinectr.schema import Field, Schema
 
 MISSING = 0xFFFFFFFF  # the key of a missing number or time
-BIN_SHIFT = 50  # the bits of a float that its bin lacks
 
 
 @kernel

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Cells, Lists
+from onlinectr.batch import Array, Batch, Lists
 from onlinectr.evaluation.values import cells_of
-from onlinectr.native.integers import U64
-from onlinectr.native.jit import kernel
+from onlinectr.parsing.packing import packed
 
 CELL_BYTES = 1024  # that are kept of a cell, to name its features by
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -35,23 +34,7 @@ def sample_of(batches: Iterable[Batch], columns: Sequence[str], most: int) -> Ba
 
 
 def compact(batch: Batch, columns: Sequence[str]) -> Batch:
-    """The same rows, no longer holding on to the block of text that they came in."""
-    cells = cells_of(batch)
-    at = [cells.names.index(column) for column in columns]
-    sizes = np.minimum(cells.ends[:, at] - cells.starts[:, at], CELL_BYTES)
-    ends = sizes.cumsum(dtype=np.int32).reshape(sizes.shape)
-    text = np.empty(ends.max(initial=0), np.uint8)
-    copy_cells(cells.data, cells.starts[:, at].ravel(), sizes.ravel(), text)
-    return replace(batch, cells=Cells(tuple(columns), tuple(columns), text, ends - sizes, ends))
-
-
-@kernel
-def copy_cells(data: Array, starts: Array, sizes: Array, out: Array) -> None:
-    at = 0
-    for cell, start in enumerate(starts):
-        for index in range(sizes[cell]):
-            out[U64(at + index)] = data[U64(start + index)]
-        at += sizes[cell]
+    return replace(batch, cells=packed(cells_of(batch), columns, CELL_BYTES))
 
 
 def joined(pieces: Sequence[Batch]) -> Batch:

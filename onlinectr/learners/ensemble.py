@@ -36,7 +36,6 @@ class Ensemble:
         settings = [learner.settings for learner in self.learners]
         trust = [3 if name == TRUSTED else 1 for name in self.names]
         self.mix = Mix(settings, trust) if sum(settings) > 1 else None
-        self.nbytes = sum(array.nbytes for array in self.arrays().values())
 
     def learn(self, examples: Examples) -> Scores:
         """Score each row, then learn from it."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import StartAgain
-from onlinectr.hashing import hash_of
+from onlinectr.hashing import BIN_SHIFT, hash_of
 from onlinectr.native.integers import I64
 from onlinectr.native.jit import inline, kernel
 from onlinectr.schema import Schema
@@ -35,7 +35,7 @@ BLANKS = (
 )
 BLANKS_BY_KIND: dict[str, dict[str, bytes | int]] = {
     "value": {blank: blank.encode() for blank in BLANKS},
-    "bin": {str(number): int(np.float64(number).view(np.uint64)) >> 50 for number in (0, -1)},
+    "bin": {str(number): int(np.float64(number).view(np.uint64)) >> BIN_SHIFT for number in (0, -1)},
     "hour": {},
 }
 ROLES = "categorical", "numeric", "multi"
