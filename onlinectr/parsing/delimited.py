@@ -15,6 +15,8 @@ from onlinectr.parsing.limits import too_long
 from onlinectr.parsing.splitting import HEADER, OVERSHOOT, TOO_LONG, locate_cells, sketch_slot, skip_rows
 from onlinectr.schema import normalise
 
+BACKSLASHES = r""" (it has \" where CSV has "": in Spark write with escape='"', and in R use write.csv)"""
+
 
 @dataclass(frozen=True)
 class Delimited(Format):
@@ -52,6 +54,10 @@ class Delimited(Format):
         starts, ends = (bounds[: rows * width].reshape(rows, width) for bounds in (starts, ends))
         cells, lines, spans = Cells(self.names, self.titles, data, starts, ends), lines[:rows], spans[:rows]
         lines += block.start.line
+
+        def written(row: int) -> bytes:
+            return block.text[spans[row, 0] : spans[row, 1]].tobytes().rstrip(b"\r\n")
+
         flaws = {}
         if odd:
             kept = np.ones(rows, bool)
@@ -59,11 +65,7 @@ class Delimited(Format):
                 kept[row] = not self._is_header(cells, row, lines[row])
             cells, lines, spans = cells[kept], lines[kept], spans[kept]
             for row in np.flatnonzero((spans[:, 2] != width) & (spans[:, 2] != HEADER)).tolist():
-                flaws[row] = self._flaw(spans[row, 2], lines[row])
-
-        def written(row: int) -> bytes:
-            return block.text[spans[row, 0] : spans[row, 1]].tobytes().rstrip(b"\r\n")
-
+                flaws[row] = self._flaw(spans[row, 2], lines[row]) + BACKSLASHES * (rb"\"" in written(row))
         return Located(cells, lines, block.end, written, flaws)
 
     def _flaw(self, count: int, line: int) -> str:

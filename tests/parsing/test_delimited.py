@@ -160,3 +160,8 @@ def test_predicting_needs_every_feature_and_nothing_else():
     assert read(as_csv(row[:1:-1] for row in ROWS), schema=plain.schema, labelled=False).hashes == plain.hashes
     with pytest.raises(DataError, match="no column 'price'"):
         read(as_csv(row[:3] for row in ROWS), schema=plain.schema, labelled=False)
+
+
+def test_quotes_escaped_with_backslashes_are_named_as_the_cause():
+    (fault,) = read('click,ad\n0,plain\n1,"say \\"yes, please\\" now"\n0,plain\n').faults
+    assert fault.line == 3 and "Spark" in fault.reason
