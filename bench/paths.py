@@ -20,6 +20,7 @@ from bench.shapes import SHAPES
 
 SCRATCH = DATA / "scratch"
 FTRL = "--learner", "ftrl"
+LEARN = wabbit("--ftrl", "--quiet")
 SLOWER = {"": 1, "adpredictor": 1, "sgd": 1, "constant": 1, "fm": 1, "ffm": 5, "deepfm": 5, "all": 5, "knn": 100}
 FRAME = "import sys, onlinectr, polars; onlinectr.fit(polars.read_parquet(sys.argv[1]), learner='ftrl')"
 DATATABLE = """
@@ -67,15 +68,23 @@ def quietly(command: Command) -> Command:
     return ["sh", "-c", '"$@" > "$0"', SCRATCH / "out", *command]
 
 
+def trained(shape: str, rows: int, model: Path) -> Command:
+    """Save a model of ours and one of Vowpal Wabbit's, and give the command that tests with the latter."""
+    rows, theirs = min(rows, 1_000_000), SCRATCH / "wabbit"
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    run(onlinectr("fit", log(rows, shape), *FTRL, "--model", model, "--overwrite"))
+    run([*LEARN, "-d", log(rows, shape, "vw"), "-f", theirs])
+    return [sys.executable, "-m", "vowpalwabbit", "--quiet", "-t", "-i", theirs]
+
+
 def jobs(shape: str, rows: int) -> Iterator[Job]:
     plain, text, model = log(rows, shape), log(rows, shape, "vw"), SCRATCH / "model"
-    learn, theirs = wabbit("--ftrl", "--quiet"), SCRATCH / "wabbit"
-    usual = {"Vowpal Wabbit": [*learn, "-d", text]}
+    usual = {"Vowpal Wabbit": [*LEARN, "-d", text]}
     either = usual | {"datatable": [sys.executable, "-c", DATATABLE, plain]}
     yield Job("fit, file", onlinectr("fit", plain, *FTRL), either, rows)
-    piping = {"Vowpal Wabbit": piped(text, [*learn, "-d", "/dev/stdin"])}  # its module ignores a bare stdin
+    piping = {"Vowpal Wabbit": piped(text, [*LEARN, "-d", "/dev/stdin"])}  # its module ignores a bare stdin
     yield Job("fit, pipe", piped(plain, onlinectr("fit", *FTRL)), piping, rows)
-    unzipping = {"Vowpal Wabbit": [*learn, "--compressed", "-d", converted(text, "gz")]}
+    unzipping = {"Vowpal Wabbit": [*LEARN, "--compressed", "-d", converted(text, "gz")]}
     yield Job("fit, gzip", onlinectr("fit", converted(plain, "gz"), *FTRL), unzipping, rows)
     yield Job("fit, JSON Lines", onlinectr("fit", converted(plain, "jsonl"), *FTRL), usual, rows)
     yield Job("fit, Parquet", onlinectr("fit", converted(plain, "parquet"), *FTRL), usual, rows)
@@ -83,9 +92,7 @@ def jobs(shape: str, rows: int) -> Iterator[Job]:
     following = onlinectr("fit", plain, *FTRL, "--follow", "--idle-exit", 0.05, "--model", model)
     yield Job("fit --follow", ["sh", "-c", 'rm -f "$0"; "$@"', model, *following], usual, rows)
     yield Job("fit --denoise", onlinectr("fit", plain, *FTRL, "--denoise"), usual, rows)
-    run(onlinectr("fit", log(min(rows, 1_000_000), shape), *FTRL, "--model", model, "--overwrite"))
-    run([*learn, "-d", log(min(rows, 1_000_000), shape, "vw"), "-f", theirs])
-    testing = [sys.executable, "-m", "vowpalwabbit", "--quiet", "-t", "-i", theirs, "-d", text]
+    testing = [*trained(shape, rows, model), "-d", text]
     predicting = {"Vowpal Wabbit -t -p": [*testing, "-p", SCRATCH / "out"]}
     yield Job("predict", quietly(onlinectr("predict", "--model", model, plain)), predicting, rows)
     yield Job("eval", onlinectr("eval", "--model", model, plain), {"Vowpal Wabbit -t": testing}, rows)
@@ -95,7 +102,7 @@ def jobs(shape: str, rows: int) -> Iterator[Job]:
     for learner, slower in SLOWER.items():
         fewer = max(rows // slower, 1000)
         words = ("--learner", learner) if learner else ()
-        peer = usual if fewer == rows else {"Vowpal Wabbit": [*learn, "-d", log(fewer, shape, "vw")]}
+        peer = usual if fewer == rows else {"Vowpal Wabbit": [*LEARN, "-d", log(fewer, shape, "vw")]}
         yield Job(f"fit {' '.join(words) or '(default mix)'}", onlinectr("fit", log(fewer, shape), *words), peer, fewer)
 
 
