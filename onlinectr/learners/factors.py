@@ -9,6 +9,9 @@ step is a damped Newton one, so its size need not be tuned to the click rate. Wi
     rate = first / sqrt(1 + COOLING first evidence)        reach = sum rate |slope|^2
     vector += rate slope (y - p) / (1 + h reach)           evidence += mean(slope^2) h / (1 + h reach)
 
+Where p is near 0 or 1, h damps nothing and steps could feed on each other, so none moves the logit by over `FARTHEST`.
+In a sampled log, y and p are taken among the rows kept: weights would damp the non-clicks' steps and not the clicks'.
+
 A step costs more than a score, and a row that was predicted well barely moves anything. So once a log is long, a row
 with |y - p| under `TELLING` is learned from with a chance in proportion to it, and counts for those passed over (after
 Fithian and Hastie 2014, "Local Case-Control Sampling").
@@ -40,6 +43,7 @@ FIRST_RATE = 5.0  # over the root of the number of products in a row
 COOLING = 300.0
 START = 0.03  # a starting number's size, over the root of the first rate
 STARTS = 8  # different starting vectors: a power of two, and enough to break the symmetry
+FARTHEST = 4.0
 TELLING = 0.5
 THOROUGH_ROWS = 2**18  # each of the first rows gets a step
 FIRST_PIECE, LONGEST_PIECE = 256, 8192  # rows that the linear model works ahead by
@@ -55,6 +59,7 @@ class Vectors(NamedTuple):
     groups: Array  # uint16 [fields]: where each field is pooled
     bits: int  # of a slot
     first_rate: float
+    negative_rate: float
 
 
 class Room(NamedTuple):
@@ -99,7 +104,8 @@ class Factorised(ABC):
         starts[:] = scattered(STARTS, self.width) * self.live * (START * math.sqrt(first_rate))
         homes = ((np.arange(len(features.names)) - 1) % groups).astype(np.uint16)
         state = zeros(rows, self.width), zeros(rows), np.zeros(2)
-        self.vectors = Vectors(*state, starts, homes, options.bits, first_rate)
+        crowd = max(1, (len(features.names) - 1) // groups)  # a group's sum moves by all of its fields' steps
+        self.vectors = Vectors(*state, starts, homes, options.bits, first_rate / crowd, features.schema.negative_rate)
         self.dense: dict[str, Array] = {}  # a subclass's own state
 
     @abstractmethod
@@ -221,6 +227,12 @@ def lesson_of(vectors: Vectors, examples: Examples, r: int, logit: float) -> Les
 
 
 @inline
+def kept_share(click_rate: float, negative_rate: float) -> np.float32:
+    """The share of impressions that a sampled log keeps."""
+    return np.float32(click_rate + (1 - click_rate) * negative_rate)
+
+
+@inline
 def damp(
     vectors: Vectors, examples: Examples, r: int, lesson: Lesson, reach: float, room: Room
 ) -> tuple[np.float32, np.float32]:
@@ -230,10 +242,13 @@ def damp(
         room.steps[i] = values[i] * rate(vectors.first_rate, vectors.evidence[np.uint64(place(vectors, slots[i]))])
         reach += room.steps[i] * values[i] * room.squares[vectors.groups[fields[i]]]
     y, weight, p = examples.labels[r], examples.weights[r], lesson.p
+    if vectors.negative_rate < 1:
+        share = kept_share(y, vectors.negative_rate)
+        y, weight, p = y / share, weight * share, p / kept_share(p, vectors.negative_rate)
     if weight > 1:
         weight = lane(bearable(weight, y, splat(p), splat(reach)), 0)
     h = p * (1 - p)
-    damped = lesson.stands_for * weight / (1 + weight * h * reach)
+    damped = lesson.stands_for * weight / max(1 + weight * h * reach, weight * abs(y - p) * reach / FARTHEST)
     return np.float32(damped * (y - p)), np.float32(damped * h)
 
 

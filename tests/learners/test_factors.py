@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -140,3 +142,40 @@ def test_novelty_bins_earlier_rows_and_falls_away():
     assert [row[4:] for row in rows_of(examples)] == [
         [(field + 2, slot, x) for field, slot, x in row[2:]] for row in rows_of(features.apply(batch))
     ]
+
+
+def unlearnable(name, columns, negative_rate=1.0, rows=4000):
+    """The log loss over the constant's, and the calibration, on a log whose columns tell nothing."""
+    _, features, batch = setup(name, rows, columns, False)
+    batch.labels[:] = np.random.default_rng(1).random(rows) < 0.3
+    batch.weights[batch.labels == 0] = 1 / negative_rate
+    learning = Learning(learner=(name,), bits=16)
+    features = Features(replace(features.schema, negative_rate=negative_rate), learning)
+    logits = build(name, learning, features).learn(features.learn(batch)).logits[:, 0].astype(float)
+    rate = np.average(batch.labels, weights=batch.weights)
+    loss = np.average(np.logaddexp(0, logits) - batch.labels * logits, weights=batch.weights)
+    clicks = np.average(np.exp(-np.logaddexp(0, -logits))[rows // 4 :], weights=batch.weights[rows // 4 :])
+    return loss / -(rate * np.log(rate) + (1 - rate) * np.log1p(-rate)), clicks / rate
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_many_fields_do_little_harm(name):
+    assert unlearnable(name, 400)[0] < 1.1
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_sampled_log_stays_calibrated(name):
+    loss, calibration = unlearnable(name, 30, negative_rate=0.001)
+    assert loss < 1.1
+    assert calibration == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_confident_mistake_takes_a_bounded_step(name):
+    learner, features, batch = setup(name, 300, 8, False)
+    interactions(learner, features.learn(batch), True)
+    learner.vectors.table[:] *= 10
+    row = features.apply(batch[:1])
+    before = interactions(learner, row, False)
+    learner.add_to(Forecast((-12 - before)[:, None], None), row._replace(labels=np.ones(1, np.float32)))
+    assert 0 < (interactions(learner, row, False) - before)[0] < 1.5 * factors.FARTHEST
