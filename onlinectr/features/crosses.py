@@ -1,7 +1,7 @@
 """Crosses: one feature for each combination of two or three columns' values."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -27,6 +27,17 @@ def find(name: str, known: dict[str, int], schema: Schema, option: str) -> int:
     return known[normalise(name)]
 
 
+def parts_of(cross: str, known: Container[str]) -> list[str]:
+    """A name may hold colons itself, as `ga:city` does, so the cuts are sought that leave different known names."""
+    pieces = cross.split(":")
+    for count in 2, 1:
+        for cuts in itertools.combinations(range(1, len(pieces)), count):
+            parts = [":".join(pieces[a:b]) for a, b in itertools.pairwise((0, *cuts, len(pieces)))]
+            if len({name for name in map(normalise, parts) if name in known}) == len(parts):
+                return parts
+    return pieces
+
+
 def resolve(crosses: Sequence[str], schema: Schema, names: Sequence[str]) -> list[tuple[int, ...]]:
     """Each cross as rising positions in `names`, once, with pairs first. A part may be a column or a field's name."""
     columns = own_fields(schema)
@@ -36,7 +47,7 @@ def resolve(crosses: Sequence[str], schema: Schema, names: Sequence[str]) -> lis
         if cross == "all":
             found.update(itertools.islice(itertools.combinations(sorted(columns.values()), 2), MOST + 1))
             continue
-        parts = sorted(find(name, known, schema, "--cross") for name in cross.split(":"))
+        parts = sorted(find(name, known, schema, "--cross") for name in parts_of(cross, known))
         if len(parts) not in (2, 3) or len(set(parts)) < len(parts):
             raise UsageError(f"--cross: {cross!r} must name two or three different columns, as in site:ad, or be all")
         found.add(tuple(parts))

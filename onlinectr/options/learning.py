@@ -26,7 +26,9 @@ def span(half_life: str) -> tuple[float, bool]:
 class Learning(Group):
     learner: tuple[str, ...] = option((), NAMES, "Learners to mix online. [default: FTRL and AdPredictor]", "NAMES")
     bits: int = option(22, click.IntRange(4, 30), "Each table has 2^BITS slots.", "BITS")
-    alpha: float | None = option(None, POSITIVE, "The learning rate of ftrl and sgd. [default: 0.1]", "RATE")
+    alpha: float | None = option(
+        None, POSITIVE, "The learning rate. [default: 0.1 for ftrl, 0.5 / sqrt(fields) for sgd]", "RATE"
+    )
     beta: float | None = option(None, PENALTY, "Damps the first steps of ftrl and sgd. [default: 1]", "NUMBER")
     l1: float | None = option(None, PENALTY, "The L1 penalty of ftrl. [default: 0]", "NUMBER")
     l2: float | None = option(None, PENALTY, "The L2 penalty. [default: 1 for ftrl, 1e-4 a row for sgd]", "NUMBER")

@@ -6,7 +6,6 @@ import json
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from onlinectr.batch import Batch
@@ -15,6 +14,7 @@ from onlinectr.options.declare import Given
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.options.tuning import Tuning
+from onlinectr.outputs.files import create
 from onlinectr.routing import Fate
 from onlinectr.runs.attempts import require_clicks, restarting
 from onlinectr.runs.course import Course
@@ -47,7 +47,8 @@ def tune(logs: Sequence[Log], given: Given, tell: Tell) -> Summary:
 
     summary = restarting(attempt, logs, given)
     if tuning.out:
-        Path(tuning.out).write_text(toml(summary["config"]), "utf-8")
+        with contextlib.ExitStack() as files:
+            create(tuning.out, files).write(toml(summary["config"]).encode())
     return summary | {"timing": timing(began, summary["rows"]["read"])}
 
 
@@ -122,5 +123,6 @@ def gains(before: Result, after: Result) -> Summary:
 
 
 def toml(options: dict[str, Any]) -> str:
-    """JSON's strings, numbers, booleans and lists are TOML's too."""
-    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in options.items())
+    """JSON's strings, numbers, booleans and lists are TOML's too, except that JSON leaves DEL bare."""
+    text = "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in options.items())
+    return text.replace("\x7f", r"\u007f")

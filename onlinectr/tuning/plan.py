@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinectr.batch import Batch
+from onlinectr.features.crosses import parts_of
 from onlinectr.learners.table import only_for
 from onlinectr.model import Model
 from onlinectr.native.vectors import LANES
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.options.tuning import Tuning
-from onlinectr.schema import Schema
+from onlinectr.schema import Schema, normalise
 from onlinectr.tuning.crosses import likely_pairs
 from onlinectr.tuning.heats import Heat, race, setting_of
 
@@ -37,6 +38,8 @@ def plan(learning: Learning, tuning: Tuning, schema: Schema, sample: Sequence[Ba
     baseline = learning if learning != plain else replace(plain, **usual)
     if baseline not in grid:
         heats.append((baseline,))
+    if schema.numeric and learning.numeric_as == "bins" and learning != plain:
+        heats.append((replace(learning, numeric_as="scaled"),))
     if not tuning.crosses or "all" in learning.cross:
         return Plan(heats, baseline, [])
     ladder = [min(race(heats, schema, sample, ()), key=lambda result: result.progressive).options]
@@ -52,11 +55,11 @@ def likely_crosses(options: Learning, schema: Schema, sample: Sequence[Batch], m
         np.concatenate([getattr(batch, name) for batch in sample]) for name in ("hashes", "labels", "weights")
     )
     columns = {field.column: hashes[:, at].copy() for at, field in enumerate(schema.fields) if crossable(field.column)}
-    stated = [set(cross.lower().split(":")) for cross in options.cross]
+    stated = [set(map(normalise, parts_of(cross, columns))) for cross in options.cross]
     pairs = likely_pairs(columns, weights * (labels - p), weights * p * (1 - p), most)
     return [":".join(map(schema.title, pair)) for pair in pairs if set(pair) not in stated]
 
 
 def crossable(column: str) -> bool:
     """Whether --cross could name it."""
-    return ":" not in column and "," not in column
+    return "," not in column

@@ -101,3 +101,29 @@ def test_a_log_without_clicks_is_an_error(cli, tmp_path):
     result = cli("tune", "log.csv", *SMALL)
     assert result.status == 1
     assert "is a click" in result.err
+
+
+@pytest.mark.parametrize(("site", "ad"), [("ga:site", "ga:ad"), ("os:city", "Größe\\\x7f😀")])
+def test_odd_names_are_crossed_and_survive_the_config(cli, crossed, site, ad):
+    log = Path("log.csv")
+    log.write_text(log.read_text().replace("Site", site).replace("Ad", ad), "utf-8")
+    best = cli("tune", *crossed, "--crosses", 1, "--out", "best.toml", "--json").json["best"]
+    assert best["options"]["cross"][0] in (f"{site}:{ad}", f"{ad}:{site}")
+    again = cli("fit", log, "--config", "best.toml", "--holdout-last", 1000, "--json").json
+    assert again["holdout"]["logloss"] == best["holdout"]
+
+
+def test_numbers_that_share_a_bin_are_tried_scaled(cli):
+    random = np.random.default_rng(0)
+    north = random.normal(size=3000)
+    lines = (f"{int(random.logistic() < 2 * x - 1)},{40.7 + x / 20:.5f}\n" for x in north)
+    Path("log.csv").write_text("click,latitude\n" + "".join(lines))
+    best = cli("tune", "log.csv", "--holdout-last", 500, "--json", *SMALL).json["best"]
+    assert best["options"]["numeric_as"] == "scaled"
+    assert best["holdout_gain"] > 0.1
+
+
+def test_a_config_that_cannot_be_written_is_named(cli, crossed):
+    result = cli("tune", *crossed, "--out", "/dev/full")
+    assert result.status == 1
+    assert "can't write /dev/full" in result.err
