@@ -5,10 +5,14 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from onlinectr.errors import DataError, StartAgain
+from onlinectr.model import Model
 from onlinectr.options.declare import Given
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
+from onlinectr.training import Step, Summary, Watcher
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,30 @@ def restarting(attempt: Callable[[Given, contextlib.ExitStack], T], logs: Sequen
                 raise
             log.warning(again.note)
             given = {**given, **again.options}
+
+
+class Order(Watcher):
+    """Warns of a log that is sorted by its label, as when the clicks and a sample of the rest are put end to end."""
+
+    def __init__(self) -> None:
+        self.rows = self.clicks = self.changes = 0
+        self.last = np.empty(0, bool)
+
+    def trained(self, step: Step) -> None:
+        clicked = step.rows.labels > 0
+        run = np.concatenate([self.last, clicked])
+        self.rows, self.last = self.rows + len(clicked), run[-1:]
+        self.clicks += int(np.count_nonzero(clicked))
+        self.changes += int(np.count_nonzero(run[1:] != run[:-1]))
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        by_chance = 2 * self.clicks * (self.rows - self.clicks) / max(self.rows, 1)
+        if 0 < self.changes < by_chance / 20:
+            log.warning(
+                "the rows are grouped by %s, so the model has learned mostly the last group, and its progressive "
+                "figures are far too good. Sort the log by time, or shuffle it",
+                model.schema.title(model.schema.label),
+            )
 
 
 def require_clicks(schema: Schema, rows: int, clicks: float) -> None:

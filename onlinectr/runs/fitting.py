@@ -18,7 +18,7 @@ from onlinectr.outputs.flagged import NoiseFile
 from onlinectr.routing import Fate, Routed
 from onlinectr.runs import denoising
 from onlinectr.runs.aside import Aside
-from onlinectr.runs.attempts import require_clicks, restarting
+from onlinectr.runs.attempts import Order, require_clicks, restarting
 from onlinectr.runs.bookmark import Bookmark
 from onlinectr.runs.course import Course
 from onlinectr.runs.passes import more_passes
@@ -128,7 +128,7 @@ class Fit:
 
     def first_pass(self, bookmark: Bookmark) -> Findings:
         search = Search(self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out))
-        searching = Aside([Searching(search)], self.files)
+        searching = Aside([Searching(search), Order()], self.files)
         for step in train(self.model, self.course.first(self.files)):
             bookmark.add(step.routed)
             for watcher in (searching, *self.watchers):
