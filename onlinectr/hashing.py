@@ -9,7 +9,6 @@ from onlinectr.native.integers import U32, U64
 from onlinectr.native.jit import inline
 
 CODE_SIZE = 4  # a bin or an hour is hashed as a little-endian integer of this many bytes
-BIN_SHIFT = 50  # the bits of a float64 that its bin leaves out
 
 
 def seed_of(name: str) -> int:
@@ -24,9 +23,9 @@ def hash_of(name: str, value: bytes | int) -> int:
 
 
 @inline
-def bin_of(number: float) -> U64:
-    """A number's sign, exponent and first two bits of mantissa: four bins to each doubling."""
-    return float_bits(number + 0.0) >> U64(BIN_SHIFT)  # the sum makes -0.0 plain zero
+def bin_of(number: float, shift: int) -> U64:
+    """A number's sign, exponent and first bits of mantissa."""
+    return float_bits(number + 0.0) >> U64(shift)  # the sum makes -0.0 plain zero
 
 
 @inline

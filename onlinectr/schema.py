@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+BIN_SHIFT = 50  # the bits of a float64 that its bin leaves out, as a rule: four bins to each doubling
+
 
 def normalise(name: str) -> str:
     """The name by which a column is matched, ordered and hashed."""
@@ -41,6 +43,7 @@ class Schema:
     titles: dict[str, str] = field(default_factory=dict, compare=False)  # each name as the log spelled it
     time_style: str = "plain"  # how to read a time that could mean two things
     spaced: tuple[str, ...] = ()  # the multi-valued columns whose items are parted by spaces
+    shifts: dict[str, int] = field(default_factory=dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = field(default=(), compare=False)  # the features whose role nobody stated
 
     @cached_property
@@ -65,6 +68,9 @@ class Schema:
         """A schema that finds the same bad rows sooner, since no cell is a bad category."""
         numeric = tuple(name for name in self.numeric if name not in self.categorical)
         return replace(self, categorical=(), numeric=numeric, ignored=tuple(sorted({*self.ignored, *self.categorical})))
+
+    def shift(self, column: str) -> int:
+        return self.shifts.get(column, BIN_SHIFT)
 
     def title(self, column: str) -> str:
         return self.titles.get(column, column)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Cells
-from onlinectr.hashing import BIN_SHIFT, bin_of, hash_of, seed_of
+from onlinectr.hashing import bin_of, hash_of, seed_of
 from onlinectr.native.jit import kernel
 from onlinectr.parsing.values import POINT, hash_value
-from onlinectr.schema import Field, Schema
+from onlinectr.schema import BIN_SHIFT, Field, Schema
 
 MISSING = 0xFFFFFFFF  # the key of a missing number or time
 
@@ -21,10 +21,10 @@ def hash_cells(data: Array, starts: Array, ends: Array, column: int, seed: int, 
 
 
 @kernel
-def bin_numbers(numbers: Array, column: int, keys: Array) -> None:
+def bin_numbers(numbers: Array, column: int, shift: int, keys: Array) -> None:
     for row in range(len(keys)):
         number = numbers[row, column]
-        keys[row] = bin_of(number) if number == number else np.uint64(MISSING)
+        keys[row] = bin_of(number, shift) if number == number else np.uint64(MISSING)
 
 
 @kernel
@@ -42,9 +42,9 @@ def cells_of(batch: Batch) -> Cells:
     return batch.cells
 
 
-def bins(numbers: Array, column: int) -> Array:
+def bins(numbers: Array, column: int, shift: int) -> Array:
     keys = np.empty(len(numbers), np.uint32)
-    bin_numbers(numbers, column, keys)
+    bin_numbers(numbers, column, shift, keys)
     return keys
 
 
@@ -55,15 +55,16 @@ def hours(times: Array, period: int) -> Array:
     return keys
 
 
-def bin_name(key: int, whole: bool) -> str:
+def bin_name(key: int, shift: int, whole: bool) -> str:
     """The numbers in a bin; if `whole`, just the integers."""
-    near, far = (np.array([key, key + 1], np.uint64) << BIN_SHIFT).view(float).tolist()
+    near, far = (np.array([key, key + 1], np.uint64) << shift).view(float).tolist()
     if near == 0:
         return "0"
     if whole and abs(far) < 1e15:
         near, far = math.copysign(math.ceil(abs(near)), near), math.copysign(math.ceil(abs(far)) - 1, far)
         return " to ".join(f"{edge:.0f}" for edge in sorted({near, far}))
-    return " to ".join(f"{edge:.4g}" for edge in sorted((near, far)))
+    digits = 4 + (BIN_SHIFT - shift) // 3
+    return " to ".join(f"{edge:.{digits}g}" for edge in sorted((near, far)))
 
 
 def field_named(schema: Schema, name: str) -> Field:
@@ -79,6 +80,7 @@ class Values:
         self.schema = schema
         self.field = field
         self.index = schema.fields.index(field) if field in schema.fields else None
+        self.shift = schema.shift(field.column)
         self.whole = True  # every number so far is an integer
 
     def keys(self, batch: Batch) -> Array:
@@ -88,7 +90,7 @@ class Values:
         if self.field.kind == "bin":
             at = self.schema.numeric.index(column)
             self.whole = self.whole and not (np.floor(batch.numbers[:, at]) < batch.numbers[:, at]).any()
-            return bins(batch.numbers, at)
+            return bins(batch.numbers, at, self.shift)
         if self.index is not None:
             return batch.hashes[:, self.index].copy()
         cells, keys = cells_of(batch), np.empty(len(batch), np.uint32)
@@ -101,4 +103,4 @@ class Values:
             return "" if key == hash_of(self.field.name, b"") else cell.strip().decode(errors="backslashreplace")
         if key == MISSING:
             return ""
-        return f"{key:02}:00" if self.field.kind == "hour" else bin_name(key, self.whole)
+        return f"{key:02}:00" if self.field.kind == "hour" else bin_name(key, self.shift, self.whole)

@@ -101,10 +101,10 @@ class Factorised(ABC):
         rows = max(1, 2**options.bits * 8 // max(self.width, 32))
         first_rate = FIRST_RATE / math.sqrt(max(1, math.comb(groups, 2)) * k)
         starts = zeros(STARTS, self.width)
-        starts[:] = scattered(STARTS, self.width) * self.live * (START * math.sqrt(first_rate))
+        crowd = max(1, (len(features.names) - 1) // groups)  # a group's sum has all of its fields' starts and steps
+        starts[:] = scattered(STARTS, self.width) * self.live * (START * math.sqrt(first_rate) / crowd)
         homes = ((np.arange(len(features.names)) - 1) % groups).astype(np.uint16)
         state = zeros(rows, self.width), zeros(rows), np.zeros(2)
-        crowd = max(1, (len(features.names) - 1) // groups)  # a group's sum moves by all of its fields' steps
         self.vectors = Vectors(*state, starts, homes, options.bits, first_rate / crowd, features.schema.negative_rate)
         self.dense: dict[str, Array] = {}  # a subclass's own state
 

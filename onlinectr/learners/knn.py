@@ -114,10 +114,12 @@ def select(search: Search, k: int, newest: int, size: int) -> None:
 
 @inline
 def vote(memory: Memory, nearest: Array, k: int) -> float:
-    """The logit of the neighbours' click rate. The extra vote weighs as much as a mean row."""
+    """The logit of the neighbours' click rate. The log's own rate votes too, as a mean row or a quarter of a click."""
     rows, clicks, impressions = memory.totals[0], memory.totals[1], memory.totals[2]
     weight = impressions / rows if rows else 1.0
-    yes, everyone = weight * (clicks + weight / 2) / (impressions + weight), weight
+    rate = (clicks + weight / 2) / (impressions + weight)
+    everyone = max(weight, 0.25 / rate)
+    yes = everyone * rate
     for j in range(k):
         yes += memory.votes[nearest[j], 0]
         everyone += memory.votes[nearest[j], 1]

@@ -32,7 +32,7 @@ HEAVIEST = 1e15  # a weight or count past this is a mistake, and its square woul
 
 # A step reads one column. Those up to HOUR fill a field. A LOOSE_BIN takes text for a missing number, not for a flaw.
 VALUE, BIN, LOOSE_BIN, HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT = range(8)
-STEP = np.dtype([("kind", "i4"), ("column", "u4"), ("field", "u4"), ("number", "u4"), ("seed", "u4")])
+STEP = np.dtype([("kind", "i4"), ("column", "u4"), ("field", "u4"), ("number", "u4"), ("seed", "u4"), ("shift", "u4")])
 
 
 class Recipe(NamedTuple):
@@ -66,7 +66,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             clicks[i], counts[i], weights[i], out.flaws[U64(top + i)] = 0, 1, 1, -1
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
-            kind, column, field, seed = step.kind, step.column, step.field, step.seed
+            kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
             _expect(data, starts, ends, out.hashes, top + TILE + index * share, share)
             for i in range(rows):
                 start, end = cell_bounds(starts, ends, top + i, column)
@@ -97,7 +97,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 if kind >= LABEL:
                     continue
                 for i in range(rows):
-                    words[i], sizes[i] = bin_of(numbers[i]), CODE_SIZE * (numbers[i] == numbers[i])
+                    words[i], sizes[i] = bin_of(numbers[i], shift), CODE_SIZE * (numbers[i] == numbers[i])
                 if kind == HOUR:
                     for i in range(rows):
                         words[i] = hour_of(numbers[i])

@@ -11,10 +11,10 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import StartAgain
-from onlinectr.hashing import BIN_SHIFT, hash_of
+from onlinectr.hashing import hash_of
 from onlinectr.native.integers import I64
 from onlinectr.native.jit import inline, kernel
-from onlinectr.schema import Schema
+from onlinectr.schema import Field, Schema
 
 SUSPICION = np.dtype(
     [
@@ -33,16 +33,18 @@ BLANKS = (
     *("impression", "Impression", "IMPRESSION", "imp", "view", "0000-00-00", "0000-00-00 00:00:00"),
     *("1970-01-01", "1970-01-01 00:00:00", "1970-01-01T00:00:00Z", "0001-01-01T00:00:00Z"),
 )
-BLANKS_BY_KIND: dict[str, dict[str, bytes | int]] = {
-    "value": {blank: blank.encode() for blank in BLANKS},
-    "bin": {str(number): int(np.float64(number).view(np.uint64)) >> BIN_SHIFT for number in (0, -1)},
-    "hour": {},
-}
 ROLES = "categorical", "numeric", "multi"
 
 # Rows with the sign that make a proof: where it marks all the clicks, and where it marks only some, as a sale does.
 ON_THE_WAY = 300, 1000
 AT_THE_END = 15, 200
+
+
+def blanks_of(field: Field, schema: Schema) -> dict[str, bytes | int]:
+    """What is hashed for each blank that the field can hold."""
+    if field.kind == "bin":
+        return {str(n): int(np.float64(n).view(np.uint64)) >> schema.shift(field.column) for n in (0, -1)}
+    return {blank: blank.encode() for blank in BLANKS if field.kind == "value"}
 
 
 class Leaks:
@@ -57,7 +59,7 @@ class Leaks:
                 suspicions += [(index, hash_of(field.name, b""), sign, -1, False, 0) for sign in (FILLED, EMPTY)]
                 suspicions += [
                     (index, hash_of(field.name, value), FILLED, BLANKS.index(blank), False, 0)
-                    for blank, value in BLANKS_BY_KIND[field.kind].items()
+                    for blank, value in blanks_of(field, schema).items()
                 ]
         for index in range(len(schema.fields), len(self.columns)):
             suspicions += [(index, 0, sign, -1, False, 0) for sign in (FILLED, EMPTY)]

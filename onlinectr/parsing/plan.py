@@ -112,15 +112,16 @@ class Plan:
         return f"{title}: {shown(text)} {COMPLAINTS[step['kind']]}" if text.strip() else f"{title} is empty"
 
 
-def _steps(schema: Schema, labelled: bool) -> list[tuple[int, str, int, int, int]]:
+def _steps(schema: Schema, labelled: bool) -> list[tuple[int, str, int, int, int, int]]:
     """As STEP, with each column by its name."""
     steps = []
     if labelled:
-        steps.append((CLICKS if schema.impressions else LABEL, schema.label, 0, 0, 0))
+        steps.append((CLICKS if schema.impressions else LABEL, schema.label, 0, 0, 0, 0))
         roles = (IMPRESSIONS, schema.impressions), (WEIGHT, schema.weight)
-        steps += [(kind, column, 0, 0, 0) for kind, column in roles if column]
+        steps += [(kind, column, 0, 0, 0, 0) for kind, column in roles if column]
     numbers, categories = {name: index for index, name in enumerate(schema.numeric)}, set(schema.categorical)
     for index, field in enumerate(schema.fields):
         kind = {"value": VALUE, "hour": HOUR, "bin": LOOSE_BIN if field.column in categories else BIN}[field.kind]
-        steps.append((kind, field.column, index, numbers.get(field.column, 0), seed_of(field.name)))
+        number, shift = numbers.get(field.column, 0), schema.shift(field.column)
+        steps.append((kind, field.column, index, number, seed_of(field.name), shift))
     return steps

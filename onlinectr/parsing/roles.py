@@ -7,11 +7,12 @@ from collections import Counter
 from onlinectr.errors import DataError, UsageError
 from onlinectr.options.declare import flag
 from onlinectr.parsing.clocks import styles_that_read
+from onlinectr.parsing.fineness import shift_for
 from onlinectr.parsing.messages import listed, shown
 from onlinectr.parsing.names import CODE, COUNT, IDS, IMPRESSIONS, INDEX, LABELS, TIME_LIKE, TIMES, WEIGHTS, usual
 from onlinectr.parsing.sample import Column, Sample
 from onlinectr.parsing.times import DAY_FIRST, EPOCH, PLAIN, SPREADSHEET, STYLES, YYMMDDHH
-from onlinectr.schema import Schema
+from onlinectr.schema import BIN_SHIFT, Schema
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
 
     if not (time or having("categorical") or having("numeric") or having("multi")):
         raise UsageError(f"{source} has no column left to learn from")
+    shifts = {name: shift_for(_amounts(columns[name], decimal_comma)) for name in having("numeric")}
     return Schema(
         label=label,
         time=time,
@@ -82,6 +84,7 @@ def settle_roles(sample: Sample, *, time_format: bool) -> Schema:
         titles={name: column.title for name, column in sorted(columns.items()) if name},
         time_style=STYLES[style],
         spaced=tuple(name for name in having("multi") if _is_spaced(columns[name])),
+        shifts={name: shift for name, shift in shifts.items() if shift != BIN_SHIFT},
         guessed=tuple(sorted(free)),
     )
 
@@ -181,6 +184,13 @@ def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:
     if fractions or count or amounts == {0}:
         return ("numeric",)
     return ("categorical",) if amounts and (amounts <= {0, 1} or min(map(abs, amounts)) > 1e15) else both
+
+
+def _amounts(column: Column, decimal_comma: bool) -> list[float]:
+    """The distinct numbers, in the order in which they came."""
+    values = sorted(column.values, key=column.values.__getitem__)
+    texts = (value.replace(b",", b".") if decimal_comma else value for value in values)
+    return list(dict.fromkeys(float(text) + 0.0 for text in texts if NUMBER.fullmatch(text)))
 
 
 def _refuse_thousands_points(columns: list[Column]) -> None:

@@ -42,7 +42,7 @@ class Plane:
         for at, field in enumerate(schema.fields):
             if field.column in schema.numeric:
                 axis = schema.numeric.index(field.column)
-                hashes[:, at] = hashes_along(field, values[axis])[steps[axis]]
+                hashes[:, at] = hashes_along(field, schema.shift(field.column), values[axis])[steps[axis]]
         numbers = np.column_stack([values[0, steps[0]], values[1, steps[1]]])
         grid = replace(kept[0][np.zeros(STEPS**2, int)], hashes=hashes, numbers=numbers)
         first, second = map(schema.title, schema.numeric)
@@ -61,6 +61,7 @@ def commonest(hashes: Array) -> int:
     return values[counts.argmax()]
 
 
-def hashes_along(field: Field, numbers: Array) -> Array:
-    codes = bins(numbers[:, None].copy(), 0).tolist() if field.kind == "bin" else [b"%.15g" % x for x in numbers + 0.0]
+def hashes_along(field: Field, shift: int, numbers: Array) -> Array:
+    binned = field.kind == "bin"
+    codes = bins(numbers[:, None].copy(), 0, shift).tolist() if binned else [b"%.15g" % x for x in numbers + 0.0]
     return np.array([hash_of(field.name, code) for code in codes], np.uint32)

@@ -71,6 +71,8 @@ def fields(features: Features) -> Iterator[Entry]:
         field |= {"column": features.schema.title(columns[0]), "seed": seed_of(name)}
         if kind == "list":
             field["spaced"] = name in features.schema.spaced
+        elif kind == "bin":
+            field["shift"] = features.schema.shift(columns[0])
         elif kind == "scaled":
             weight, mean, squares = next(moments)
             field |= {"mean": mean, "scale": np.sqrt(weight / squares) if squares > 0 else 0.0}

@@ -23,6 +23,7 @@ def naive_knn(rows, k, window, power):
         nearest = sorted(recent, key=distance)[: k or int(math.sqrt(len(recent)))]
         mean = statistics.fmean(row[3] for row in past) if past else 1
         rate = (sum(row[2] * row[3] for row in past) + mean / 2) / (sum(row[3] for row in past) + mean)
+        mean = max(mean, 0.25 / rate)
         yield (sum(row[2] * row[3] for row in nearest) + mean * rate) / (sum(row[3] for row in nearest) + mean)
 
 

@@ -60,7 +60,7 @@ class Scorer:
             elif kind == "hour":
                 code = hashed(field, parse_time(cell).hour)
             else:
-                code = hashed(field, struct.unpack("<Q", struct.pack("<d", float(cell) + 0.0))[0] >> 50)
+                code = hashed(field, struct.unpack("<Q", struct.pack("<d", float(cell) + 0.0))[0] >> field["shift"])
             hashes.append(code)
             yield at, code, x
 

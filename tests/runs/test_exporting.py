@@ -41,15 +41,14 @@ def test_the_export_reproduces_predict(cli, samples, sample, options):
 
 def test_every_kind_of_field_is_exported(cli):
     draw = random.Random(0)
-    lines = ["click,time,Site,ad,price,tags"]
+    lines = ["click,time,Site,ad,price,tags,latitude"]
     for _ in range(600):
         time = draw.choice([f"2024-03-0{draw.randint(1, 9)} {draw.randint(10, 23)}:30:00"] * 9 + [""])
         price = draw.choice([f"{draw.lognormvariate(0, 2):.3f}"] * 5 + ["", "-3", "0"])
         tags = "|".join(draw.sample("abcdefg", draw.randint(0, 3)))
         site = draw.choice(["x", "y", "260.0", "260", "NULL"])
-        lines.append(
-            f"{int(draw.random() < 0.1 + 0.4 * ('a' in tags))},{time},{site},a{draw.randint(1, 90)},{price},{tags}"
-        )
+        click, latitude = int(draw.random() < 0.1 + 0.4 * ("a" in tags)), draw.uniform(40.5, 41)
+        lines.append(f"{click},{time},{site},a{draw.randint(1, 90)},{price},{tags},{latitude:.4f}")
     Path("log.csv").write_text("\n".join(lines))
     options = "--multi tags --numeric price --numeric-as scaled --weekday --count ad --cross site:ad,site:price:time"
     assert cli("fit", "log.csv", "--model", "m", *options.split()).status == 0

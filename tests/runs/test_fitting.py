@@ -3,6 +3,7 @@ import io
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
@@ -196,3 +197,26 @@ def test_a_config_file_lies_under_the_command_line(cli, sample):
     assert cli("fit", sample, "--config", "best.toml", "--json", *SMALL).figures == stated.figures
     result = cli("fit", sample, "--config", write("typo.toml", ["alfa = 1\n"]))
     assert result.status == 2 and "'alpha'" in result.err
+
+
+def test_a_narrow_column_gets_finer_bins(cli):
+    draw = np.random.default_rng(0)
+    latitudes, prices = draw.uniform(40.5, 40.9, 4000), draw.lognormal(0, 2, 4000)
+    clicks = draw.random(4000) < np.where(abs(latitudes - 40.7) < 0.1, 0.5, 0.05)
+    lines = (
+        f"{int(c)},{x:.5f},{p:.3f},{n}.5\n"
+        for n, (c, x, p) in enumerate(zip(clicks, latitudes, prices, strict=True), 9000)
+    )
+    Path("log.csv").write_text("click,lat,price,uptime\n" + "".join(lines))
+    summary = cli("fit", "log.csv", "--holdout-last", 1000, "--model", "m", "--by", "lat", "--json").json
+    assert summary["holdout"]["ne"] < 0.87
+    assert store.load("m").schema.shifts == {"lat": 42}
+
+
+def test_a_log_sorted_by_its_label_gets_a_warning(cli, sample, caplog):
+    header, *lines = sample.read_text().splitlines(keepends=True)
+    cli("fit", sample, "--bits", 12)
+    assert "grouped by" not in caplog.text
+    Path("sorted.csv").write_text(header + "".join(sorted(lines, key=lambda line: line.split(",")[1])))
+    cli("fit", "sorted.csv", "--bits", 12)
+    assert "grouped by click" in caplog.text
