@@ -17,7 +17,10 @@ with |y - p| under `TELLING` is learned from with a chance in proportion to it, 
 Fithian and Hastie 2014, "Local Case-Control Sampling").
 """
 
+import functools
+import itertools
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +49,7 @@ STARTS = 8  # different starting vectors: a power of two, and enough to break th
 FARTHEST = 4.0
 TELLING = 0.5
 THOROUGH_ROWS = 2**18  # each of the first rows gets a step
-FIRST_PIECE, LONGEST_PIECE = 256, 8192  # rows that the linear model works ahead by
+PIECE = 2048  # rows that the linear model works ahead by
 
 
 class Vectors(NamedTuple):
@@ -80,12 +83,15 @@ def scattered(*shape: int) -> Array:
 
 
 def cut(examples: Examples) -> Iterator[Examples]:
-    """Pieces that double in length, so that the wait for the first is short and the handovers are few."""
     by_row = "starts", "sizes", "numbers", "labels", "weights", "bases", "boosts"
-    first, size = 0, FIRST_PIECE
-    while first < examples.rows:
-        yield examples._replace(**{name: getattr(examples, name)[first : first + size] for name in by_row})
-        first, size = first + size, min(2 * size, LONGEST_PIECE)
+    for first in range(0, examples.rows, PIECE):
+        yield examples._replace(**{name: getattr(examples, name)[first : first + PIECE] for name in by_row})
+
+
+@functools.cache
+def helpers(process: int) -> ThreadPoolExecutor:
+    """Threads that last, since starting one can mean a wait for a core. They don't survive a fork, hence `process`."""
+    return ThreadPoolExecutor(3, "linear")
 
 
 class Factorised(ABC):
@@ -124,12 +130,15 @@ class Factorised(ABC):
         def offsets(piece: Examples) -> Forecast:
             return linear(self.novelty.added(piece))
 
-        if examples.rows <= 4 * FIRST_PIECE:
+        if examples.rows <= PIECE:
             return self.add_to(offsets(examples), examples)
-        pieces = list(cut(examples))
-        with ThreadPoolExecutor(1) as thread:
-            logits, doubts = zip(*map(self.add_to, thread.map(offsets, pieces), pieces), strict=True)
-        return Forecast(np.concatenate(logits), np.concatenate(doubts))
+        pieces, done = list(cut(examples)), []
+        ready = offsets(pieces[0])
+        for piece, later in itertools.pairwise(pieces):
+            coming = helpers(os.getpid()).submit(offsets, later)
+            done.append(self.add_to(ready, piece))
+            ready = offsets(later) if coming.cancel() else coming.result()  # the helper may have had no core
+        return Forecast(*map(np.concatenate, zip(*done, self.add_to(ready, pieces[-1]), strict=True)))
 
     def add_to(self, linear: Forecast, examples: Examples) -> Forecast:
         logits = linear.logits[:, 0].copy()

@@ -179,3 +179,11 @@ def test_a_confident_mistake_takes_a_bounded_step(name):
     before = interactions(learner, row, False)
     learner.add_to(Forecast((-12 - before)[:, None], None), row._replace(labels=np.ones(1, np.float32)))
     assert 0 < (interactions(learner, row, False) - before)[0] < 1.5 * factors.FARTHEST
+
+
+def test_working_ahead_changes_nothing(cli, sample, monkeypatch):
+    def figures(piece):
+        monkeypatch.setattr("onlinectr.learners.factors.PIECE", piece)
+        return cli("fit", sample, "--learner", "fm", "--bits", 12, "--json").json["progressive"]
+
+    assert figures(70) == figures(10**6)
