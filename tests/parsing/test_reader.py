@@ -9,6 +9,7 @@ import threading
 import pytest
 from xopen import xopen
 
+from bench.service import until
 from onlinectr.batch import Place
 from onlinectr.errors import DataError
 from onlinectr.options.reading import Layout, Roles
@@ -100,10 +101,8 @@ def test_an_abandoned_reader_stops_even_on_endless_logs():
     next(batches)
     started = set(threading.enumerate()) - before
     batches.close()
-    for thread in started:
-        thread.join(30)
     assert started
-    assert not any(thread.is_alive() for thread in started)
+    until(lambda: started.isdisjoint(threading.enumerate()))  # one that is still starting can't be joined
 
 
 def test_an_error_comes_after_the_rows_before_it():
