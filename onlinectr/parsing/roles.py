@@ -161,7 +161,7 @@ def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:
             )
         return ("multi",)
     code, count = CODE.fullmatch(name), COUNT.fullmatch(name)
-    plain = {value: value.replace(b",", b".") if decimal_comma else value for value in values}
+    plain = _pointed(column, decimal_comma)
     numbers = [text for text in plain.values() if NUMBER.fullmatch(text)]
     others = [value for value, text in plain.items() if not NUMBER.fullmatch(text)]
     if others and not code and all(DRESSED.fullmatch(value.decode(errors="replace")) for value in others):
@@ -186,10 +186,15 @@ def _guess(name: str, column: Column, decimal_comma: bool) -> tuple[str, ...]:
     return ("categorical",) if amounts and (amounts <= {0, 1} or min(map(abs, amounts)) > 1e15) else both
 
 
+def _pointed(column: Column, decimal_comma: bool) -> dict[bytes, bytes]:
+    """Each value, in the order in which they came, with its spelling where the decimal mark is a point."""
+    values = sorted(column.values, key=column.values.__getitem__)
+    return {value: value.replace(b",", b".") if decimal_comma else value for value in values}
+
+
 def _amounts(column: Column, decimal_comma: bool) -> list[float]:
     """The distinct numbers, in the order in which they came."""
-    values = sorted(column.values, key=column.values.__getitem__)
-    texts = (value.replace(b",", b".") if decimal_comma else value for value in values)
+    texts = _pointed(column, decimal_comma).values()
     return list(dict.fromkeys(float(text) + 0.0 for text in texts if NUMBER.fullmatch(text)))
 
 

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Place
+from onlinectr.model import Model
 from onlinectr.routing import Fate, Routed
+from onlinectr.training import Step, Summary, Watcher
 
 ROWS = 256
 
@@ -20,13 +22,14 @@ def fingerprints(batch: Batch) -> Array:
     return sums[batch.sound()]
 
 
-class Bookmark:
+class Bookmark(Watcher):
     def __init__(self, learned: Iterable[Fate]) -> None:
         self.learned = tuple(learned)
         self.recent: deque[Routed] = deque()
         self.leading: list[Routed] = []  # those that were recent at the last row learned
 
-    def add(self, routed: Routed) -> None:
+    def trained(self, step: Step) -> None:
+        routed = step.routed
         if len(routed.batch) == len(routed.batch.faults):
             return
         while sum(len(one.batch) - len(one.batch.faults) for one in list(self.recent)[1:]) >= ROWS:
@@ -35,11 +38,11 @@ class Bookmark:
         if any(map(routed.count, self.learned)):
             self.leading = list(self.recent)
 
-    def rows(self) -> Array:
+    def finish(self, model: Model, summary: Summary) -> None:
         *earlier, last = self.leading
         stop = np.flatnonzero(np.isin(last.fates, self.learned))[-1] + 1
         batches = *(one.batch for one in earlier), last.batch[:stop]
-        return np.concatenate([fingerprints(batch) for batch in batches])[-ROWS:]
+        model.extras["bookmark"] = np.concatenate([fingerprints(batch) for batch in batches])[-ROWS:]
 
 
 def find(bookmark: Array, batches: Iterable[Batch]) -> tuple[Place, int] | None:

@@ -91,8 +91,8 @@ class Fit:
         if borrowed:
             course.hold_out_last_tenth()
         learn_holdout = bool(validation.learn_holdout or borrowed)
-        bookmark = Bookmark([Fate.TRAINED, Fate.HELD_OUT] if learn_holdout else [Fate.TRAINED])
-        findings = self.first_pass(bookmark)
+        self.watchers.append(Bookmark([Fate.TRAINED, Fate.HELD_OUT] if learn_holdout else [Fate.TRAINED]))
+        findings = self.first_pass()
         summary: Summary = {"rows": course.counts.summary(), "progressive": None, "holdout": None}
         base_rate = self.model.base_rate
         add_figures(summary, "progressive", self.model.progressive, base_rate)
@@ -123,14 +123,12 @@ class Fit:
                 held = denoising.worth_learning(course, findings, self.model, summary["noise"]["kept"])
             for batch in held:
                 self.model.learn(batch)
-        self.model.extras["bookmark"] = bookmark.rows()
         return summary
 
-    def first_pass(self, bookmark: Bookmark) -> Findings:
+    def first_pass(self) -> Findings:
         search = Search(self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out))
         searching = Aside([Searching(search), Order()], self.files)
         for step in train(self.model, self.course.first(self.files)):
-            bookmark.add(step.routed)
             for watcher in (searching, *self.watchers):
                 watcher.trained(step)
         searching.finish(self.model, {})
