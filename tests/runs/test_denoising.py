@@ -3,7 +3,6 @@ import resource
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from bench.planting import Planted, simulated
@@ -45,7 +44,11 @@ def test_the_second_model_is_that_of_the_log_without_the_flagged_rows(cli, noisy
     dropped = {int(row["line"]) for row in flagged()}
     Path("kept.csv").write_text("".join(line for at, line in enumerate(noisy.open(), 1) if at not in dropped))
     cli("fit", "kept.csv", "--model", "plain", *options)
-    np.testing.assert_equal(store.load("second").arrays(), store.load("plain").arrays())
+    for name in "second", "plain":  # each marks its place in its own log
+        model = store.load(name)
+        del model.extras["bookmark"]
+        store.save(model, name)
+    assert Path("second").read_bytes() == Path("plain").read_bytes()
 
 
 def test_a_plain_fit_reports_stretches_but_seeks_no_source(cli, noisy):

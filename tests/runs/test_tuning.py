@@ -113,14 +113,15 @@ def test_odd_names_are_crossed_and_survive_the_config(cli, crossed, site, ad):
     assert again["holdout"]["logloss"] == best["holdout"]
 
 
-def test_a_straight_trend_is_won_by_scaled_numbers(cli):
+def test_numbers_that_share_a_bin_are_tried_scaled(cli):
     random = np.random.default_rng(0)
     north = random.normal(size=3000)
     lines = (f"{int(random.logistic() < 2 * x - 1)},{40.7 + x / 20:.5f}\n" for x in north)
     Path("log.csv").write_text("click,latitude\n" + "".join(lines))
-    best = cli("tune", "log.csv", "--holdout-last", 500, "--json", *SMALL).json["best"]
+    stated = "--numeric", "latitude"  # with every role stated, the bins keep their usual width
+    best = cli("tune", "log.csv", *stated, "--holdout-last", 500, "--json", *SMALL).json["best"]
     assert best["options"]["numeric_as"] == "scaled"
-    assert best["holdout_gain"] > 0.005
+    assert best["holdout_gain"] > 0.1
 
 
 def test_a_config_that_cannot_be_written_is_named(cli, crossed):
