@@ -16,7 +16,7 @@ import numpy as np
 from bench import harness
 from bench.simulate import Simulation
 from onlinectr.evaluation.metrics import PREDICTED
-from onlinectr.runs import fitting
+from onlinectr.runs import fit as fitting
 from onlinectr.sources.logs import logs_at
 from onlinectr.training import Progress
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from onlinectr.errors import OnlinectrError
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.parsing.reader import Reader
+from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
 

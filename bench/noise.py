@@ -18,8 +18,9 @@ import click
 from bench import harness
 from bench.planting import Planted, simulated
 from onlinectr.model import Model
-from onlinectr.noise.flags import Findings, Search
-from onlinectr.runs import fitting, scoring
+from onlinectr.noise.flags import Findings, NoiseDetector
+from onlinectr.runs import fit as fitting
+from onlinectr.runs import score as scoring
 from onlinectr.sources.logs import logs_at
 from onlinectr.training import Summary
 
@@ -145,7 +146,10 @@ def flagging_share(path: Path) -> tuple[float, float]:
         return call
 
     fit(path)
-    with patch.object(Search, "add", timed(Search.add)), patch.object(Findings, "__init__", timed(Findings.__init__)):
+    with (
+        patch.object(NoiseDetector, "add", timed(NoiseDetector.add)),
+        patch.object(Findings, "__init__", timed(Findings.__init__)),
+    ):
         began = time.process_time()
         _, summary = fit(path)
         cpu = time.process_time() - began

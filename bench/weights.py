@@ -27,7 +27,7 @@ from onlinectr.batch import Array, Batch
 from onlinectr.model import Model
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.parsing.reader import Reader
+from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import logs_at
 
 LEARNERS = {"default": (), "ftrl": ("ftrl",), "adpredictor": ("adpredictor",)}

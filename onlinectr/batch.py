@@ -99,3 +99,8 @@ class Batch:
         mask = np.ones(len(self), bool)
         mask[list(self.faults)] = False
         return mask
+
+
+def cells_of(batch: Batch) -> Cells:
+    assert batch.cells is not None, "the reader was not asked to keep cells"
+    return batch.cells

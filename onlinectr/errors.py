@@ -17,7 +17,7 @@ class ModelError(OnlinectrError):
     """A model file can't be read or written."""
 
 
-class StartAgain(DataError):
+class Restart(DataError):
     """Late rows overturned an early guess.
 
     A run over files starts again with `options` added, and says `note`. A pipe can't, so it fails with the message.

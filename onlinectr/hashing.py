@@ -5,8 +5,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.native.bytes import float_bits, word_at
-from onlinectr.native.integers import U32, U64
-from onlinectr.native.jit import inline
+from onlinectr.native.jit import U32, U64, inline
 
 CODE_SIZE = 4  # a bin or an hour is hashed as a little-endian integer of this many bytes
 

@@ -1,13 +1,16 @@
 """The one training loop, and its twin for rows that are only scored."""
 
+import contextlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from onlinectr.batch import Batch
 from onlinectr.evaluation.metrics import Scorecard, Tally
 from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
-from onlinectr.routing import Fate, Routed
+from onlinectr.routing import Routed, Status
 from onlinectr.sources.logs import Log
 
 Summary = dict[str, Any]  # what --json prints
@@ -23,14 +26,14 @@ class Progress(NamedTuple):
     doing: str
     logs: Sequence[Log]
     rows: int
-    tally: Tally | None = None  # the running figures, where there are any
+    tally: Tally | None = None  # the running metrics, where there are any
 
 
 Scorer = Callable[[Batch], Scores]  # as a rule, a model's `predict`
-Tell = Callable[[Progress], None]
+OnProgress = Callable[[Progress], None]
 
 
-class Watcher:
+class Callback:
     """Something that looks on as a run goes by, and may add to its summary."""
 
     def trained(self, step: Step) -> None:
@@ -46,21 +49,52 @@ class Watcher:
 def train(model: Model, stream: Iterable[Routed]) -> Iterator[Step]:
     """Score each training row, then learn from it."""
     for routed in stream:
-        rows = routed.rows(Fate.TRAINED)
+        rows = routed.rows(Status.TRAINED)
         yield Step(routed, rows, model.learn(rows))
 
 
 def score(scorer: Scorer, stream: Iterable[Routed]) -> Iterator[Step]:
     """Score each held-out row, and change nothing."""
     for routed in stream:
-        rows = routed.rows(Fate.HELD_OUT)
+        rows = routed.rows(Status.HELD_OUT)
         yield Step(routed, rows, scorer(rows))
 
 
-def assess(model: Model, steps: Iterable[Step], watchers: Sequence[Watcher] = ()) -> Scorecard:
+def assess(model: Model, steps: Iterable[Step], callbacks: Sequence[Callback] = ()) -> Scorecard:
     card = Scorecard(model.ensemble.names)
     for step in steps:
         card.add(step.rows, step.scores.probabilities, step.scores.members)
-        for watcher in watchers:
-            watcher.held_out(step)
+        for callback in callbacks:
+            callback.held_out(step)
     return card
+
+
+STEPS_BEHIND = 4
+
+
+class BackgroundCallbacks(Callback):
+    """Runs callbacks on a thread of their own, a few steps behind. Only in `finish` may they use the model."""
+
+    def __init__(self, callbacks: Sequence[Callback], files: contextlib.ExitStack) -> None:
+        self.callbacks = callbacks
+        self.thread = files.enter_context(ThreadPoolExecutor(1))
+        self.pending: deque[Future[object]] = deque()
+
+    def trained(self, step: Step) -> None:
+        self.hand_over(step, [callback.trained for callback in self.callbacks])
+
+    def held_out(self, step: Step) -> None:
+        self.hand_over(step, [callback.held_out for callback in self.callbacks])
+
+    def hand_over(self, step: Step, methods: Sequence[Callable[[Step], object]]) -> None:
+        self.pending.append(self.thread.submit(lambda: [method(step) for method in methods]))
+        self.catch_up(STEPS_BEHIND)
+
+    def catch_up(self, behind: int) -> None:
+        while len(self.pending) > behind:
+            self.pending.popleft().result()
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        self.catch_up(0)
+        for callback in self.callbacks:
+            callback.finish(model, summary)

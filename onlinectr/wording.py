@@ -1,4 +1,6 @@
-"""Text and figures as people are shown them, in the terminal and on a page."""
+"""Text and metrics as people are shown them, in the terminal and on a page."""
+
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -22,3 +24,18 @@ def percentage(share: float, places: int) -> str:
     """A share too small to show is given as a bound, not as 0."""
     least = 0.01 / 10**places
     return f"{share:.{places}%}" if share >= least else f"<{least:.{places}%}"
+
+
+LONGEST = 40
+MOST = 30
+
+
+def shown(text: bytes | str) -> str:
+    text = text.decode(errors="replace") if isinstance(text, bytes) else text
+    return repr(text if len(text) <= LONGEST else text[:LONGEST] + "...")
+
+
+def listed(names: Iterable[str]) -> str:
+    names = [name for name in names if name]
+    more = f" and {len(names) - MOST:,} more" if len(names) > MOST else ""
+    return ", ".join(map(shown, names[:MOST])) + more

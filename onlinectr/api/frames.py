@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from onlinectr.api.spelling import as_cell
 from onlinectr.batch import Array
 from onlinectr.errors import DataError
-from onlinectr.parsing.arrow import Arrow, Records
-from onlinectr.parsing.blocks import rows_per_block
-from onlinectr.parsing.messages import shown
-from onlinectr.parsing.sample import SAMPLE_ROWS
-from onlinectr.parsing.tables import Ready, Table
+from onlinectr.formats.arrow import Arrow, Records
+from onlinectr.formats.blocks import rows_per_block
+from onlinectr.formats.limits import SAMPLE_ROWS
+from onlinectr.formats.tables import Ready, Table
 from onlinectr.schema import normalise
+from onlinectr.wording import shown
 
 SOURCE = "<frame>"
 UNIFORM = "string", "bytes", "boolean", "empty"  # columns of objects that Arrow converts without coercing any

@@ -11,22 +11,24 @@ from numpy.typing import NDArray
 
 from onlinectr import store
 from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, logs_of
-from onlinectr.api.online import Live, Opening
-from onlinectr.api.single import Single, as_batch, predicting
+from onlinectr.api.online import OnlineModel, WarmUpBuffer
+from onlinectr.api.single import SingleRow, as_batch, predicting
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import ModelError, UsageError
+from onlinectr.formats.jsonlines import JsonLines
 from onlinectr.learners.table import chosen
 from onlinectr.model import Model
-from onlinectr.options.commands import EVAL, FIT, OUTPUTS, Sections, groups_of
+from onlinectr.options.config import EVAL, FIT, OUTPUTS, Sections, groups_of
 from onlinectr.options.declare import Given, Group, check_names
 from onlinectr.options.learning import Learning
 from onlinectr.options.live import LIVE
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.outputs.files import check_apart
-from onlinectr.parsing.jsonlines import JsonLines
-from onlinectr.runs import feed, fitting, scoring
-from onlinectr.runs.summary import add_figures, columns
+from onlinectr.pipeline import readers
+from onlinectr.runs import fit as fitting
+from onlinectr.runs import score as scoring
 from onlinectr.sources.logs import Log
+from onlinectr.summary import add_metrics, columns
 from onlinectr.training import Summary
 
 KEPT = Learning, Roles, Layout  # the options that a model remembers
@@ -53,14 +55,14 @@ class ClickModel:
         given = _given(options, KEPT)
         chosen(Learning.pick(given))
         self.summary: Summary | None = None  # of the `fit` that made it, as --json prints it
-        self._live: Live | None = None
-        self._opening: Opening | None = Opening(given)
+        self._live: OnlineModel | None = None
+        self._opening: WarmUpBuffer | None = WarmUpBuffer(given)
         self._lock = threading.Lock()
 
     @classmethod
     def _of(cls, model: Model, summary: Summary | None = None) -> Self:
         self = cls()
-        self._live, self._opening, self.summary = Live(model), None, summary
+        self._live, self._opening, self.summary = OnlineModel(model), None, summary
         return self
 
     @classmethod
@@ -72,7 +74,7 @@ class ClickModel:
         live = self._trained()
         logs, files = logs_of(data, live.intake.wants)
         batches: Iterator[Batch] = (
-            iter(feed.read(logs, {}, live.model, labelled=False))
+            iter(readers.read(logs, {}, live.model, labelled=False))
             if files
             else (batch for log in logs for batch in live.intake.batches(log, False, warn=not self._opening))
         )
@@ -89,13 +91,13 @@ class ClickModel:
         """The quickest way to score one row, once the columns are settled."""
         live = self._trained()
         plan = live.intake.plan(JsonLines(SOURCE, ()), False)
-        return Single(plan, functools.partial(predicting, live), live.predict_one, set()).take
+        return SingleRow(plan, functools.partial(predicting, live), live.predict_one, set()).take
 
     @functools.cached_property
     def _learner(self) -> Callable[[Row], float]:
         live = self._trained()
         plan = live.intake.plan(JsonLines(SOURCE, ()), True)
-        return Single(plan, functools.partial(as_batch, live.learn), live.learn_one, set()).take
+        return SingleRow(plan, functools.partial(as_batch, live.learn), live.learn_one, set()).take
 
     def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
@@ -122,16 +124,16 @@ class ClickModel:
             return _joined(self._trained().learn(batches))
 
     def evaluate(self, data: Data, /, **options: Any) -> Summary:
-        """The figures on labelled rows, which are not learned, with the options of `onlinectr eval`."""
+        """The metrics on labelled rows, which are not learned, with the options of `onlinectr eval`."""
         logs, files = logs_of(data)
         return scoring.evaluate(self._trained().model, logs, _for_run(options, EVAL, logs, files), lambda _: None)
 
     @property
     def progressive(self) -> dict[str, Any]:
-        """The figures of all rows learned so far, each scored before it was learned."""
+        """The metrics of all rows learned so far, each scored before it was learned."""
         model, summary = self._trained().model, dict[str, Any]()
         with self._lock:
-            add_figures(summary, "progressive", model.progressive, model.base_rate)
+            add_metrics(summary, "progressive", model.progressive, model.base_rate)
         return summary["progressive"]
 
     @property
@@ -146,7 +148,7 @@ class ClickModel:
                 raise UsageError(f"{name} exists; give overwrite=True to replace it")
             store.save(self._trained().model, name)
 
-    def _trained(self) -> Live:
+    def _trained(self) -> OnlineModel:
         if self._live is None:
             raise ModelError("the model has learned no row yet")
         return self._live

@@ -3,28 +3,28 @@
 from collections.abc import Iterable
 
 from onlinectr.api.data import Row, dicts_log
-from onlinectr.api.intake import Intake, checked
 from onlinectr.batch import Array, Batch
+from onlinectr.columns.leakage import LeakDetector
 from onlinectr.errors import DataError
+from onlinectr.formats.limits import SAMPLE_ROWS
 from onlinectr.model import Model
 from onlinectr.options.declare import Given
 from onlinectr.options.learning import Learning
-from onlinectr.parsing.leaks import Leaks
-from onlinectr.parsing.sample import SAMPLE_ROWS
-from onlinectr.runs import feed
+from onlinectr.pipeline import readers
+from onlinectr.reading.memory import MemoryReader, checked
 from onlinectr.sources.logs import Log
 
 
-class Live:
+class OnlineModel:
     """A model with its way in for rows."""
 
-    def __init__(self, model: Model, leaks: Leaks | None = None) -> None:
+    def __init__(self, model: Model, leaks: LeakDetector | None = None) -> None:
         self.model = model
-        self.intake = Intake(model.layout, model.schema)
+        self.intake = MemoryReader(model.layout, model.schema)
         self.leaks = leaks
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Live, (self.model, self.leaks)
+        return OnlineModel, (self.model, self.leaks)
 
     def predict(self, batches: Iterable[Batch]) -> list[Array]:
         return [self.model.predict(checked(batch)).probabilities for batch in batches]
@@ -46,7 +46,7 @@ class Live:
         return float(self.learn(self.read([dicts_log([row])]))[0][0])
 
 
-class Opening:
+class WarmUpBuffer:
     """A model's first rows, which decide the columns' roles.
 
     A run waits for them all, but a caller wants answers meanwhile. So the rows are kept, and the roles are guessed anew
@@ -63,7 +63,7 @@ class Opening:
     def over(self) -> bool:
         return self.rows >= SAMPLE_ROWS
 
-    def read(self, live: Live | None, logs: list[Log]) -> tuple[Live, list[Batch]]:
+    def read(self, live: OnlineModel | None, logs: list[Log]) -> tuple[OnlineModel, list[Batch]]:
         """The model that is to learn the rows next, and the rows. An error changes nothing."""
         try:
             batches = live.read(logs, warn=False) if live else []
@@ -78,9 +78,11 @@ class Opening:
         self.rows = rows
         return live, batches
 
-    def _guess(self, live: Live | None, logs: list[Log]) -> Live:
-        reader = feed.read([*self.logs, *logs], self.given, None)
+    def _guess(self, live: OnlineModel | None, logs: list[Log]) -> OnlineModel:
+        reader = readers.read([*self.logs, *logs], self.given, None)
         if not live or reader.schema != live.model.schema:
-            live = Live(Model(reader.layout, reader.schema, Learning.pick(self.given)), Leaks(reader.schema))
+            live = OnlineModel(
+                Model(reader.layout, reader.schema, Learning.pick(self.given)), LeakDetector(reader.schema)
+            )
             live.learn(live.read(self.logs, warn=False))
         return live

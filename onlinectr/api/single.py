@@ -13,13 +13,17 @@ from typing import Any
 import numpy as np
 
 from onlinectr.api.data import Row
-from onlinectr.api.intake import checked
-from onlinectr.api.online import Live
+from onlinectr.api.online import OnlineModel
 from onlinectr.api.spelling import quick_json
 from onlinectr.batch import Array, Batch, Cells, Place
+from onlinectr.encoding.encoder import encode
 from onlinectr.features.base import follow
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import lay_out
+from onlinectr.formats.base import Located
+from onlinectr.formats.blocks import LF
+from onlinectr.formats.jsonlines import ROW, locate_objects
+from onlinectr.formats.jsonwalk import SOUND
 from onlinectr.learners.adpredictor import EIGHT, to_logits
 from onlinectr.learners.adpredictor import predict as predict_adpredictor
 from onlinectr.learners.contract import blank
@@ -28,14 +32,9 @@ from onlinectr.learners.ftrl import predict as predict_ftrl
 from onlinectr.learners.mix import place, stack
 from onlinectr.learners.table import DEFAULT
 from onlinectr.native.bytes import PADDING
-from onlinectr.native.integers import U64
-from onlinectr.native.jit import kernel
-from onlinectr.parsing.blocks import LF
-from onlinectr.parsing.encoder import encode
-from onlinectr.parsing.formats import Located
-from onlinectr.parsing.jsonlines import ROW, locate_objects
-from onlinectr.parsing.jsonwalk import SOUND
-from onlinectr.parsing.plan import Plan
+from onlinectr.native.jit import U64, kernel
+from onlinectr.reading.memory import checked
+from onlinectr.reading.plan import EncodingPlan
 
 LONGEST = 1 << 16  # bytes of JSON; a longer row goes the general way
 MOST_SHAPES = 1000  # sets of keys that are checked for misspellings
@@ -44,11 +43,15 @@ MOST_SHAPES = 1000  # sets of keys that are checked for misspellings
 Use = Callable[[], float]  # scores or learns the row that was last located
 
 
-class Single(threading.local):
+class SingleRow(threading.local):
     """`general` takes whatever is unusual, and so gives every warning. Each thread runs `__init__` anew."""
 
     def __init__(
-        self, plan: Plan, prepare: Callable[[Plan, Located], Use], general: Callable[[Row], float], shapes: set[int]
+        self,
+        plan: EncodingPlan,
+        prepare: Callable[[EncodingPlan, Located], Use],
+        general: Callable[[Row], float],
+        shapes: set[int],
     ) -> None:
         self.general, self.shapes = general, shapes
         format: Any = plan.format
@@ -75,11 +78,11 @@ class Single(threading.local):
         return probability
 
 
-def as_batch(step: Callable[[list[Batch]], list[Array]], plan: Plan, located: Located) -> Use:
+def as_batch(step: Callable[[list[Batch]], list[Array]], plan: EncodingPlan, located: Located) -> Use:
     return lambda: float(step([checked(plan.batch(located))])[0][0])
 
 
-def predicting(live: Live, plan: Plan, located: Located) -> Use:
+def predicting(live: OnlineModel, plan: EncodingPlan, located: Located) -> Use:
     """FTRL or the default mix, with no features but the encoder's own, needs only one kernel."""
     model, cells, batched = live.model, located.cells, as_batch(live.predict, plan, located)
     plain = len(model.features.names) == 1 + len(model.schema.fields)
@@ -125,7 +128,7 @@ def locate_row(data: Array, keys: Array, starts: Array, ends: Array, rows: Array
 
 @kernel
 def score_row(reading: Any, features: Any, ftrl: Any, mix: Any) -> float:
-    """The probability, or 0 for a flawed row. It calls kernels as `Plan.batch` and `Model.predict` do."""
+    """The probability, or 0 for a flawed row. It calls kernels as `EncodingPlan.batch` and `Model.predict` do."""
     recipe, data, starts, ends, encoded = reading
     encoded.times[0] = math.nan
     if encode(recipe, data, starts, ends, encoded):

@@ -6,11 +6,8 @@ import sys
 
 import click
 
-from onlinectr.cli.eval import evaluate
-from onlinectr.cli.export import export
-from onlinectr.cli.fit import fit
+from onlinectr.cli.commands import evaluate, export, fit, predict
 from onlinectr.cli.inspect import inspect
-from onlinectr.cli.predict import predict
 from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError

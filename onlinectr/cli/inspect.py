@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 
-from onlinectr.cli.command import check_paths, command, json_option, model_option
+from onlinectr.cli.parameters import check_paths, command, json_option, model_option
 from onlinectr.cli.summary import Summary, columns, labelled, scores
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.errors import UsageError
-from onlinectr.options.commands import INSPECT
+from onlinectr.options.config import INSPECT
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
-from onlinectr.options.reporting import Inspecting
+from onlinectr.options.running import Inspecting
 from onlinectr.report.tables import spelled, value_name
 from onlinectr.wording import counted, figure, percentage
 
@@ -33,7 +33,7 @@ def inspect(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool
 
     from onlinectr import store
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.runs import inspecting
+    from onlinectr.inspection import run as inspecting
     from onlinectr.sources.logs import logs_at
 
     model = store.load(model_path)

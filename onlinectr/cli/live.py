@@ -1,4 +1,4 @@
-"""`fit --follow`: signals, and the rolling figures."""
+"""`fit --follow`: signals, and the rolling metrics."""
 
 import contextlib
 import signal
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from onlinectr.cli.summary import Summary, print_summary
 from onlinectr.cli.terminal import print_json, say, show
 from onlinectr.options.declare import Given
-from onlinectr.report.tables import FIGURES
+from onlinectr.report.tables import METRICS
 from onlinectr.wording import figure
 
 REFRESH_SECONDS = 0.5
@@ -21,10 +21,10 @@ def follow(paths: Sequence[str], given: Given, as_json: bool) -> None:
     if on_terminal:
         given = {"status_every": REFRESH_SECONDS, **given}
     with stop_requests() as stopped:
-        from onlinectr.runs import following
+        from onlinectr.live import service
 
         with display() if on_terminal else contextlib.nullcontext(print_json if as_json else print_line) as tell:
-            summary = following.follow(paths, given, stopped, tell)
+            summary = service.follow(paths, given, stopped, tell)
         if summary is None:
             say("stopped before the columns were known; the next run reads the log from its start")
         else:
@@ -48,13 +48,13 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
 
 def status(summary: Summary) -> list[str]:
     rows, guard, join = summary["rows"], summary.get("guard"), summary.get("join")
-    counts = [f"{number:,} {fate}" for fate, number in rows.items() if number and fate != "read"]
+    counts = [f"{number:,} {status}" for status, number in rows.items() if number and status != "read"]
     counts += [f"{join['waiting_impressions']:,} waiting for clicks"] if join else []
     counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
     lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]
     for part, title in (("recent", "last"), ("progressive", "all")):
-        figures = ", ".join(f"{FIGURES[key]} {figure(summary[part][key])}" for key in ROLLING)
-        lines.append(f"{title} {summary[part]['rows']:,}: {figures}")
+        metrics = ", ".join(f"{METRICS[key]} {figure(summary[part][key])}" for key in ROLLING)
+        lines.append(f"{title} {summary[part]['rows']:,}: {metrics}")
     return lines
 
 

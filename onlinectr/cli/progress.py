@@ -5,19 +5,19 @@ import sys
 import time
 from collections.abc import Iterator
 
-from onlinectr.training import Progress, Tell
+from onlinectr.training import OnProgress, Progress
 
 PATIENCE = 0.3  # seconds of work before the bar shows, so that it keeps out of the way of `predict | head`
 
 
 @contextlib.contextmanager
-def progress_bar(wanted: bool = True) -> Iterator[Tell]:
+def progress_bar(wanted: bool = True) -> Iterator[OnProgress]:
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
         return
     from rich import console, progress
 
-    parts = "{task.description}", progress.BarColumn(20), progress.TimeRemainingColumn(), "{task.fields[figures]}"
+    parts = "{task.description}", progress.BarColumn(20), progress.TimeRemainingColumn(), "{task.fields[metrics]}"
     bar = progress.Progress(*parts, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task("", total=None)
     doing, began, due = "", 0.0, 0.0
@@ -27,15 +27,15 @@ def progress_bar(wanted: bool = True) -> Iterator[Tell]:
         if now.doing != doing:
             sizes = [log.size for log in now.logs]
             total = None if None in sizes else sum(filter(None, sizes))
-            bar.reset(task, total=total, description=now.doing, figures="")
+            bar.reset(task, total=total, description=now.doing, metrics="")
             doing, began = now.doing, time.monotonic()
             due = began + PATIENCE
         if (moment := time.monotonic()) > due:
             due = moment + 0.1
-            figures = f"{now.rows:,} rows, {now.rows / (moment - began):,.0f}/s"
+            metrics = f"{now.rows:,} rows, {now.rows / (moment - began):,.0f}/s"
             if now.tally and (weight := now.tally.weight):
-                figures += f", log loss {now.tally.loss / weight:.4f}"
-            bar.update(task, completed=sum(log.consumed for log in now.logs), figures=figures)
+                metrics += f", log loss {now.tally.loss / weight:.4f}"
+            bar.update(task, completed=sum(log.consumed for log in now.logs), metrics=metrics)
             bar.start()
 
     try:

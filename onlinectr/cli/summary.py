@@ -43,11 +43,11 @@ def rows(summary: Summary) -> Iterator[str]:
         still = "; still paused" * guard["paused"]
         yield f"Dead click feed: {counted(guard['pauses'], 'pause')}, {counted(guard['skipped'], 'row')} skipped{still}"
     if join := summary.get("join"):
-        fates = ("matched", "late", "doubled", "orphan", "rejected")
+        statuses = ("matched", "late", "doubled", "orphan", "rejected")
         waiting = [counted(number, noun) for noun in ("impression", "click") if (number := join[f"waiting_{noun}s"])]
         yield (
             f"Joined {counted(join['clicks'], 'click')}: "
-            + ", ".join(f"{join[fate]:,} {fate}" for fate in fates if join[fate] or fate == "matched")
+            + ", ".join(f"{join[status]:,} {status}" for status in statuses if join[status] or status == "matched")
             + f"; {' and '.join(waiting)} still waiting" * bool(waiting)
         )
 

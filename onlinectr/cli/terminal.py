@@ -60,5 +60,5 @@ class Messages(logging.Handler):
         message = "warning: " * warning + record.getMessage()
         if message not in self.said:
             say(message)
-        if not warning or record.name.startswith("onlinectr.parsing."):
+        if not warning or record.name.startswith(("onlinectr.formats.", "onlinectr.columns.")):
             self.said.add(message)

@@ -2,9 +2,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from onlinectr.cli.command import check_paths, command, json_option
+from onlinectr.cli.parameters import check_paths, command, json_option
 from onlinectr.cli.terminal import print_json, show_blocks, table
-from onlinectr.options.commands import READING, Sections
+from onlinectr.options.config import READING, Sections
 from onlinectr.options.declare import Given, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
@@ -34,8 +34,8 @@ def tune(paths: tuple[str, ...], given: Given, as_json: bool) -> None:
     from onlinectr.cli.progress import progress_bar
     from onlinectr.cli.summary import closing
     from onlinectr.report.tables import rows_read
-    from onlinectr.runs import tuning
     from onlinectr.sources.logs import logs_at
+    from onlinectr.tuning import run as tuning
 
     with progress_bar() as tell:
         summary = tuning.tune(logs_at(paths), given, tell)

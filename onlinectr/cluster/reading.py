@@ -7,13 +7,13 @@ from typing import Any, cast
 from onlinectr import store
 from onlinectr.batch import Batch
 from onlinectr.cluster.connection import connect, shared
-from onlinectr.cluster.links import Job, Link, Piece, next_link
+from onlinectr.cluster.tasks import Job, Link, Piece, next_link
 from onlinectr.errors import OnlinectrError
+from onlinectr.formats.base import Format, Keys
 from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
-from onlinectr.parsing.ahead import ahead
-from onlinectr.parsing.formats import Format, Keys
-from onlinectr.parsing.reader import Reader
+from onlinectr.reading.prefetch import ahead
+from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import Log
 from onlinectr.training import Scorer
 

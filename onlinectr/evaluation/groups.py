@@ -10,10 +10,9 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.evaluation.loss import added_loss
+from onlinectr.evaluation.metrics import added_loss
 from onlinectr.learners.contract import zeros
-from onlinectr.native.integers import U64
-from onlinectr.native.jit import inline, kernel
+from onlinectr.native.jit import U64, inline, kernel
 from onlinectr.native.vectors import prefetch
 
 BUCKETS, WAYS = 8192, 8

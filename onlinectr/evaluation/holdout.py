@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.errors import DataError, StartAgain
+from onlinectr.errors import DataError, Restart
 from onlinectr.options.running import Holding
-from onlinectr.routing import Fate, Routed
+from onlinectr.routing import Routed, Status
 from onlinectr.spool import Spool
 from onlinectr.wording import counted
 
@@ -58,7 +58,7 @@ class DayHoldout(Holdout):
             if (days < self.day).all():
                 yield routed
             else:
-                yield routed.divert(days == self.day, Fate.HELD_OUT).divert(~(days < self.day), Fate.SKIPPED)
+                yield routed.divert(days == self.day, Status.HELD_OUT).divert(~(days < self.day), Status.SKIPPED)
         if self.day not in self.seen:
             asked = f" ({date_of(self.day)})" if isinstance(self.asked, int) and self.seen else ""
             raise DataError(f"--holdout-day {self.asked}{asked} holds out no row: {self.days_seen()}")
@@ -85,13 +85,13 @@ class DayHoldout(Holdout):
                 yield waiting.popleft()
         yield from waiting
 
-    def overturned(self, routed: Routed, row: int, rest: Iterator[Routed], after: int) -> StartAgain:
+    def overturned(self, routed: Routed, row: int, rest: Iterator[Routed], after: int) -> Restart:
         where = f"{routed.batch.source}, line {routed.batch.lines[row]}"
         found = f"{where}: {date_of(days_of(routed)[row])} is earlier than the day that was taken for day 1"
         unread = itertools.chain([routed], rest if self.rereadable else [])
         date = date_of(min(np.fmin.reduce(days_of(part), initial=np.inf) for part in unread) + after)
         message = f"{found}, and a pipe can't be read again; give the date instead, such as --holdout-day {date}"
-        return StartAgain(message, f"{found}; starting again with {date} held out", {"holdout_day": date})
+        return Restart(message, f"{found}; starting again with {date} held out", {"holdout_day": date})
 
     def days_seen(self) -> str:
         dates = [date_of(day) for day in sorted(self.seen)]
@@ -112,10 +112,10 @@ class LastRows(Holdout):
     def route(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         passed = 0
         for routed in stream if self.total is not None else self.delayed(stream):
-            sound = routed.count(Fate.TRAINED)
+            sound = routed.count(Status.TRAINED)
             if self.total is not None and passed + sound > self.total - self.rows:
-                ranks = passed + routed.mask(Fate.TRAINED).cumsum()
-                routed = routed.divert(ranks > self.total - self.rows, Fate.HELD_OUT)
+                ranks = passed + routed.mask(Status.TRAINED).cumsum()
+                routed = routed.divert(ranks > self.total - self.rows, Status.HELD_OUT)
             passed += sound
             yield routed
 
@@ -124,7 +124,7 @@ class LastRows(Holdout):
         ends: deque[int] = deque()
         total = 0
         for routed in stream:
-            total += routed.count(Fate.TRAINED)
+            total += routed.count(Status.TRAINED)
             spool.push(routed)
             ends.append(total)
             while total - ends[0] >= self.rows:

@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.evaluation.loss import added_loss
-from onlinectr.native.integers import I64
-from onlinectr.native.jit import inline, kernel
+from onlinectr.native.jit import I64, inline, kernel
 
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 
-FIGURES = ("logloss", "ne", "auc", "brier", "ece", "calibration")
+METRICS = ("logloss", "ne", "auc", "brier", "ece", "calibration")
 DROPPED_BITS = 14
 LEAST = int(np.float32(2.0**-30).view(np.uint32)) >> DROPPED_BITS
 HALF = (int(np.float32(0.5).view(np.uint32)) >> DROPPED_BITS) - LEAST
@@ -111,14 +109,14 @@ class Tally:
         _, firsts = np.unique((middles * number / self.weight).astype(int), return_index=True)
         return np.add.reduceat(used, firsts)
 
-    def figures(self, base_rate: float) -> Figures:
-        """The summary's figures, with None for any that is undefined. `base_rate` is the training rows' click rate."""
+    def metrics(self, base_rate: float) -> Metrics:
+        """The summary's metrics, with None for any that is undefined. `base_rate` is the training rows' click rate."""
         weight, clicks = self.weight, self.clicks
-        figures: Figures = {"rows": self.rows, "clicks": count(clicks)}
+        metrics: Metrics = {"rows": self.rows, "clicks": count(clicks)}
         if not weight:
-            return figures | dict.fromkeys(FIGURES)
+            return metrics | dict.fromkeys(METRICS)
         baseline, groups = constant_loss(base_rate, clicks, weight), self.groups()
-        return figures | {
+        return metrics | {
             "logloss": self.loss / weight,
             "ne": baseline and self.loss / weight / baseline,
             "auc": self.auc(),
@@ -141,10 +139,21 @@ class Scorecard:
             for tally, own in zip(self.members.values(), members, strict=True):
                 tally.add(own, batch.labels, batch.weights)
 
-    def figures(self, base_rate: float) -> tuple[Figures, dict[str, Figures]]:
-        """The model's figures, and each member's."""
-        return self.whole.figures(base_rate), {name: own.figures(base_rate) for name, own in self.members.items()}
+    def metrics(self, base_rate: float) -> tuple[Metrics, dict[str, Metrics]]:
+        """The model's metrics, and each member's."""
+        return self.whole.metrics(base_rate), {name: own.metrics(base_rate) for name, own in self.members.items()}
 
     def arrays(self) -> dict[str, Array]:
         tallies = {"whole": self.whole} | (self.members if len(self.members) > 1 else {})
         return {f"{name}.{part}": array for name, tally in tallies.items() for part, array in vars(tally).items()}
+
+
+@inline
+def added_loss(loss: float, product: float, p: float, y: float, c: float) -> tuple[float, float]:
+    """The two after a row with prediction p, label y and weight c."""
+    if c == 1 and y * (1 - y) == 0:
+        product *= abs(1 - y - p)  # one logarithm then serves hundreds of rows
+        if product < 1e-200:
+            return loss - math.log(product), 1.0
+        return loss, product
+    return loss - c * (y * math.log(p) + (1 - y) * math.log(1 - p)), product

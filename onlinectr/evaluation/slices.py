@@ -1,4 +1,4 @@
-"""The figures for each value of a column.
+"""The metrics for each value of a column.
 
 A slice's cost is the log loss that is lost because its clicks, O, differ from those predicted, E, over N impressions:
 
@@ -7,7 +7,8 @@ A slice's cost is the log loss that is lost because its clicks, O, differ from t
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch
+from onlinectr.batch import Array, Batch, cells_of
+from onlinectr.columns.keys import ValueKeys, field_named
 from onlinectr.errors import DataError, UsageError
 from onlinectr.evaluation.groups import (
     AHEAD,
@@ -22,13 +23,12 @@ from onlinectr.evaluation.groups import (
     Groups,
     wilson,
 )
-from onlinectr.evaluation.metrics import Figures, constant_loss, count
-from onlinectr.evaluation.values import Values, cells_of, field_named
+from onlinectr.evaluation.metrics import Metrics, constant_loss, count
 from onlinectr.native.bytes import word_at
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
-from onlinectr.parsing.messages import listed, shown
 from onlinectr.schema import Schema, normalise
+from onlinectr.wording import listed, shown
 
 LISTED = 200  # slices of a column; the others are given as one
 TEXT_BYTES = 128  # of a value's name
@@ -53,7 +53,7 @@ class Slices:
     def __init__(self, schema: Schema, title: str) -> None:
         self.schema = schema
         self.title = schema.titles.get(normalise(title), title)
-        self.values = Values(schema, field_named(schema, normalise(title)))
+        self.values = ValueKeys(schema, field_named(schema, normalise(title)))
         self.column = self.values.field.column
         if self.column.endswith("#bin") and (plain := self.column.removesuffix("#bin")) in schema.columns:
             raise UsageError(f"--by {title}: {shown(schema.title(plain))} is not numeric, so it has no bins")
@@ -75,34 +75,34 @@ class Slices:
             starts, ends = (edges[:, cells.names.index(self.column)][rows] for edges in (cells.starts, cells.ends))
             keep_texts(cells.data, starts, ends, places[rows], self.texts, self.sizes)
 
-    def summary(self, base_rate: float) -> list[Figures]:
+    def summary(self, base_rate: float) -> list[Metrics]:
         """The costliest slices first. A last one, whose value is None, holds any rows that are in none of them."""
         places, keys, sums = self.groups.totals()
         cost = costs(sums) / (sums[:, WEIGHT].sum() + self.groups.sums[REST, WEIGHT] or 1)
         order = np.argsort(-cost, kind="stable")
         slices = [
             {"value": self.values.name(int(keys[at]), self.text(places[at]))}
-            | self.figures(sums[at], base_rate)
+            | self.metrics(sums[at], base_rate)
             | {"cost": float(cost[at]), "partial": bool(self.groups.ranks[places[at]] > sums[at, ROWS])}
             for at in order[:LISTED]
         ]
         if (rest := self.groups.sums[REST] + sums[order[LISTED:]].sum(axis=0))[ROWS]:
-            slices.append({"value": None} | self.figures(rest, base_rate) | {"cost": None, "partial": False})
+            slices.append({"value": None} | self.metrics(rest, base_rate) | {"cost": None, "partial": False})
         return slices
 
     def text(self, place: int) -> bytes:
         return self.texts[:, place].tobytes()[: self.sizes[place]] + b"..." * int(self.sizes[place] > TEXT_BYTES)
 
-    def figures(self, sums: Array, base_rate: float) -> Figures:
+    def metrics(self, sums: Array, base_rate: float) -> Metrics:
         rows, weight, clicks, predicted, loss = sums[[ROWS, WEIGHT, CLICKS, PREDICTED, LOSS]].tolist()
-        figures: Figures = {"rows": int(rows), "clicks": count(clicks), "expected_clicks": predicted}
+        metrics: Metrics = {"rows": int(rows), "clicks": count(clicks), "expected_clicks": predicted}
         if not weight:
-            return figures | dict.fromkeys(["logloss", "ne", "calibration", "calibration_interval"])
+            return metrics | dict.fromkeys(["logloss", "ne", "calibration", "calibration_interval"])
         # A heavy row is one piece of evidence, unless its weight counts impressions.
         trials = weight if self.schema.impressions else weight * float(sums[ERROR] / sums[SPREAD])
         low, high = wilson(min(clicks / weight, 1), trials)
         baseline = constant_loss(base_rate, clicks, weight)
-        return figures | {
+        return metrics | {
             "logloss": loss / weight,
             "ne": baseline and loss / weight / baseline,
             "calibration": predicted / clicks if clicks else None,

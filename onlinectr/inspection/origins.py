@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch
-from onlinectr.evaluation.values import Values, cells_of
+from onlinectr.batch import Array, Batch, cells_of
+from onlinectr.columns.keys import ValueKeys
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
 from onlinectr.hashing import hash_of
@@ -41,7 +41,7 @@ class Namer:
         self.features, self.rows, self.examples = features, rows, examples
         self.origins = origins(features)
         self.owners, self.values, self.fields = examples.spelled_out()
-        self.keyed: dict[int, tuple[Values, Array]] = {}
+        self.keyed: dict[int, tuple[ValueKeys, Array]] = {}
 
     def name(self, place: int) -> dict[str, str]:
         field = int(self.fields[place])
@@ -72,7 +72,7 @@ class Namer:
             item = next((item for item in items if self.is_at(place, field, item)), b"(an item)")
             return item.decode(errors="backslashreplace")
         if field not in self.keyed:
-            values = Values(self.features.schema, self.features.schema.fields[field - 1])
+            values = ValueKeys(self.features.schema, self.features.schema.fields[field - 1])
             self.keyed[field] = values, values.keys(self.rows)
         values, keys = self.keyed[field]
         return values.name(int(keys[row]), cell)

@@ -6,9 +6,10 @@ costs less to call. Its caller owns every array. Kernels take names from other m
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
+import numpy as np
 
 from onlinectr.native.cache import KernelCache
 
@@ -36,3 +37,11 @@ def kernel(function: Callable[..., Any]) -> Compiled:
 def inline(function: Callable[..., Any]) -> Compiled:
     """Compile a function into the kernels that call it. Python must not call it."""
     return compiled(function, forceinline=True, no_cpython_wrapper=True)
+
+
+if TYPE_CHECKING:
+    I64 = int
+    U32 = int
+    U64 = int
+else:
+    I64, U32, U64 = np.int64, np.uint32, np.uint64

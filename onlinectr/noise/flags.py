@@ -13,7 +13,7 @@ from onlinectr.noise.rows import RowFlags, trials
 from onlinectr.noise.sample import Rows, Sample
 from onlinectr.noise.sources import Source, SourceIndex, Sources, proved
 from onlinectr.noise.stretches import PROOF, Stretch, Stretches, settled, strength
-from onlinectr.routing import Fate, Routed
+from onlinectr.routing import Routed, Status
 from onlinectr.schema import Schema
 from onlinectr.spool import Tape
 
@@ -29,7 +29,7 @@ class Flagged(NamedTuple):
     probabilities: Array  # and its progressive prediction
 
 
-class Search:
+class NoiseDetector:
     """Looks on at a first pass. Only a `thorough` one seeks sources, and can be replayed."""
 
     def __init__(self, schema: Schema, threshold: float | None, thorough: bool) -> None:
@@ -89,7 +89,7 @@ def unexplained(stretch: Stretch, sample: Rows, expected: Array, genuine: Array)
 
 
 class Findings:
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: NoiseDetector) -> None:
         self.search = search
         self.sources, self.stretches = search.conclude()
         self.index = SourceIndex(self.sources)
@@ -112,7 +112,7 @@ class Findings:
         self.search.tape.rewind()
         self.counts[:], self.totals[:] = 0, 0
         for routed in stream:
-            rows, seen = routed.rows(Fate.TRAINED), int(self.counts.sum())
+            rows, seen = routed.rows(Status.TRAINED), int(self.counts.sum())
             signed = self.search.tape.read(len(rows))
             reasons = (signed < 0).view(np.uint8)
             for stretch in self.stretches:

@@ -23,7 +23,7 @@ from onlinectr.noise.rows import trials
 from onlinectr.noise.stretches import DEAD, FEWEST_CLICKS, MEMORY_CLICKS, PROOF, SUSPICION, evidence
 from onlinectr.options.declare import Given
 from onlinectr.options.live import Following, Guarding, Length
-from onlinectr.routing import Fate, Routed
+from onlinectr.routing import Routed, Status
 
 log = logging.getLogger(__name__)
 
@@ -129,14 +129,14 @@ class Guard:
         state = self.state
         for routed in stream:
             batch, row = routed.batch, 0
-            rows = batch.labels, trials(batch, self.model.schema), batch.times, routed.mask(Fate.TRAINED)
+            rows = batch.labels, trials(batch, self.model.schema), batch.times, routed.mask(Status.TRAINED)
             skipped, amends = np.zeros(len(batch), bool), np.zeros(len(batch), np.float32)
             while row < len(batch):
                 start, (row, event) = row, judge(state, rows, row, skipped, amends)
-                part = routed if row - start == len(batch) else Routed(batch[start:row], routed.fates[start:row])
+                part = routed if row - start == len(batch) else Routed(batch[start:row], routed.statuses[start:row])
                 if state[PAUSED]:
                     state[SKIPPED] += np.count_nonzero(skipped[start:row])
-                    part = part.divert(skipped[start:row], Fate.SKIPPED)
+                    part = part.divert(skipped[start:row], Status.SKIPPED)
                     if not self.quiet:
                         self.make_amends(part.batch, amends[start:row])
                 if event != NOTHING:
@@ -147,7 +147,7 @@ class Guard:
                 yield part
 
     def make_amends(self, batch: Batch, shares: Array) -> None:
-        """Give the model back the clicks that it missed. They are in none of its figures."""
+        """Give the model back the clicks that it missed. They are in none of its metrics."""
         if len(at := np.flatnonzero(shares)):
             model, rows = self.model, batch[at]
             weights = rows.weights * shares[at]

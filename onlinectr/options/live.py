@@ -52,9 +52,9 @@ class Following(Group):
     follow: bool = option(False, click.BOOL, "Keep reading the log as it grows and is rotated.")
     checkpoint_every: float = option(60, DURATION, "Save the model this often.", "SECONDS")
     idle_exit: float | None = option(None, DURATION, "End once the log has been quiet this long.", "SECONDS")
-    status_every: float = option(10, DURATION, "Give the figures this often, and at each checkpoint.", "SECONDS")
-    recent_rows: int = option(100_000, click.IntRange(1, 10_000_000), "The rolling figures cover N rows.", "N")
-    metrics_file: str | None = option(None, FILE, "Keep the figures here, in Prometheus' text format.", "PATH")
+    status_every: float = option(10, DURATION, "Give the metrics this often, and at each checkpoint.", "SECONDS")
+    recent_rows: int = option(100_000, click.IntRange(1, 10_000_000), "The rolling metrics cover N rows.", "N")
+    metrics_file: str | None = option(None, FILE, "Keep the metrics here, in Prometheus' text format.", "PATH")
 
     def __post_init__(self) -> None:
         check_needs(self, "follow")

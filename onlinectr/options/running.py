@@ -1,13 +1,14 @@
 """Options that belong to one run. A model doesn't remember them."""
 
 import datetime
+import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import FILE, Group, option
+from onlinectr.options.declare import FILE, NAMES, Group, option
 
 
 class Day(click.ParamType):
@@ -91,3 +92,52 @@ class Deciding(Group):
 @dataclass(frozen=True)
 class Explaining(Group):
     uncertainty: bool = option(False, click.BOOL, "Add a column with the variance of each score, in logit units.")
+
+
+@dataclass(frozen=True)
+class Noise(Group):
+    noise_threshold: float | None = option(
+        None, click.FloatRange(0, 1), "Flag every row whose label had a probability under P.", "P"
+    )
+    noise_out: str | None = option(None, FILE, "Write the flagged rows here, as CSV.", "PATH")
+    denoise: bool = option(False, click.BOOL, "Train a second model without the flagged rows, and keep the better.")
+    keep: str | None = option(None, click.Choice(["first", "second"]), "Keep this model, whichever scores better.")
+
+    def __post_init__(self) -> None:
+        if self.keep and not self.denoise:
+            raise UsageError("--keep needs --denoise")
+
+
+MOST_COLUMNS = 32
+
+
+@dataclass(frozen=True)
+class Reporting(Group):
+    by: tuple[str, ...] = option((), NAMES, "Give the metrics for each value of these columns.", "COLUMNS")
+    report: str | None = option(None, FILE, "Write a self-contained HTML report here.", "PATH")
+
+    def __post_init__(self) -> None:
+        if len(self.by) > MOST_COLUMNS:
+            raise UsageError(f"--by takes at most {MOST_COLUMNS} columns")
+        if self.report and not all(map(importlib.util.find_spec, ("matplotlib", "jinja2"))):
+            raise UsageError("--report needs the report extra: pip install 'onlinectr[report]'")
+
+
+@dataclass(frozen=True)
+class Inspecting(Group):
+    explain: int | None = option(None, click.IntRange(1), "Explain the row on this line; a header is line 1.", "LINE")
+    top: int = option(20, click.IntRange(1, 100_000), "How many of the strongest features to name.", "N")
+
+
+@dataclass(frozen=True)
+class Threading(Group):
+    threads: int | None = option(
+        None, click.IntRange(1, 256), "Threads that read and parse. [default: by the cores]", "N"
+    )
+
+
+@dataclass(frozen=True)
+class Spreading(Threading):
+    cluster: str | None = option(
+        None, click.STRING, "Spread the work over the Dask cluster at this address; `local` starts one.", "ADDRESS"
+    )

@@ -13,7 +13,7 @@ from onlinectr.options.learning import Learning
 MOST_SETTINGS = 64
 
 
-class Values(Names):
+class ValueList(Names):
     """Several values for one option of `Learning`."""
 
     def __init__(self, of: str) -> None:
@@ -29,10 +29,10 @@ class Values(Names):
 @dataclass(frozen=True)
 class Tuning(Group):
     out: str | None = option(None, FILE, "Write the best options here, for fit --config.", "PATH")
-    alphas: tuple[float, ...] = option((), Values("alpha"), "FTRL's rates to try. [default: 0.03,0.1,0.3,1]", "LIST")
-    betas: tuple[float, ...] = option((), Values("beta"), "Its betas to try. [default: 1]", "LIST")
-    l1s: tuple[float, ...] = option((), Values("l1"), "Its L1 penalties to try. [default: 0,1]", "LIST")
-    l2s: tuple[float, ...] = option((), Values("l2"), "Its L2 penalties to try. [default: 1,30]", "LIST")
+    alphas: tuple[float, ...] = option((), ValueList("alpha"), "FTRL's rates to try. [default: 0.03,0.1,0.3,1]", "LIST")
+    betas: tuple[float, ...] = option((), ValueList("beta"), "Its betas to try. [default: 1]", "LIST")
+    l1s: tuple[float, ...] = option((), ValueList("l1"), "Its L1 penalties to try. [default: 0,1]", "LIST")
+    l2s: tuple[float, ...] = option((), ValueList("l2"), "Its L2 penalties to try. [default: 1,30]", "LIST")
     crosses: int = option(4, click.IntRange(0, 16), "Try at most N crosses.", "N")
 
     def axes(self, learning: Learning) -> dict[str, tuple[float, ...]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.evaluation.values import bins
+from onlinectr.columns.keys import bins
 from onlinectr.hashing import hash_of
 from onlinectr.model import Model
 from onlinectr.report.content import Regions

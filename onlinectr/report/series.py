@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.columns.keys import MISSING, hours
 from onlinectr.evaluation import groups
 from onlinectr.evaluation.metrics import Tally, constant_loss
-from onlinectr.evaluation.timeline import Timeline
-from onlinectr.evaluation.values import MISSING, hours
 from onlinectr.learners.ensemble import Scores
 from onlinectr.report.content import Clicks, Curve, Losses, Ranking
+from onlinectr.report.timeline import Timeline
 
 MOST_WINDOWS, FEWEST_WINDOWS = 60, 6
 MOST_PERIODS = 400

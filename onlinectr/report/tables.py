@@ -7,7 +7,7 @@ from onlinectr.wording import counted, figure, percentage, shortened
 Entry = dict[str, Any]
 Table = list[list[str]]
 
-FIGURES = {
+METRICS = {
     "logloss": "log loss",
     "ne": "NE",
     "auc": "AUC",
@@ -34,9 +34,9 @@ def judged(summary: Entry) -> str:
 
 
 def rows_read(summary: Entry) -> str:
-    (_, read), *fates = summary["rows"].items()
+    (_, read), *statuses = summary["rows"].items()
     return f"{counted(read, 'row')} read{': ' * bool(read)}" + ", ".join(
-        f"{number:,} {fate.replace('_', ' ')}" for fate, number in fates if number
+        f"{number:,} {status.replace('_', ' ')}" for status, number in statuses if number
     )
 
 
@@ -52,7 +52,7 @@ def scores(summary: Entry, part: str) -> Table:
     lines = {"training rate" if "constant" in members else "constant": summary["constant"][part]} | members
     if len(members) > 1:
         lines["mix"] = summary[part]
-    table = [["", *FIGURES.values()], *([name, *(figure(own[key]) for key in FIGURES)] for name, own in lines.items())]
+    table = [["", *METRICS.values()], *([name, *(figure(own[key]) for key in METRICS)] for name, own in lines.items())]
     if part == "progressive" and len(members) > 1:
         weights = [figure(summary["learners"].get(name, {}).get("weight"), ".2f") for name in lines]
         table = [[*row, weight] for row, weight in zip(table, ["weight", *weights], strict=True)]
@@ -76,9 +76,9 @@ def slices(summary: Entry, found: list[Entry], most: int) -> Table:
     for one in (listed := [one for one in found if one["value"] is not None][:most]):
         low, high = one["calibration_interval"] or (None, None)
         interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
-        figures = figure(one["ne"], ".3f"), figure(one["calibration"], ".2f"), interval
+        metrics = figure(one["ne"], ".3f"), figure(one["calibration"], ".2f"), interval
         cost = percentage(one["cost"] / loss, 3), "!" * miscalibrated(one)
-        table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *figures, *cost])
+        table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *metrics, *cost])
     if others := found[len(listed) :]:
         table.append(["(all others)", *counts(others), *[""] * 5])
     return table
@@ -140,4 +140,4 @@ def denoised_notes(noise: Entry) -> list[str]:
 
 def caveat(summary: Entry) -> str:
     chose = " and ".join((summary.get("holdout") or {}).get("chose", ()))
-    return chose and f"The hold-out chose the model for {chose}, so its figures are a little optimistic."
+    return chose and f"The hold-out chose the model for {chose}, so its metrics are a little optimistic."

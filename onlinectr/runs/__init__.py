@@ -1,1 +1,1 @@
-"""Whole jobs, put together from the loop and its parts. They return summaries and print nothing."""
+"""`fit`, `predict` and `eval`. Each returns a summary and prints nothing."""

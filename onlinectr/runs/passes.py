@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from onlinectr.model import Model
+from onlinectr.pipeline.stream import TrainingStream
 from onlinectr.routing import Routed
-from onlinectr.runs.course import Course
 from onlinectr.training import assess, score, train
 
 
-def more_passes(model: Model, course: Course, rows: Callable[[str], Iterator[Routed]], most: int) -> dict[str, Any]:
-    """Leave the model as it was after its best pass. Its progressive figures stay those of the first."""
+def more_passes(
+    model: Model, course: TrainingStream, rows: Callable[[str], Iterator[Routed]], most: int
+) -> dict[str, Any]:
+    """Leave the model as it was after its best pass. Its progressive metrics stay those of the first."""
 
     def loss() -> float:
         tally = assess(model, score(model.predict, course.held)).whole

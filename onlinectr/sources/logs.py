@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from xopen import xopen
 
@@ -21,6 +21,19 @@ STDIN = "<stdin>"
 MAGIC_SIZE = 6  # bytes that tell any compression
 PIPE_SIZE = 1 << 20
 PIPE_PATIENCE = 0.002  # seconds for which a read gathers more from a pipe, so that a fast one gives full batches
+
+
+class Stamp(NamedTuple):
+    """What changes whenever a file does."""
+
+    inode: int
+    size: int
+    modified: int  # nanoseconds
+
+    @classmethod
+    def of(cls, file: str | int) -> "Stamp":
+        status = os.stat(file)
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 @dataclass

@@ -17,35 +17,35 @@ from onlinectr.options.reading import Layout
 from onlinectr.options.tuning import Tuning
 from onlinectr.schema import Schema, normalise
 from onlinectr.tuning.crosses import likely_pairs
-from onlinectr.tuning.heats import Heat, race, setting_of
+from onlinectr.tuning.trials import Trial, run_trials, setting_of
 
 SAMPLE_ROWS = 200_000
 
 
-class Plan(NamedTuple):
-    heats: list[Heat]
+class TuningPlan(NamedTuple):
+    trials: list[Trial]
     baseline: Learning  # what `fit` would run with the same options
     ladder: list[Learning]  # the best model on the first rows, then the same with one more cross at each step
 
 
-def plan(learning: Learning, tuning: Tuning, schema: Schema, sample: Sequence[Batch]) -> Plan:
+def plan(learning: Learning, tuning: Tuning, schema: Schema, sample: Sequence[Batch]) -> TuningPlan:
     """`sample` is the first SAMPLE_ROWS training rows."""
     axes, plain = tuning.axes(learning), only_for("ftrl", learning)
     settings: list[dict[str, Any]] = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
     usual = {name: getattr(setting_of(plain), name) for name in axes}
     grid = [replace(plain, **setting) for setting in settings]
-    heats = [tuple(grid[first : first + LANES]) for first in range(0, len(grid), LANES)]
+    trials = [tuple(grid[first : first + LANES]) for first in range(0, len(grid), LANES)]
     baseline = learning if learning != plain else replace(plain, **usual)
     if baseline not in grid:
-        heats.append((baseline,))
+        trials.append((baseline,))
     if schema.numeric and learning.numeric_as == "bins" and learning != plain:
-        heats.append((replace(learning, numeric_as="scaled"),))
+        trials.append((replace(learning, numeric_as="scaled"),))
     if not tuning.crosses or "all" in learning.cross:
-        return Plan(heats, baseline, [])
-    ladder = [min(race(heats, schema, sample, ()), key=lambda result: result.progressive).options]
+        return TuningPlan(trials, baseline, [])
+    ladder = [min(run_trials(trials, schema, sample, ()), key=lambda result: result.progressive).options]
     for cross in likely_crosses(ladder[0], schema, sample, tuning.crosses):
         ladder.append(replace(ladder[-1], cross=(*ladder[-1].cross, cross)))
-    return Plan([*heats, *((step,) for step in ladder[1:])], baseline, ladder)
+    return TuningPlan([*trials, *((step,) for step in ladder[1:])], baseline, ladder)
 
 
 def likely_crosses(options: Learning, schema: Schema, sample: Sequence[Batch], most: int) -> list[str]:

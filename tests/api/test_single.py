@@ -7,14 +7,14 @@ import pytest
 
 import onlinectr
 from onlinectr.api.data import dicts_log
-from onlinectr.api.online import Live
+from onlinectr.api.online import OnlineModel
 from onlinectr.api.single import LONGEST
 
 
 @pytest.mark.parametrize("options", [{}, {"learner": "ftrl"}])
 def test_the_usual_models_take_the_fast_path(frame, monkeypatch, options):
-    general, calls = Live.predict_one, []
-    monkeypatch.setattr(Live, "predict_one", lambda self, row: calls.append(row) or general(self, row))
+    general, calls = OnlineModel.predict_one, []
+    monkeypatch.setattr(OnlineModel, "predict_one", lambda self, row: calls.append(row) or general(self, row))
     model, rows = onlinectr.fit(frame, bits=16, **options), frame.assign(extra=1).to_dict("records")
     assert list(map(model.predict_one, rows)) == model.predict(frame).tolist()
     assert calls == rows[:1]

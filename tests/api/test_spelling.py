@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import onlinectr
-from onlinectr.parsing.digits import WIDEST, write_whole
+from onlinectr.formats.arrow import WIDEST, write_whole
 
 DAYS = pd.Series(pd.to_datetime(["2014-10-21", "2014-10-22", None]))
 TIMES = DAYS + pd.Timedelta("90min")

@@ -13,10 +13,11 @@ import pytest
 from distributed import Client
 
 from bench.simulate import Simulation
-from onlinectr.cluster import links, reading
+from onlinectr.cluster import reading
+from onlinectr.cluster import tasks as links
 from onlinectr.cluster.connection import local_cluster
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.parsing.reader import Reader
+from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import logs_at
 
 SMALL = "--bits", 16

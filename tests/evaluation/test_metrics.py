@@ -23,7 +23,7 @@ def test_figures_agree_with_scikit_learn(rate, spread, weighted):
     p, y, w = draw(rate, spread=spread)
     if weighted:
         w = np.random.default_rng(1).integers(0, 4, len(y)).astype("f4")
-    figures = tally_of(p, y, w).figures(rate)
+    figures = tally_of(p, y, w).metrics(rate)
     p, w = p.astype(float), w.astype(float)
     loss = metrics.log_loss(y, p, sample_weight=w)
     assert figures["logloss"] == pytest.approx(loss, rel=1e-9)
@@ -39,12 +39,12 @@ def test_ece_is_over_tenths_of_the_rows():
     p = p / 2
     tenths = np.array_split(p.argsort(), 10)
     exact = sum(abs(p[rows].sum(dtype=float) - y[rows].sum()) for rows in tenths) / len(p)
-    assert tally_of(p, y, w).figures(0.1)["ece"] == pytest.approx(exact, rel=0.01)
+    assert tally_of(p, y, w).metrics(0.1)["ece"] == pytest.approx(exact, rel=0.01)
 
 
 def test_an_aggregated_row_counts_as_its_impressions():
-    one = tally_of(np.float32([0.2, 0.6]), np.float32([0.25, 0.5]), np.float32([4, 2])).figures(0.3)
-    many = tally_of(np.float32([0.2] * 4 + [0.6] * 2), np.float32([1, 0, 0, 0, 1, 0]), np.ones(6, "f4")).figures(0.3)
+    one = tally_of(np.float32([0.2, 0.6]), np.float32([0.25, 0.5]), np.float32([4, 2])).metrics(0.3)
+    many = tally_of(np.float32([0.2] * 4 + [0.6] * 2), np.float32([1, 0, 0, 0, 1, 0]), np.ones(6, "f4")).metrics(0.3)
     assert one | {"rows": 6} == pytest.approx(many)
 
 
@@ -53,10 +53,10 @@ def test_batch_size_moves_no_bit():
     pieces = Tally()
     for start in range(0, 5000, 37):
         pieces.add(*(column[start : start + 37] for column in (p, y, w)))
-    assert pieces.figures(0.17) == tally_of(p, y, w).figures(0.17)
+    assert pieces.metrics(0.17) == tally_of(p, y, w).metrics(0.17)
 
 
 def test_figures_without_clicks_are_undefined():
-    figures = tally_of(np.float32([0.2, 0.3]), np.zeros(2, "f4"), np.ones(2, "f4")).figures(0.1)
+    figures = tally_of(np.float32([0.2, 0.3]), np.zeros(2, "f4"), np.ones(2, "f4")).metrics(0.1)
     assert figures["auc"] is figures["calibration"] is None
-    assert Tally().figures(0.1)["logloss"] is None
+    assert Tally().metrics(0.1)["logloss"] is None

@@ -4,7 +4,7 @@ import pytest
 from onlinectr.batch import Batch
 from onlinectr.learners.ensemble import Scores
 from onlinectr.noise import sample
-from onlinectr.noise.flags import Search
+from onlinectr.noise.flags import NoiseDetector
 from onlinectr.noise.rows import RowFlags
 from onlinectr.schema import Schema
 
@@ -20,7 +20,7 @@ def conclude(truth, values, size=10_000):
     """For a log with one column, and a learner that adapts at once."""
     p = np.float32(truth)
     batch = batch_of(np.uint32(values)[:, None] * np.uint32(2654435761), np.random.default_rng(0).random(len(p)) < p)
-    search = Search(Schema("click", categorical=("a",)), None, thorough=True)
+    search = NoiseDetector(Schema("click", categorical=("a",)), None, thorough=True)
     for start in range(0, len(p), size):
         rows = slice(start, start + size)
         search.add(batch[rows], Scores(p[rows].clip(1e-4), p[None, rows], p[rows]))

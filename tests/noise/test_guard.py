@@ -9,7 +9,7 @@ from onlinectr.model import Model
 from onlinectr.noise.guard import Guard
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
-from onlinectr.routing import Fate, Routed
+from onlinectr.routing import Routed, Status
 from onlinectr.schema import Schema
 
 
@@ -28,7 +28,7 @@ def skipped(labels, step=None, times=None, **given):
     batch = Batch("log", np.arange(size), nothing, nothing, labels, ones, times)
     stream = (Routed.of(batch[at : at + step]) for at in range(0, size, step))
     guard = Guard.of(model, {"guard": True, **given}).twin()
-    return np.concatenate([one.mask(Fate.SKIPPED) for one in guard.route(stream)])
+    return np.concatenate([one.mask(Status.SKIPPED) for one in guard.route(stream)])
 
 
 @pytest.mark.parametrize("rate", [0.17, 0.005])

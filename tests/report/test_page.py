@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onlinectr.runs.reporting import keyless
+from onlinectr.report.collector import keyless
 
 HOSTILE = ["<script>alert(1)</script>", "<img src=x.png>", "$x$", "[bold]", "{{ 1 + 1 }}", "\x1b[31mred"]
 

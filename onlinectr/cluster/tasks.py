@@ -1,0 +1,110 @@
+"""What a worker does: read a log as a chain of tasks, each a fixed run of its rows.
+
+A link hands its open reader to the next, which Dask runs on the same worker because that is where its input lies. A
+link that was moved or recomputed has no reader, and the next opens the log again at the right place. Either way link k
+has the same rows, so losing a worker loses nothing.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from onlinectr.batch import Batch, Cells, Place
+from onlinectr.errors import OnlinectrError
+from onlinectr.formats.base import Format, Keys
+from onlinectr.learners.ensemble import Scores
+from onlinectr.model import Model
+from onlinectr.options.reading import Layout
+from onlinectr.reading.reader import Reader
+from onlinectr.routing import Routed, Status
+from onlinectr.sampling import packed
+from onlinectr.schema import Schema
+from onlinectr.sources.logs import Log
+
+LINK_CELLS = 1 << 22
+
+
+class Job(NamedTuple):
+    layout: Layout
+    schema: Schema
+    labelled: bool
+    keep_cells: bool
+
+
+class Piece(NamedTuple):
+    batch: Batch
+    keys: Keys
+    scores: Scores | None  # of the sound rows, where the workers have a model
+
+
+@dataclasses.dataclass
+class Link:
+    place: Place = dataclasses.field(default_factory=Place)  # the last one between two blocks that has been passed
+    beyond: int = 0  # rows past that place that are done with
+    ended: bool = False
+    consumed: int = 0
+    events: list[Format | Piece | OnlinectrError] = dataclasses.field(default_factory=list)
+    reading: "Reading | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"reading": None}
+
+    def __sizeof__(self) -> int:
+        """Dask spills by this, and weighs by it whether a link is worth moving."""
+        batches = [event.batch for event in self.events if isinstance(event, Piece)]
+        return 4 * LINK_CELLS * bool(batches) + sum(batch.cells.data.nbytes for batch in batches if batch.cells)
+
+
+class Reading:
+    """An open log, and what is left of the block in which the last link ended."""
+
+    def __init__(self, log: Log, job: Job, after: Link) -> None:
+        self.log = dataclasses.replace(log, start=after.place)
+        options = {"labelled": job.labelled, "keep_cells": job.keep_cells}
+        self.events = Reader([self.log], job.layout, job.schema, threads=1, **options).parsed()
+        self.skip = after.beyond
+        self.rest: tuple[Batch, Keys] | None = None
+
+    def next(self) -> Format | tuple[Batch, Keys] | None:
+        event, self.rest = self.rest or next(self.events, None), None
+        return event
+
+
+def next_link(before: Link, log: Log, job: Job, model: Model | None) -> Link:
+    if before.ended:
+        return Link(ended=True)
+    reading, before.reading = before.reading or Reading(log, job, before), None
+    link, room = Link(before.place, before.beyond, reading=reading), max(LINK_CELLS // len(job.schema.columns), 1)
+    try:
+        while room and (event := reading.next()):
+            if not isinstance(event, tuple):
+                link.events.append(event)
+                continue
+            block, keys = event
+            start = min(reading.skip, len(block))
+            stop = min(start + room, len(block))
+            reading.skip, room = reading.skip - start, room - (stop - start)
+            if stop < len(block):
+                link.beyond, reading.rest = link.beyond + stop - start, (block[stop:], keys)
+            else:
+                link.place, link.beyond = block.end, reading.skip
+            if start < stop:
+                link.events.append(piece_of(block[start:stop], keys, job, model))
+    except OnlinectrError as error:  # it comes after the rows before it, as it would in one process
+        link.events.append(error)
+    link.ended, link.consumed = room > 0, reading.log.consumed
+    return link
+
+
+def piece_of(batch: Batch, keys: Keys, job: Job, model: Model | None) -> Piece:
+    scores = model.predict(Routed.of(batch).rows(Status.TRAINED)) if model else None
+    if model and not job.labelled:  # `predict` needs only the ids from here on
+        cells = batch.cells and only(batch.cells, job.schema.id)
+        batch = dataclasses.replace(
+            batch, hashes=batch.hashes[:, :0], numbers=batch.numbers[:, :0], lists=None, cells=cells
+        )
+    return Piece(batch, keys, scores)
+
+
+def only(cells: Cells, column: str | None) -> Cells | None:
+    """One column, without the text of the others."""
+    return packed(cells, [column]) if column and column in cells.names else None

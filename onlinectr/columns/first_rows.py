@@ -1,0 +1,104 @@
+"""The first rows of a stream of logs, from which roles are guessed."""
+
+import bisect
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from onlinectr.batch import Cells
+from onlinectr.column_names import IDS, INDEX, LABEL, LABELS, label_at, usual
+from onlinectr.encoding.values import MISSING_WORDS
+from onlinectr.formats.base import Format
+from onlinectr.formats.limits import SAMPLE_ROWS, check_width
+from onlinectr.options.reading import Roles
+from onlinectr.wording import shown
+
+log = logging.getLogger(__name__)
+
+PADDING = bytes(range(33))
+
+Where = tuple[int, str, int]  # a row of the sample, with its log and line
+
+
+@dataclass
+class Column:
+    title: str
+    values: dict[bytes, Where] = field(default_factory=dict)  # each distinct one, with where it was first seen
+
+    def add(self, cells: list[bytes], places: list[Where]) -> None:
+        for cell, place in dict(zip(reversed(cells), reversed(places), strict=True)).items():
+            if (value := cell.strip(PADDING)) and value not in MISSING_WORDS:
+                self.values[value] = min(place, self.values.get(value, place))
+
+    def example(self, values: list[bytes]) -> str:
+        value = min(values, key=self.values.__getitem__)
+        _, source, line = self.values[value]
+        return f"{source}, line {line}: {self.title} has {shown(value)}"
+
+
+class FirstRows:
+    """Its columns are those of the first log, or every key in the rows where each names its own."""
+
+    def __init__(self, first: Format, roles: Roles, labelled: bool) -> None:
+        self.source, self.keyed, self.roles, self.labelled = first.source, first.keyed, roles, labelled
+        self.titles = dict(zip(first.names, first.titles, strict=True))
+        self.decimal_comma = False
+        self.rows, self.wanted = 0, SAMPLE_ROWS
+        self._parts: list[tuple[Cells, list[Where]]] = []
+
+    @property
+    def full(self) -> bool:
+        return self.rows >= self.wanted
+
+    def add(self, format: Format, block: Any) -> None:
+        if not self.rows and self._is_all_stated(format.surveyed(block, 1).names):
+            self.wanted = 1
+        format = format.surveyed(block, self.wanted - self.rows)
+        located = format.locate(block)
+        taken = min(self.wanted - self.rows, len(located.lines))
+        rows = [row for row in range(taken) if row not in located.flaws]
+        places = [(self.rows + row, format.source, int(located.lines[row])) for row in rows]
+        self._parts.append((located.cells[np.array(rows, np.int64)], places))
+        if self.keyed:
+            self.titles = dict(zip(format.names, format.titles, strict=True)) | self.titles
+            check_width(format.source, len(self.titles))
+        self.rows += taken
+        self.decimal_comma |= bool(taken and format.decimal_comma)
+
+    def columns(self) -> dict[str, Column]:
+        """By their normalised names."""
+        names = sorted(self.titles) if self.keyed else list(self.titles)
+        columns = {name: Column(self.titles[name]) for name in names}
+        at = label_at(names, self.roles.label) if self.labelled and not self.roles.impressions else None
+        for cells, places in self._parts:
+            if at is not None:  # a row of units or of totals has no say
+                labels = cells.column(names[at]) if names[at] in cells.names else []
+                rows = [row for row, label in enumerate(labels) if LABEL.fullmatch(label.decode("latin-1"))]
+                cells, places = cells[np.array(rows, np.int64)], [places[row] for row in rows]
+            for name in columns.keys() & cells.names:
+                columns[name].add(cells.column(name), places)
+        return self._with_late_keys(columns) if self.keyed else columns
+
+    def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
+        """A null where other rows have an object is no column, and a key that was named may turn up later."""
+        names = sorted(columns)
+
+        def is_object(name: str) -> bool:
+            at = bisect.bisect_left(names, f"{name}.")
+            return at < len(names) and names[at].startswith(f"{name}.")
+
+        columns = {name: column for name, column in columns.items() if column.values or not is_object(name)}
+        for name, options in self.roles.by_column().items():
+            if name not in columns and options[0] in ("categorical", "numeric", "multi", "ignore"):
+                log.warning("%s: no key %s in the first rows, though it may come later", self.source, shown(name))
+                columns[name] = Column(name)
+        return columns
+
+    def _is_all_stated(self, names: tuple[str, ...]) -> bool:
+        """Whether no role depends on more than the names and a first row."""
+        unstated = {name for name in names if not INDEX.fullmatch(name)} - set(self.roles.by_column())
+        for stated, candidates in ((self.roles.label, LABELS), (self.roles.id, IDS)):
+            unstated -= set(() if stated else usual(candidates, unstated)[:1])
+        return bool(names) and not unstated and not self.roles.multi

@@ -1,0 +1,47 @@
+"""Tells the user of columns that a log has and the model doesn't, and the reverse where that is no error."""
+
+import logging
+
+from onlinectr.column_names import INDEX
+from onlinectr.formats.base import Format, Keys
+from onlinectr.schema import Schema, normalise
+from onlinectr.wording import listed, shown
+
+log = logging.getLogger(__name__)
+
+MOST = 20  # keys that are reported, since a log may have no end of them
+
+
+class UnknownColumns:
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.known = set(schema.columns)
+        self.reported = 0
+        self.absent: frozenset[str] | None = None
+
+    def meet_header(self, format: Format) -> None:
+        titles = [title for title in format.titles if self._is_new(title)]
+        if titles:
+            log.warning("%s: the model has no column %s, so it is left out", format.source, listed(titles))
+
+    def meet_keys(self, source: str, keys: Keys) -> None:
+        self.absent = keys.absent if self.absent is None else self.absent & keys.absent
+        for title, line in keys.strange.items():
+            if self.reported < MOST and self._is_new(title):
+                self.reported += 1
+                log.warning(
+                    "%s, line %d: the key %s came after the columns were fixed, so it is left out. "
+                    "To learn from it, fit a new model that names it with --categorical, --numeric or --multi",
+                    *(source, line, shown(title)),
+                )
+
+    def finish(self) -> None:
+        if absent := sorted((self.absent or frozenset()).intersection(self.schema.features)):
+            log.warning("no row has the key %s, which the model uses", listed(map(self.schema.title, absent)))
+            self.absent = frozenset()
+
+    def _is_new(self, title: str) -> bool:
+        name = normalise(title)
+        new = name not in self.known and not INDEX.fullmatch(name)
+        self.known.add(name)
+        return new

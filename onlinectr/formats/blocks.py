@@ -1,0 +1,159 @@
+"""Cuts a stream of text into blocks of whole rows, each of which can be parsed apart from the others."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from onlinectr.batch import Array, Place
+from onlinectr.formats.limits import ROW_BYTES, ROW_LINES, too_long
+from onlinectr.native.bytes import PADDING, byte_at, count_bits, matches
+from onlinectr.native.jit import U64, kernel
+from onlinectr.sources.logs import Stream
+
+LF, CR, QUOTE = b'\n\r"'
+LINE_END = re.compile(rb"\r\n?|\n")
+
+BLOCK_BYTES = 1 << 22
+BLOCK_LINES = 1 << 15
+BLOCK_CELLS = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    text: Array  # uint8: whole rows, the last with a line end too, and then PADDING bytes of anything
+    start: Place
+    end: Place
+    quoted: bool  # whether there may be a quote in it
+
+    @property
+    def size(self) -> int:
+        return len(self.text) - PADDING
+
+    @property
+    def lines(self) -> int:
+        return self.end.line - self.start.line
+
+
+# Given whole lines with quotes, padded as in a block, how many of the bytes are whole rows.
+WholeRows = Callable[[Array], int]
+
+
+def rows_per_block(columns: int) -> int:
+    return min(BLOCK_LINES, max(BLOCK_CELLS // max(columns, 1), ROW_LINES + 1))
+
+
+class Text:
+    """The unread part of a stream. Lines can be looked at before they are taken."""
+
+    def __init__(self, source: str, stream: Stream) -> None:
+        self.source, self.stream = source, stream
+        self.place = Place()
+        self.ended = False
+        self._buffer = np.empty(PADDING, np.uint8)
+        self._begin = self._end = 0
+        self._added = 0  # 1 once a line end has been put after a last line without one
+
+    def peek(self, size: int) -> bytes:
+        """The next bytes: fewer than `size` only at the end."""
+        while self._end - self._begin < size and not self.ended:
+            self._read()
+        return self._buffer[self._begin : min(self._begin + size, self._end)].tobytes()
+
+    def rest(self) -> Iterator[bytes]:
+        """All the unread bytes, for a format that isn't text after all."""
+        yield self._buffer[self._begin : self._end - self._added].tobytes()
+        room = memoryview(bytearray(BLOCK_BYTES))
+        while not self.ended and (size := self.stream.readinto(room)):
+            yield bytes(room[:size])
+
+    def lines(self) -> Iterator[bytes]:
+        """The next lines, with their ends. None of them is taken."""
+        at, line = 0, self.place.line + 1
+        while True:
+            unread = self._buffer[self._begin + at : self._end].data
+            found = LINE_END.search(unread)
+            if (found.start() if found else len(unread)) > ROW_BYTES:
+                raise too_long(self.source, line)
+            if found and (self.ended or found.end() < len(unread) or found[0] != b"\r"):
+                yield bytes(unread[: found.end()])
+                at, line = at + found.end(), line + 1
+            elif self.ended:
+                return
+            else:
+                self._read()
+
+    def take(self, size: int, lines: int) -> None:
+        self._begin += size
+        added = self._added if size and self._begin == self._end else 0
+        self.place = Place(self.place.offset + size - added, self.place.line + lines)
+
+    def go_to(self, place: Place) -> None:
+        """Skip forward, if the place lies ahead."""
+        if (ahead := place.offset - self.place.offset) > 0:
+            held = self._end - self._begin
+            if ahead > held and not self.ended:
+                self.stream.skip(ahead - held)
+            self._begin += min(ahead, held)
+            self.place = place
+
+    def next_block(self, columns: int, whole_rows: WholeRows | None = None) -> Block | None:
+        """None at the end. A row is a line, unless `whole_rows` says otherwise."""
+        most = rows_per_block(columns)
+        while True:
+            unread = self._buffer[self._begin : self._end + PADDING]
+            held = self._end - self._begin
+            undecided = held and not self.ended and unread[held - 1] == CR  # it may be half of a CRLF
+            size, lines, quoted = count_lines(unread, held - int(undecided), most)
+            if quoted and size and whole_rows and not (self.ended and size == held):
+                whole = whole_rows(unread[: size + PADDING])
+                size, lines = whole, lines - count_lines(unread[whole:], size - whole, most)[1]
+            if size:
+                start = self.place
+                self.take(size, lines)
+                return Block(unread[: size + PADDING], start, self.place, quoted)
+            if held > 2 * ROW_BYTES:
+                raise too_long(self.source, self.place.line + 1 + count_lines(unread, held, most)[1])
+            if self.ended:
+                return None
+            self._read()
+
+    def _read(self) -> None:
+        """Blocks are views of the buffer, so it is only ever added to, or left for a new one."""
+        if len(self._buffer) - self._end < PADDING + BLOCK_BYTES // 8:
+            unread = self._buffer[self._begin : self._end]
+            self._buffer = np.empty(len(unread) + BLOCK_BYTES + PADDING, np.uint8)
+            self._buffer[: len(unread)] = unread
+            self._begin, self._end = 0, len(unread)
+        size = self.stream.readinto(self._buffer[self._end : -PADDING].data)
+        self._end += size
+        self.ended = not size
+        if self.ended and self._end > self._begin and self._buffer[self._end - 1] not in (LF, CR):
+            self._buffer[self._end] = LF
+            self._end += 1
+            self._added = 1
+
+
+@kernel
+def count_lines(text: Array, size: int, most: int) -> tuple[int, int, bool]:
+    """The bytes and the number of the whole lines, which stop soon after `most`, and whether a quote was seen."""
+    at, lines, quotes = 0, 0, U64(0)
+    while at + 64 < size and lines < most:
+        ends = matches(text, at, (LF,))
+        if matches(text, at, (CR, QUOTE)):
+            ends |= matches(text, at, (CR,)) & ~matches(text, at + 1, (LF,))
+            quotes |= matches(text, at, (QUOTE,))
+        lines += count_bits(ends)
+        at += 64
+    while at < size and lines < most:
+        byte = byte_at(text, at)
+        at += 1
+        lines += byte == LF or (byte == CR and (at == size or byte_at(text, at) != LF))
+        quotes |= U64(byte == QUOTE)
+    while at > 0:
+        byte = byte_at(text, at - 1)
+        if byte == LF or (byte == CR and (at == size or byte_at(text, at) != LF)):
+            break
+        at -= 1
+    return at, lines, quotes != 0

@@ -1,0 +1,88 @@
+"""CSV and its kin."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from onlinectr.batch import Array, Cells
+from onlinectr.errors import DataError
+from onlinectr.formats.base import Format, Located
+from onlinectr.formats.blocks import Block
+from onlinectr.formats.limits import too_long
+from onlinectr.formats.splitting import HEADER, OVERSHOOT, TOO_LONG, locate_cells, sketch_slot, skip_rows
+from onlinectr.native.bytes import PADDING
+from onlinectr.schema import normalise
+
+BACKSLASHES = r""" (it has \" where CSV has "": in Spark write with escape='"', and in R use write.csv)"""
+
+
+@dataclass(frozen=True)
+class Delimited(Format):
+    delimiter: int
+
+    @property
+    def decimal_comma(self) -> bool:
+        return self.delimiter == ord(";")
+
+    @cached_property
+    def sketch(self) -> Array:
+        """A table that says at a glance that a cell is not one of the columns' names."""
+        table = np.zeros(128 << len(self.titles).bit_length(), np.bool_)
+        for title in filter(None, self.titles):
+            text = title.encode()
+            table[sketch_slot(np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), 0, len(text), len(table))] = (
+                True
+            )
+        return table
+
+    def whole_rows(self, text: Array) -> int:
+        # No well-formed row runs on into a line whose first quote is followed by text, so a row starts there.
+        sure_start = re.compile(rb'\n[^"\r\n]*"[^"\r\n %s]' % re.escape(bytes([self.delimiter])))
+        size = len(text) - PADDING
+        found = sure_start.search(text.data, max(size - 8192, 0), size)
+        ends = np.empty(len(self.titles) + OVERSHOOT, np.int32)
+        return skip_rows(text, found.start() + 1 if found else 0, self.delimiter, len(self.titles), ends)
+
+    def locate(self, block: Block) -> Located:
+        width = len(self.titles)
+        data = block.text.copy() if block.quoted else block.text  # cells are unquoted in place
+        starts, ends = np.empty((2, block.lines * width + OVERSHOOT), np.int32)
+        lines, spans = np.empty(block.lines, np.int64), np.empty((block.lines, 3), np.int32)
+        rows, odd = locate_cells(data, self.delimiter, width, self.sketch, starts, ends, lines, spans)
+        starts, ends = (bounds[: rows * width].reshape(rows, width) for bounds in (starts, ends))
+        cells, lines, spans = Cells(self.names, self.titles, data, starts, ends), lines[:rows], spans[:rows]
+        lines += block.start.line
+
+        def written(row: int) -> bytes:
+            return block.text[spans[row, 0] : spans[row, 1]].tobytes().rstrip(b"\r\n")
+
+        flaws = {}
+        if odd:
+            kept = np.ones(rows, bool)
+            for row in np.flatnonzero(spans[:, 2] == HEADER).tolist():
+                kept[row] = not self._is_header(cells, row, lines[row])
+            cells, lines, spans = cells[kept], lines[kept], spans[kept]
+            for row in np.flatnonzero((spans[:, 2] != width) & (spans[:, 2] != HEADER)).tolist():
+                flaws[row] = self._flaw(spans[row, 2], lines[row]) + BACKSLASHES * (rb"\"" in written(row))
+        return Located(cells, lines, block.end, written, flaws)
+
+    def _flaw(self, count: int, line: int) -> str:
+        if count == TOO_LONG:
+            raise too_long(self.source, line)
+        if count < 0:
+            return "a quote opens a cell and never closes it"
+        return f"the row has {count} cell{'s' * int(count != 1)}, not {len(self.titles)}"
+
+    def _is_header(self, cells: Cells, row: int, line: int) -> bool:
+        texts = (cells.data[start:end].tobytes() for start, end in zip(cells.starts[row], cells.ends[row], strict=True))
+        names = [normalise(text.decode("utf-8-sig", "replace").strip('"')) for text in texts]
+        if all(name == own for name, own in zip(names, self.names, strict=True) if own):
+            return True
+        if 2 * len(set(names) & set(self.names) - {""}) > len(names):
+            raise DataError(
+                f"{self.source}, line {line}: here is a second header, with other columns or another order. "
+                "Give each file as an argument of its own, and their columns are matched by name"
+            )
+        return False

@@ -1,0 +1,120 @@
+"""Opens a log as a table: tells its format by its content, and reads up to its first data row."""
+
+import codecs
+import contextlib
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from onlinectr.errors import DataError
+from onlinectr.formats.base import Format
+from onlinectr.formats.blocks import Text
+from onlinectr.formats.header import BLANK, Expected, read_header
+from onlinectr.formats.limits import COLUMNS, SAMPLE_ROWS, check_width
+from onlinectr.options.reading import Layout
+from onlinectr.schema import normalise
+from onlinectr.sources.logs import MAGIC_SIZE, Log
+from onlinectr.wording import listed
+
+UTF16 = "is UTF-16 text. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
+FOREIGN = {
+    rb"\xff\xfe|\xfe\xff|\0[^\0]\0[^\0]|[^\0]\0[^\0]\0": UTF16,
+    rb"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as CSV, or pipe it through `unzip -p`",
+    rb"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
+    rb"ARROW1|FEA1\0|Obj\x01|ORC[\0-\x08\x0b-\x1f]": "is Feather, Avro or ORC. Save it as Parquet, JSON Lines or CSV",
+}
+PARQUET = rb"PAR1[^\t -~]"  # unlike a column of that name
+WHOLE_TABLE = rb'\{("columns":\[|"schema":\{"fields":|"0":\{|"[^"]*":\{"0":)'  # pandas' other ways to write JSON
+AS_LINES = "write it with pandas' to_json(orient='records', lines=True)"
+
+
+@dataclass(frozen=True)
+class Table:
+    format: Format
+    next_block: Callable[[int], Any]  # given how many columns are wanted, which bounds its rows; None at the end
+    columns: tuple[str, ...] = ()  # the names that stood in for a header
+
+
+class Ready(Log):
+    """Rows in memory, which need no reading: `opener` gives their Table."""
+
+
+@contextlib.contextmanager
+def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table | None]:
+    """None for a log with nothing in it."""
+    with contextlib.ExitStack() as stack:
+        table = log.opener() if isinstance(log, Ready) else _read(log, layout, expected, stack)
+        if table:
+            check_width(log.name, len(table.format.names))
+            if twice := [name for name, count in Counter(table.format.names).items() if name and count > 1]:
+                raise DataError(f"{log.name} has more than one column called {listed(twice)}")
+        yield table
+
+
+def _read(log: Log, layout: Layout, expected: Expected, stack: contextlib.ExitStack) -> Table | None:
+    text = Text(log.name, stack.enter_context(log.open()))
+    head = text.peek(MAGIC_SIZE)
+    for magic, complaint in FOREIGN.items():
+        if re.match(magic, head):
+            raise DataError(f"{log.name} {complaint}")
+    return _parquet(log, text, stack) if re.match(PARQUET, head) else _textual(log, text, layout, expected)
+
+
+def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
+    try:
+        from onlinectr.formats.arrow import open_parquet
+    except ImportError:
+        raise DataError(f"{log.name} is Parquet, which needs pyarrow: install onlinectr[parquet]") from None
+    arrow, records = stack.enter_context(open_parquet(log, text))
+    return Table(arrow, lambda _: next(records, None))
+
+
+def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table | None:
+    if text.peek(3) == codecs.BOM_UTF8:
+        text.take(3, 0)
+    while text.peek(1) != b"[" and (line := next(text.lines(), b"")) and BLANK.fullmatch(line):
+        text.take(len(line), 1)
+    if not text.peek(1):
+        return None
+    if _is_json(text):
+        from onlinectr.formats.jsonlines import JsonLines
+
+        text.go_to(log.start)
+        return Table(JsonLines(log.name, ()), text.next_block)
+    delimited, columns = read_header(text, layout, expected)
+    text.go_to(log.start)
+    width = len(delimited.titles)
+    return Table(delimited, lambda _: text.next_block(width, delimited.whole_rows), columns)
+
+
+def _is_json(text: Text) -> bool:
+    if text.peek(1) == b"[" and re.match(rb"\[[\s{\]]", text.peek(2)):
+        raise DataError(
+            f"{text.source} is one JSON array, not an object a line. Pipe it through `jq -c '.[]'`, or {AS_LINES}"
+        )
+    line = next(text.lines()).strip()
+    if line == b"{":
+        raise DataError(f"{text.source} is JSON spread over lines, not an object a line. Pipe it through `jq -c .`")
+    if re.match(WHOLE_TABLE, line) and not any(map(bytes.strip, itertools.islice(text.lines(), 1, 2))):
+        raise DataError(f"{text.source} is a whole table in one JSON object. For an object a line, {AS_LINES}")
+    if line.startswith((b"//", b"#", b"```")) or (line.endswith(b"}") and not line.startswith(b"{")):
+        line = next(itertools.islice(text.lines(), 1, None), b"").strip()  # after a comment or half a row
+    return bool(re.match(rb'\{\s*["}]', line))
+
+
+class Probe(NamedTuple):
+    titles: tuple[str, ...]
+    stand_ins: tuple[str, ...]  # the names that stood in for a header
+
+
+def probe(logs: Iterable[Log], layout: Layout, known: str | None) -> Probe | None:
+    """The columns of the first log with a row. `known` is one of them, unless a usual label is."""
+    expected = Expected(known and normalise(known), frozenset(), frozenset())
+    for log in logs:
+        with open_table(log, layout, expected) as table:
+            if table and (block := table.next_block(COLUMNS)) is not None:
+                return Probe(table.format.surveyed(block, SAMPLE_ROWS).titles, table.columns)
+    return None

@@ -1,0 +1,83 @@
+"""`inspect`: what a model is and, given a log, what it makes of that."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from onlinectr.batch import Batch, cells_of
+from onlinectr.errors import DataError
+from onlinectr.inspection.fill import fill
+from onlinectr.inspection.importance import savings
+from onlinectr.inspection.terms import explained, nonlinear, strongest
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.running import Inspecting
+from onlinectr.pipeline import readers
+from onlinectr.pipeline.validator import validator_for
+from onlinectr.routing import Status
+from onlinectr.sampling import sample_of
+from onlinectr.sources.logs import Log
+from onlinectr.sources.rereading import rereadable
+from onlinectr.summary import add_metrics, add_shares, columns
+from onlinectr.training import OnProgress, Progress, Summary
+
+MOST_ROWS, FEWEST_ROWS = 100_000, 500
+MOST_FEATURES = 2_500_000  # in the sample's rows, which bounds memory
+MOST_WORK = 500_000_000  # features scored: the sample's, once for each column
+
+
+def describe(model: Model) -> Summary:
+    summary: Summary = {
+        "options": dataclasses.asdict(model.options) | {"learner": model.ensemble.names},
+        "layout": model.layout.stated(),
+        "negative_rate": model.schema.negative_rate,
+        "columns": columns(model.schema),
+        "rows": {"trained": model.progressive.whole.rows},
+        "table": fill(model),
+    }
+    add_metrics(summary, "progressive", model.progressive, model.base_rate)
+    add_shares(summary, model)
+    return summary
+
+
+def examine(model: Model, logs: Sequence[Log], given: Given, tell: OnProgress) -> Summary:
+    """The strongest features in a sample of the logs and, where they have labels, what each column saves."""
+    schema, fields = model.schema, len(model.features.names)
+    most = np.clip(min(MOST_FEATURES, MOST_WORK // (len(schema.features) + 1)) // fields, FEWEST_ROWS, MOST_ROWS)
+    with contextlib.ExitStack() as files:
+        logs = [rereadable(log, files) for log in logs]
+        first = next(iter(readers.read(logs, given, model, labelled=False, keep_cells=True)), None)
+        labelled = first is not None and schema.label in cells_of(first).names
+        screen = validator_for(schema, given, files)
+
+        def batches() -> Iterator[Batch]:
+            for routed in screen.route(readers.read(logs, given, model, labelled=labelled, keep_cells=True)):
+                tell(Progress("sampling", logs, screen.rows))
+                yield routed.rows(Status.TRAINED)
+
+        rows = sample_of(batches(), schema.features, most)
+        screen.judge(labelled)
+    if rows is None:
+        raise DataError("there is no usable row to inspect")
+    return {
+        "log": {"rows": screen.rows, "examined": len(rows)},
+        "features": strongest(model, rows, Inspecting.pick(given).top),
+        "nonlinear": nonlinear(model),
+        "savings": savings(model, rows) if rows.labels @ rows.weights and (1 - rows.labels) @ rows.weights else None,
+    }
+
+
+def explain(model: Model, log: Log, line: int, given: Given) -> Summary:
+    last = None
+    for batch in readers.read([log], given, model, labelled=False, keep_cells=True):
+        if (last := batch.lines[-1]) < line:
+            continue
+        row = int(np.searchsorted(batch.lines, line))
+        if batch.lines[row] != line:
+            raise DataError(f"no row of {log.name} starts on line {line}; the next starts on line {batch.lines[row]}")
+        if fault := batch.faults.get(row):
+            raise DataError(f"{log.name}, line {line}: {fault.reason}")
+        return {"explanation": explained(model, batch[row : row + 1])}
+    raise DataError(f"{log.name} has no line {line}" + (f"; its last row starts on line {last}" if last else ""))

@@ -1,0 +1,1 @@
+"""The click join: labels impressions from a separate log of clicks."""

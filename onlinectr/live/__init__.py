@@ -1,0 +1,1 @@
+"""`fit --follow`: reads a growing, rotating log, with checkpoints and rolling metrics."""

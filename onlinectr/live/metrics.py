@@ -1,0 +1,122 @@
+"""What a live run counts and writes for each row. All of it is saved with the model, and goes on after a restart."""
+
+import contextlib
+from typing import BinaryIO
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.evaluation.metrics import Tally
+from onlinectr.live.outputs import Resumable
+from onlinectr.model import Model
+from onlinectr.noise.guard import Guard
+from onlinectr.noise.rows import RowFlags
+from onlinectr.options.declare import Given
+from onlinectr.options.live import Following
+from onlinectr.options.running import Noise, Screening
+from onlinectr.outputs.predictions import PredictionFile
+from onlinectr.outputs.tables import NoiseFile
+from onlinectr.pipeline.callbacks import Recorder
+from onlinectr.pipeline.validator import RowValidator
+from onlinectr.routing import RowCounts, Status
+from onlinectr.summary import NOT_DENOISED, add_metrics, add_shares, columns
+from onlinectr.training import Step, Summary
+
+
+class RunMetrics:
+    def __init__(self, model: Model, given: Given, files: contextlib.ExitStack) -> None:
+        self.model, notes, extras = model, model.notes.get("ledger", {}), model.extras
+        self.outputs = Resumable(notes.get("extents", {}), files)
+        self.guard = Guard.of(model, given)
+        self.counts = RowCounts()
+        self.counts.counts = extras.setdefault("counts", self.counts.counts)
+        self.flags = RowFlags(model.schema, Noise.pick(given).noise_threshold)
+        self.flags.state = extras.setdefault("flags", self.flags.state)
+        self.flagged: int = notes.get("flagged", 0)
+        self.recent = Recent(Following.pick(given).recent_rows, extras.get("recent"))
+
+        def output(name: str) -> tuple[BinaryIO | None, bool]:
+            return self.outputs.open(name, given[name]) if given.get(name) else (None, False)
+
+        self.screen = RowValidator(model.schema, Screening.pick(given).strict, output("rejects")[0])
+        file, begun = output("predictions")
+        self.recorder = file and Recorder(PredictionFile(file, model.schema, with_ids=notes["ids"] if begun else None))
+        file, begun = output("noise_out")
+        self.noise = file and NoiseFile(file, notes["noise_columns"] if begun else None)
+
+    def add(self, step: Step) -> None:
+        routed, rows, scores = step
+        self.counts.add(routed)
+        self.recent.add(rows, scores.probabilities)
+        flags = self.flags.flag(rows, scores)
+        self.flagged += int(np.count_nonzero(flags))
+        if self.recorder:
+            self.recorder.trained(step)
+        if self.noise and routed.batch.cells:
+            self.write_noise(self.noise, step, flags)
+
+    def write_noise(self, file: NoiseFile, step: Step, flags: Array) -> None:
+        """The unlikely rows, and those of a pause, which were given no prediction."""
+        trained, paused = step.routed.mask(Status.TRAINED), step.routed.mask(Status.SKIPPED)
+        probabilities, chosen = np.full(len(trained), np.nan), paused.copy()
+        probabilities[trained], chosen[trained] = step.scores.probabilities, flags
+        at = np.flatnonzero(chosen)
+        file.write(step.routed.batch[at], np.where(paused[at], "stretch", "row").tolist(), probabilities[at])
+
+    def note(self) -> None:
+        """Put the outputs on the disk, and all the rest in the model."""
+        notes = self.model.notes.setdefault("ledger", {"ids": None, "noise_columns": None})
+        notes |= {"extents": self.outputs.sync(), "flagged": self.flagged}
+        if self.recorder:
+            notes["ids"] = self.recorder.file.with_ids
+        if self.noise:
+            notes["noise_columns"] = self.noise.names
+        self.model.extras["recent"] = self.recent.rows()
+
+    def summary(self) -> Summary:
+        model, rows = self.model, self.counts.summary()
+        summary: Summary = {"rows": rows, "progressive": None, "holdout": None}
+        add_metrics(summary, "progressive", model.progressive, model.base_rate)
+        add_shares(summary, model)
+        recent = self.recent.tally()
+        summary["recent"] = recent.metrics(recent.rate)
+        summary["noise"] = {
+            "flagged": self.flagged + rows["skipped"],
+            "expected_by_chance": self.flags.expected_by_chance,
+            "reasons": {"row": self.flagged, "stretch": rows["skipped"], "source": 0},
+            "stretches": [],
+            "sources_found": None,
+            "sources": [],
+        } | NOT_DENOISED
+        return summary | ({"guard": self.guard.summary()} if self.guard else {}) | {"columns": columns(model.schema)}
+
+
+class Recent:
+    """A ring of the last `size` rows' predictions, labels and weights. `kept` is an earlier one's `rows()`."""
+
+    def __init__(self, size: int, kept: Array | None = None) -> None:
+        self.ring = np.zeros((3, size), np.float32)
+        self.seen = 0
+        if kept is not None:
+            self.put(*kept)
+
+    def add(self, batch: Batch, probabilities: Array) -> None:
+        self.put(probabilities, batch.labels, batch.weights)
+
+    def put(self, *columns: Array) -> None:
+        size = self.ring.shape[1]
+        count, at = min(len(columns[0]), size), self.seen % size
+        before_turn = min(count, size - at)
+        for ring, column in zip(self.ring, columns, strict=True):
+            latest = column[len(column) - count :]
+            ring[at : at + before_turn], ring[: count - before_turn] = latest[:before_turn], latest[before_turn:]
+        self.seen += count
+
+    def rows(self) -> Array:
+        """float32 [3, rows], the oldest first."""
+        return np.roll(self.ring[:, : self.seen], -self.seen, axis=1) if self.seen else self.ring[:, :0]
+
+    def tally(self) -> Tally:
+        tally = Tally()
+        tally.add(*map(np.ascontiguousarray, self.rows()))
+        return tally

@@ -1,0 +1,133 @@
+"""A followed log as batches. Each time a file has grown, a new reader takes it from its mark to its present end."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import replace
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch, Fault, Lists, Place
+from onlinectr.columns.unknown import UnknownColumns
+from onlinectr.errors import DataError
+from onlinectr.formats.limits import PastLimit
+from onlinectr.live.files import CaughtUp, FileOffset, Tail
+from onlinectr.live.follower import Entry, Follower
+from onlinectr.live.handover import find
+from onlinectr.live.headers import header_after, header_among, is_glued, past_banner, shifted
+from onlinectr.reading.reader import Reader
+from onlinectr.schema import Schema, normalise
+from onlinectr.sources.logs import Log
+
+logger = logging.getLogger(__name__)
+
+
+class TailReader:
+    """`read` makes a reader for a log, given the columns to take for one without a header."""
+
+    def __init__(self, follower: Follower, read: Callable[[Log, tuple[str, ...]], Reader]) -> None:
+        self.follower, self.read = follower, read
+        self.batches: Generator[Batch, None, None] | None = None
+        self.unknown: UnknownColumns | None = None
+
+    def next_batch(self) -> Batch | None:
+        """None if a look just now found nothing to read. The follower's marks are always just past the last batch."""
+        while True:
+            if self.batches and (batch := next(self.batches, None)) is not None:
+                return batch
+            if (entry := self.follower.next_unread()) is None:
+                return None
+            self.batches = self.rest_of(entry)
+
+    def skip_past(self, bookmark: Array) -> int | None:
+        """If the live file has the bookmark, leave out its rows up to there, and give the next line."""
+        for entry in self.follower.entries():
+            if entry.live and entry.file:
+                scout = TailReader(Follower(self.follower.path, []), self.read)
+                if found := find(bookmark, scout.rows_of(replace(entry), math.inf)):
+                    line = entry.file.line(*found)
+                    deque(self.rows_of(entry, line.start if line else math.inf), 0)
+                    return found[1]
+        return None
+
+    def rest_of(self, entry: Entry) -> Generator[Batch, None, None]:
+        torn = yield from self.rows_of(entry, math.inf)
+        self.follower.drain(entry, torn)
+
+    def rows_of(self, entry: Entry, stop: float) -> Generator[Batch, None, bool]:
+        """A file's rows from its mark up to an offset. Gives whether half a row follows."""
+        assert entry.file
+        while True:
+            tail, mark = Tail(entry.file, stop), entry.mark or FileOffset()
+            titles = tuple(mark.titles) or self.follower.titles()
+            header = max(Place(*mark.header), past_banner(entry.file, set(map(normalise, titles))))
+            tail.seek(header.offset)
+            start = Place(mark.offset - header.offset, mark.line - header.line)
+            log = Log(entry.name, lambda tail=tail: tail, start=start)  # type: ignore[misc]
+            try:
+                reader = self.read(log, titles)
+            except CaughtUp:
+                return False
+            self.unknown = reader.unknown = self.unknown or reader.unknown  # or each would warn again
+            try:
+                for batch in (shifted(batch, header) for batch in reader):
+                    if obstacle := header_among(batch, reader.schema.columns):
+                        break
+                    self.follower.begin(entry).advance(entry.file, batch)
+                    yield batch
+                else:
+                    return False
+            except CaughtUp as end:
+                end.__traceback__ = None  # it and the reader's frames refer to each other, and would keep the file open
+                return tail.torn
+            except DataError as error:
+                mark = entry.mark or mark
+                if isinstance(error, PastLimit):
+                    obstacle = Fault(header.line + error.line, error.reason, b"")
+                else:
+                    obstacle = header_after(entry.file, mark, reader.schema.columns)
+                if not obstacle or obstacle.line <= mark.line:
+                    raise
+                error.__traceback__ = None
+            if not (yield from self.get_past(entry, obstacle, reader.schema)):
+                return True
+
+    def get_past(self, entry: Entry, obstacle: Fault, schema: Schema) -> Generator[Batch, None, bool]:
+        """Read up to a line at which a reader stops, and step over it. False if it has no end yet."""
+        assert entry.file
+        if not (line := entry.file.line((entry.mark or FileOffset()).place, obstacle.line)):
+            return False
+        yield from self.rows_of(entry, line.start)
+        if line.nuls and entry.mark and not obstacle.text:
+            entry.mark.offset, entry.mark.line = line.start + line.nuls, obstacle.line - 1
+            return True
+        batch, mark = rejected(entry.name, schema, obstacle, line.stop), self.follower.begin(entry)
+        mark.advance(entry.file, batch)
+        if obstacle.text and not is_glued(obstacle.text, mark.titles):
+            logger.info("%s, line %d: a new header names the columns from here on", entry.name, obstacle.line)
+            mark.header = [line.start + line.nuls, obstacle.line - 1]
+        else:
+            yield batch
+        return True
+
+    def close(self) -> None:
+        if self.batches:
+            self.batches.close()
+
+
+def rejected(source: str, schema: Schema, fault: Fault, stop: int) -> Batch:
+    """A batch of one row that is past the reader's limits, which must not stop a service."""
+    nothing = np.zeros(1, np.float32)
+    return Batch(
+        source,
+        np.array([fault.line]),
+        np.zeros((1, len(schema.fields)), np.uint32),
+        np.zeros((1, len(schema.numeric))),
+        labels=nothing,
+        weights=nothing,
+        times=np.full(1, np.nan),
+        lists=Lists(np.zeros(2, np.int64), np.empty(0, np.uint32), np.empty(0, np.uint16)) if schema.multi else None,
+        faults={0: fault},
+        end=Place(stop, fault.line),
+    )

@@ -1,1 +1,0 @@
-"""From a log's bytes to batches: each format locates cells, and one encoder hashes them."""

@@ -1,0 +1,57 @@
+"""The optional onlookers of `fit` and `eval`."""
+
+import contextlib
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.running import Recording, Reporting
+from onlinectr.outputs.files import create
+from onlinectr.outputs.predictions import Ids, PredictionFile, ids_of
+from onlinectr.routing import Status
+from onlinectr.spool import Spool, Tape
+from onlinectr.training import Callback, Step, Summary
+
+
+class Recorder(Callback):
+    """Writes each row's prediction in the log's order, so lines from the first held-out row on wait for the end."""
+
+    def __init__(self, file: PredictionFile) -> None:
+        self.file = file
+        self.waiting: Spool[tuple[Ids | None, Array, Array]] = Spool()
+        self.held = Tape()
+
+    def trained(self, step: Step) -> None:
+        ids = ids_of(step.routed.batch, self.file.schema.id)
+        values = np.full((1, len(step.routed.batch)), np.nan, np.float32)
+        values[0, step.routed.mask(Status.TRAINED)] = step.scores.probabilities
+        if (held := step.routed.mask(Status.HELD_OUT)).any() or self.waiting:
+            self.waiting.push((ids, values, held))
+        else:
+            self.file.write(ids, values)
+
+    def held_out(self, step: Step) -> None:
+        self.held.write(step.scores.probabilities)
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        self.held.rewind()
+        for ids, values, held in self.waiting:
+            values[0, held] = self.held.read(int(held.sum()))
+            self.file.write(ids, values)
+
+
+def need_cells(given: Given) -> bool:
+    return bool(Recording.pick(given).predictions or Reporting.pick(given).stated())
+
+
+def callbacks_for(model: Model, given: Given, files: contextlib.ExitStack) -> list[Callback]:
+    callbacks: list[Callback] = []
+    if path := Recording.pick(given).predictions:
+        callbacks.append(Recorder(PredictionFile(create(path, files), model.schema)))
+    if Reporting.pick(given).stated():
+        from onlinectr.report.collector import reporters  # only a run that uses them loads them
+
+        callbacks.append(reporters(model, given, files))
+    return callbacks

@@ -1,0 +1,1 @@
+"""Readers, which turn logs into batches."""

@@ -1,0 +1,89 @@
+"""Rows in memory as a model's batches.
+
+Unlike a run's reader this lasts from call to call, so a small call is cheap and each warning comes once.
+"""
+
+import functools
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from onlinectr.batch import Batch
+from onlinectr.columns.unknown import UnknownColumns
+from onlinectr.encoding.time_formats import TimeFormat
+from onlinectr.errors import DataError
+from onlinectr.formats.base import Format, Keys
+from onlinectr.formats.header import Expected
+from onlinectr.formats.tables import open_table
+from onlinectr.options.reading import Layout
+from onlinectr.reading.plan import EncodingPlan
+from onlinectr.reading.reader import MOST_THREADS
+from onlinectr.schema import Schema, normalise
+from onlinectr.sources.logs import Log
+from onlinectr.wording import listed
+
+log = logging.getLogger(__name__)
+
+NO_HEADER = Expected(None, frozenset(), frozenset())
+
+
+class MemoryReader:
+    def __init__(self, layout: Layout, schema: Schema) -> None:
+        self.layout, self.schema = layout, schema
+        self.clock = TimeFormat.of(layout.time_format, schema.time_style)
+        self.plan = functools.lru_cache(16)(self._plan)
+        self.unknown = UnknownColumns(schema)
+        self.missed: set[str] = set()
+        read = {*schema.features, *filter(None, (schema.label, schema.weight, schema.impressions))}
+        self.read = read | {name[:at] for name in read for at, mark in enumerate(name) if mark == "."}
+
+    def wants(self, title: str) -> bool:
+        """Whether a column is read, or has one within it that is."""
+        return normalise(title) in self.read
+
+    def batches(self, rows: Log, labelled: bool, warn: bool = True) -> Iterator[Batch]:
+        with open_table(rows, self.layout, NO_HEADER) as table:
+            if table is None:
+                return
+            plan, keys = self.plan(table.format, labelled), []
+            blocks = list(iter(functools.partial(table.next_block, len(self.schema.columns)), None))
+            for batch, found in _parsed(plan, blocks):
+                keys.append(found)
+                yield batch
+        if warn and keys:
+            self.unknown.meet_header(table.format)
+            strange = {title: line for found in reversed(keys) for title, line in found.strange.items()}
+            self._meet_keys(rows.name, Keys(strange, frozenset.intersection(*(found.absent for found in keys))))
+
+    def _plan(self, format: Format, labelled: bool) -> EncodingPlan:
+        return EncodingPlan.of(format, self.schema, self.clock, labelled, False)
+
+    def _meet_keys(self, source: str, keys: Keys) -> None:
+        """An absent key is a missing value, unless other keys stand where all of the model's should."""
+        absent = keys.absent.intersection(self.schema.features)
+        if keys.strange and len(absent) == len(self.schema.features):
+            raise DataError(
+                f"{source} has none of the keys {listed(map(self.schema.title, self.schema.features))}, "
+                f"which the model needs. Its keys are {listed(keys.strange)}"
+            )
+        self.unknown.meet_keys(source, keys)
+        if new := sorted(absent - self.missed):
+            self.missed.update(new)
+            log.warning("%s: no row has the key %s, which the model uses", source, listed(map(self.schema.title, new)))
+
+
+def _parsed(plan: EncodingPlan, blocks: list[Any]) -> Iterator[tuple[Batch, Keys]]:
+    if len(blocks) < 2:
+        yield from map(plan.parse, blocks)
+    else:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), "parser") as pool:
+            yield from pool.map(plan.parse, blocks)
+
+
+def checked(batch: Batch) -> Batch:
+    if batch.faults:
+        fault = batch.faults[min(batch.faults)]
+        raise DataError(f"{batch.source}, line {fault.line}: {fault.reason}")
+    return batch

@@ -1,0 +1,127 @@
+"""Matches a log's columns to a schema, and so makes a batch of any block of that log."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch, Fault
+from onlinectr.encoding.encoder import (
+    BIN,
+    CLICKS,
+    HOUR,
+    IMPRESSIONS,
+    LABEL,
+    LOOSE_BIN,
+    STEP,
+    VALUE,
+    WEIGHT,
+    Encoded,
+    Recipe,
+    encode,
+)
+from onlinectr.encoding.lists import LIST, lists_in
+from onlinectr.encoding.time_formats import TimeFormat
+from onlinectr.errors import DataError
+from onlinectr.formats.base import Format, Keys, Located
+from onlinectr.hashing import seed_of
+from onlinectr.schema import Schema
+from onlinectr.wording import listed, shown
+
+COMPLAINTS = {
+    BIN: "is not a number (if the column holds categories, name it with --categorical)",
+    HOUR: "is not a time that can be read unaided (--time-format says how to read it)",
+    LABEL: "is not a label such as 0 or 1 (if it counts clicks, name the column of --impressions)",
+    CLICKS: "is not a count of clicks",
+    IMPRESSIONS: "is not a count of impressions, at least as many as the clicks",
+    WEIGHT: "is not a weight from 0 to 1e15",
+}
+
+
+@dataclass(frozen=True)
+class EncodingPlan:
+    """It can be pickled, and what it makes of a block depends on nothing else."""
+
+    format: Format
+    schema: Schema
+    clock: TimeFormat
+    recipe: Recipe
+    lists: Array  # a LIST for each of `Schema.multi`
+    keep_cells: bool
+
+    @classmethod
+    def of(cls, format: Format, schema: Schema, clock: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
+        if format.keyed:
+            format = replace(format, titles=tuple(map(schema.title, schema.columns)))
+        place = {name: index for index, name in enumerate(format.names)}
+        steps = _steps(schema, labelled)
+        if absent := sorted({column for _, column, *_ in steps}.union(schema.multi) - set(place)):
+            raise DataError(
+                f"{format.source} has no column {listed(map(schema.title, absent))}, which the model needs. "
+                f"Its columns are {listed(format.titles)}"
+            )
+        recipe = Recipe(
+            np.array([(kind, place[column], *rest) for kind, column, *rest in steps], STEP),
+            ord("," if format.decimal_comma else "."),
+            clock.style,
+            float(schema.negative_rate) if labelled else 1.0,
+        )
+        lists = np.array([(place[name], seed_of(name), name in schema.spaced) for name in schema.multi], LIST)
+        return cls(format, schema, clock, recipe, lists, keep_cells)
+
+    def parse(self, block: Any) -> tuple[Batch, Keys]:
+        located = self.format.locate(block)
+        return self.batch(located), located.keys
+
+    def room(self, rows: int) -> Encoded:
+        return Encoded(
+            hashes=np.empty((rows, len(self.schema.fields)), np.uint32),
+            numbers=np.empty((rows, len(self.schema.numeric))),
+            labels=np.empty(rows, np.float32),
+            weights=np.empty(rows, np.float32),
+            times=np.full(rows, np.nan),
+            flaws=np.empty(rows, np.int32),
+        )
+
+    def batch(self, located: Located) -> Batch:
+        cells, out = located.cells, self.room(len(located.lines))
+        if self.schema.time and self.clock.format:
+            out.times[:] = self.clock.by_format(cells.column(self.schema.time))
+        flaws = located.flaws
+        if encode(self.recipe, cells.data, cells.starts, cells.ends, out):
+            flawed = np.flatnonzero(out.flaws >= 0).tolist()
+            flaws = {row: self._complaint(located, row, out.flaws[row]) for row in flawed} | flaws
+        faults = {row: Fault(int(located.lines[row]), flaws[row], located.written(row)) for row in sorted(flaws)}
+        if faults:
+            bad = list(faults)
+            out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
+        return Batch(
+            self.format.source,
+            located.lines,
+            *out[:5],
+            lists=lists_in(cells, self.lists) if len(self.lists) else None,
+            cells=cells if self.keep_cells else None,
+            faults=faults,
+            end=located.end,
+        )
+
+    def _complaint(self, located: Located, row: int, index: int) -> str:
+        step, cells = self.recipe.steps[index], located.cells
+        text = cells.cell(row, cells.names[step["column"]])
+        title = cells.titles[step["column"]]
+        return f"{title}: {shown(text)} {COMPLAINTS[step['kind']]}" if text.strip() else f"{title} is empty"
+
+
+def _steps(schema: Schema, labelled: bool) -> list[tuple[int, str, int, int, int, int]]:
+    """As STEP, with each column by its name."""
+    steps = []
+    if labelled:
+        steps.append((CLICKS if schema.impressions else LABEL, schema.label, 0, 0, 0, 0))
+        roles = (IMPRESSIONS, schema.impressions), (WEIGHT, schema.weight)
+        steps += [(kind, column, 0, 0, 0, 0) for kind, column in roles if column]
+    numbers, categories = {name: index for index, name in enumerate(schema.numeric)}, set(schema.categorical)
+    for index, field in enumerate(schema.fields):
+        kind = {"value": VALUE, "hour": HOUR, "bin": LOOSE_BIN if field.column in categories else BIN}[field.kind]
+        number, shift = numbers.get(field.column, 0), schema.shift(field.column)
+        steps.append((kind, field.column, index, number, seed_of(field.name), shift))
+    return steps

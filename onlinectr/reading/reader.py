@@ -1,0 +1,160 @@
+"""From logs to batches."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from onlinectr.batch import Batch
+from onlinectr.columns.first_rows import FirstRows
+from onlinectr.columns.leakage import LeakDetector
+from onlinectr.columns.roles import settle_roles
+from onlinectr.columns.unknown import UnknownColumns
+from onlinectr.encoding.time_formats import TimeFormat
+from onlinectr.errors import DataError
+from onlinectr.formats.base import Format, Keys
+from onlinectr.formats.header import Expected
+from onlinectr.formats.limits import COLUMNS
+from onlinectr.formats.tables import Table, open_table
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.reading.plan import EncodingPlan
+from onlinectr.reading.prefetch import ahead
+from onlinectr.schema import Schema, normalise
+from onlinectr.sources.logs import Log
+
+LOOK_AHEAD = 4  # batches, beside one for each thread
+HUNGRY = 2  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
+MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
+
+Piece = tuple[Table, Any]  # a table with one of its blocks, or with None just after its header
+Parsed = tuple[Batch, Keys]
+
+
+class Reader:
+    """Reads logs once, in order, as one stream of batches. `logs` may be lazy and endless.
+
+    Given `Roles`, the schema comes from the first rows, and a column that gives the label away raises `Restart`.
+    Without `labelled` no label, weight or count is read. Of several `threads`, one reads and decompresses and the
+    others parse; by default there are up to four parsers. Two cores are too few for any: the thread that reads shares
+    the parsing with the consumer.
+    """
+
+    def __init__(
+        self,
+        logs: Iterable[Log],
+        layout: Layout,
+        roles: Roles | Schema,
+        *,
+        labelled: bool = True,
+        keep_cells: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self._roles, self._layout = roles, layout
+        self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
+        self._parsers = threads - 1 if threads else min(_cores() - 1, MOST_THREADS) * (_cores() > 2)
+        self._pieces = self._read(logs)
+        self._sampled: deque[Piece] = deque()
+        self._waiting: deque[None] = deque()  # an entry for each block on its way to the consumer
+        self._empty: list[str] = []
+        self._width = COLUMNS  # until the schema is known
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self._roles if isinstance(self._roles, Schema) else self._settle(self._roles)
+
+    @property
+    def layout(self) -> Layout:
+        """The layout to keep with a model, once `schema` is known."""
+        return self._layout
+
+    @cached_property
+    def unknown(self) -> UnknownColumns:
+        return UnknownColumns(self.schema)
+
+    def __iter__(self) -> Iterator[Batch]:
+        unknown = self.unknown
+        leaks = LeakDetector(self.schema) if isinstance(self._roles, Roles) and self._labelled else None
+        with contextlib.closing(self.parsed()) as results:
+            for result in results:
+                if isinstance(result, Format):
+                    unknown.meet_header(result)
+                    continue
+                batch, keys = result
+                if len(batch):
+                    unknown.meet_keys(batch.source, keys)
+                    if leaks:
+                        leaks.watch(batch)
+                    yield batch
+        unknown.finish()
+        if leaks:
+            leaks.finish()
+
+    def parsed(self) -> Generator[Format | Parsed, None, None]:
+        """Each log's format and then its blocks, parsed a little ahead on other threads."""
+        with contextlib.closing(ahead(self._parse(self.schema), LOOK_AHEAD + self._parsers)) as results:
+            for result in results:
+                self._waiting.pop()
+                yield result() if callable(result) else result
+
+    def close(self) -> None:
+        """Let go of the logs, for a reader that will not be iterated."""
+        self._sampled.clear()
+        self._pieces.close()
+
+    def _read(self, logs: Iterable[Log]) -> Generator[Piece, None, None]:
+        for log in logs:
+            with open_table(log, self._layout, self._expected()) as table:
+                if table is None:
+                    self._empty = [*self._empty[:2], log.name]
+                    continue
+                self._layout = replace(self._layout, columns=self._layout.columns or table.columns)
+                yield table, None
+                while (block := table.next_block(self._width)) is not None:
+                    yield table, block
+
+    def _expected(self) -> Expected:
+        roles = self._roles
+        if isinstance(roles, Roles):
+            return Expected(roles.label and normalise(roles.label), frozenset(), frozenset())
+        outcomes = frozenset(filter(None, (roles.label, roles.weight, roles.impressions)))
+        return Expected(roles.label, outcomes.union(roles.features), frozenset() if self._labelled else outcomes)
+
+    def _settle(self, roles: Roles) -> Schema:
+        sample = None
+        for table, block in self._pieces:
+            self._sampled.append((table, block))
+            sample = sample or FirstRows(table.format, roles, self._labelled)
+            if block is not None:
+                sample.add(table.format, block)
+            if sample.full:
+                break
+        if sample is None:
+            raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
+        return settle_roles(sample, time_format=bool(self._layout.time_format))
+
+    def _parse(self, schema: Schema) -> Generator[Format | Parsed | Callable[[], Parsed], None, None]:
+        self._width = len(schema.columns)
+        clock = TimeFormat.of(self._layout.time_format, schema.time_style)
+        sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
+        with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
+            for table, block in itertools.chain(sampled, self._pieces):
+                self._waiting.append(None)
+                if block is None:
+                    plan = EncodingPlan.of(table.format, schema, clock, self._labelled, self._keep_cells)
+                    yield table.format
+                elif self._parsers:
+                    yield pool.submit(plan.parse, block).result
+                elif len(self._waiting) <= HUNGRY and not self._threads:
+                    yield functools.partial(plan.parse, block)
+                else:
+                    yield plan.parse(block)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,80 @@
+"""`--report`: gathers what the page shows as the rows go by."""
+
+import contextlib
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import urlsplit
+
+from onlinectr.evaluation.metrics import Tally
+from onlinectr.model import Model
+from onlinectr.options.declare import Given
+from onlinectr.options.running import Reporting
+from onlinectr.report.content import Content
+from onlinectr.report.process import RenderProcess
+from onlinectr.report.regions import Plane
+from onlinectr.report.series import History, ranking
+from onlinectr.report.slicing import Slicer
+from onlinectr.summary import columns
+from onlinectr.training import BackgroundCallbacks, Callback, Step, Summary
+
+
+def keyless(value: Any) -> Any:
+    """A page gets passed round, so a URL on it loses its password and query."""
+    if not (isinstance(value, str) and "://" in value):
+        return value
+    url = urlsplit(value)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+class Reporter(Callback):
+    def __init__(self, model: Model, given: Given, path: str, files: contextlib.ExitStack) -> None:
+        self.press = files.enter_context(RenderProcess(path))
+        self.given = given
+        self.training, self.held = model.progressive.whole, Tally()
+        self.history = History(model.ensemble.names, model.schema.time is not None)
+        self.slicer = None if Reporting.pick(given).by else Slicer(model, given)
+        self.plane = Plane() if len(model.schema.numeric) == 2 else None
+        self.logs: dict[str, None] = {}
+
+    def trained(self, step: Step) -> None:
+        self.add("progressive", step)
+        if self.slicer:
+            self.slicer.trained(step)
+
+    def held_out(self, step: Step) -> None:
+        self.add("holdout", step)
+        self.held.add(step.scores.probabilities, step.rows.labels, step.rows.weights)
+        if self.slicer:
+            self.slicer.held_out(step)
+
+    def add(self, part: str, step: Step) -> None:
+        self.logs[step.rows.source] = None
+        self.history.add(part, step.rows, step.scores)
+        if self.plane:
+            self.plane.add(part, step.rows)
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        tally = self.held if self.held.rows else self.training
+        content = Content(
+            logs=[PurePath(keyless(log)).name for log in self.logs],
+            summary=summary | {"columns": columns(model.schema)},
+            options={"learner": model.ensemble.names, "bits": model.options.bits}
+            | model.layout.stated()
+            | model.options.stated()
+            | {name: keyless(value) for name, value in self.given.items() if name != "report" and value is not None},
+            slices=self.slicer.found() if self.slicer else summary["slices"],
+            losses=self.history.losses(self.training.rate),
+            clicks=self.history.clicks(),
+            ranking=ranking(tally, model.schema.impressions is not None or tally.weight == tally.rows),
+            regions=self.plane.regions(model) if self.plane else None,
+        )
+        self.press.write(content)
+
+
+def reporters(model: Model, given: Given, files: contextlib.ExitStack) -> Callback:
+    """Those of `--by` and `--report`, in that order, since the page shows the slices."""
+    options = Reporting.pick(given)
+    callbacks: list[Callback] = [Slicer(model, given)] if options.by else []
+    if options.report:
+        callbacks.append(Reporter(model, given, options.report, files))
+    return BackgroundCallbacks(callbacks, files)

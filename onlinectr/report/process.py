@@ -1,0 +1,48 @@
+"""Has a page drawn in another process.
+
+Importing matplotlib takes as long as learning two million rows, and on a thread it would hold up the learner just as
+long. A process does it while the log is read, and keeps matplotlib's global settings out of the caller's program.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from typing import Self
+
+from onlinectr.errors import OnlinectrError
+from onlinectr.outputs.files import naming
+from onlinectr.report.content import Content
+
+
+class RenderProcess:
+    """A run that fails leaves any earlier page as it was."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+        if not os.access(self.path if self.path.exists() else self.path.parent, os.W_OK):
+            raise OnlinectrError(f"can't write {path}: there is no permission to")
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "onlinectr.report.page"],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MPLBACKEND": "svg"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 10)  # the learner's threads go first
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.process:
+            self.process.kill()
+
+    def write(self, content: Content) -> None:
+        page, complaint = self.process.communicate(pickle.dumps(content))
+        if self.process.returncode:
+            cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            raise OnlinectrError(f"can't draw {self.path}: {cause or 'the drawing process was stopped'}")
+        with naming(str(self.path)):
+            self.path.write_bytes(page)

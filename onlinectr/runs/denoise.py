@@ -1,0 +1,101 @@
+"""A second pass without the flagged rows, and the choice between the two models."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from onlinectr.batch import Batch
+from onlinectr.evaluation.metrics import Metrics, Tally
+from onlinectr.model import Model
+from onlinectr.noise.flags import REASONS, Findings, Flagged
+from onlinectr.noise.rows import RowFlags, trials
+from onlinectr.outputs.tables import NoiseFile
+from onlinectr.pipeline.stream import TrainingStream
+from onlinectr.routing import Routed, Status
+from onlinectr.training import score, train
+
+log = logging.getLogger(__name__)
+
+
+def flagged_rows(
+    course: TrainingStream, findings: Findings, doing: str, file: NoiseFile | None = None
+) -> Iterator[Flagged]:
+    """Read the log again, and write out what was flagged."""
+    for flagged in findings.replay(course.again(doing, keep_cells=bool(file or findings.sources))):
+        if file:
+            at = np.flatnonzero(flagged.reasons)
+            file.write(flagged.rows[at], [REASONS[reason] for reason in flagged.reasons[at]], flagged.probabilities[at])
+        yield flagged
+
+
+def without_noise(stream: Iterator[Flagged]) -> Iterator[Routed]:
+    for flagged in stream:
+        rows = dataclasses.replace(flagged.rows, cells=None)  # picking rows would copy these too
+        yield Routed.of(rows).divert(flagged.reasons > 0, Status.SKIPPED)
+
+
+def second_model(first: Model, stream: Iterator[Flagged]) -> Model:
+    second = Model(first.layout, first.schema, first.options)
+    for _ in train(second, without_noise(stream)):
+        pass
+    return second
+
+
+def compare(course: TrainingStream, findings: Findings, first: Model, second: Model) -> tuple[Metrics, Metrics]:
+    """Both models on the whole hold-out, on its rows outside the sources, and on those that the first doesn't flag."""
+    rule = RowFlags(first.schema, findings.search.threshold)
+    rule.state[:] = findings.search.rows.state
+    tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
+    for _, rows, scores in score(first.predict, course.held):
+        genuine = ~findings.index.mask(rows.hashes)
+        masks = np.ones(len(rows), bool), genuine, genuine & ~rule.flag(rows, scores)
+        for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):
+            for tally, mask in zip(own, masks, strict=True):
+                tally.add(probabilities[mask], rows.labels[mask], rows.weights[mask])
+    one, two = (
+        whole.metrics(first.base_rate)
+        | {"outside_sources": outside.metrics(first.base_rate), "auc_unflagged": unflagged.auc()}
+        for whole, outside, unflagged in tallies
+    )
+    return one, two
+
+
+def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> dict[str, Any]:
+    """Which model is kept, and why."""
+    one, two = first["outside_sources"]["logloss"], second["outside_sources"]["logloss"]
+    if keep:
+        kept, why = keep, f"--keep {keep} said so"
+    elif not dropped:
+        kept, why = "first", "no row was flagged, so the two are the same"
+    elif not first["outside_sources"]["clicks"]:
+        kept, why = "first", "no held-out click lies outside the flagged sources, so there is nothing to judge by"
+    else:
+        kept = "second" if two < one else "first"
+        why = (
+            f"its log loss on held-out rows outside flagged sources is {min(one, two):.5f}, against {max(one, two):.5f}"
+        )
+    return {"dropped": dropped, "kept": kept, "why": why, "first": first, "second": second}
+
+
+def worth_learning(course: TrainingStream, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
+    """The held-out rows, once they have been scored, less any outage and, for a second model, the sources' rows."""
+    search = findings.search
+    for _, rows, scores in score(model.predict, course.held):
+        search.stretches.add(scores.probabilities, rows.labels, trials(rows, model.schema), rows.times)
+    outages = [stretch for stretch in search.stretches.suspects() if stretch.is_outage]
+    seen, lost = search.seen, 0
+    for batch, _ in course.held:
+        dead = np.zeros(len(batch), bool)
+        for outage in outages:
+            dead[outage.within(seen)] = True
+        seen, lost = seen + len(batch), lost + int(dead.sum())
+        yield batch[~(dead | findings.index.mask(batch.hashes) if kept == "second" else dead)]
+    if lost:
+        log.warning(
+            f"{lost:,} held-out rows lie in an outage of the click feed, and were not learned. They spoil the "
+            "hold-out's metrics"
+            + ("; --keep second may be the better choice" if kept == "first" and findings.flagged else "")
+        )
