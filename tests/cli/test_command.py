@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from onlinectr.formats.blocks import BLOCK_LINES
+
 
 @pytest.mark.parametrize("line", ["model = 3", "rejects = ['a']", "bits = 16.5", "bits = inf", "cluster = false"])
 def test_a_value_of_the_wrong_kind_is_named_with_its_file(cli, sample, line):
@@ -22,6 +24,12 @@ def test_what_to_do_with_a_model_needs_one(cli, sample, option):
     assert result.status == 2 and f"{option} needs --model" in result.err
 
 
-def test_threads_change_no_figure(cli, sample):
-    one, three = (cli("fit", sample, "--bits", 16, "--threads", threads, "--json").figures for threads in (1, 3))
-    assert one == three
+def test_threads_change_no_figure_and_no_prediction(cli, sample):
+    header, *rows = sample.read_bytes().splitlines(keepends=True)
+    Path("blocks.csv").write_bytes(header + b"".join(rows) * (4 * BLOCK_LINES // len(rows)))
+
+    def fit(threads):
+        result = cli("fit", "blocks.csv", "--bits", 16, "--threads", threads, "--predictions", "p.csv", "--json")
+        return result.figures, Path("p.csv").read_bytes()
+
+    assert fit(1) == fit(2) == fit(4)

@@ -1,5 +1,6 @@
 """On two worker processes of this machine, on loopback."""
 
+import contextlib
 import gzip
 import os
 import pickle
@@ -63,9 +64,9 @@ def everything(cli, logs, *options):
     return fit.figures, Path("m").read_bytes(), Path("p").read_bytes(), predicted.out, evaluated.figures
 
 
-def kill_a_worker(cluster, address=None):
+def kill_a_worker(cluster):
     for nanny in cluster.workers.values():
-        if nanny.pid and psutil.pid_exists(nanny.pid) and address in (None, nanny.worker_address):
+        if nanny.pid and psutil.pid_exists(nanny.pid):
             return os.kill(nanny.pid, signal.SIGKILL)
     raise AssertionError("no worker is alive")
 
@@ -89,18 +90,22 @@ def test_results_are_those_of_one_process_even_if_workers_die(cli, cluster, logs
 def test_tune_splits_its_settings(cli, cluster, sample, monkeypatch):
     words = "tune", sample, "--holdout-day", 10, "--json", *SMALL
     alone = cli(*words).figures
-    submit, killed = Client.submit, []
+    submit, alive = Client.submit, Path("alive").resolve()
+    alive.touch()
 
-    def submit_and_kill(client, *arguments, **options):
-        future = submit(client, *arguments, **options)
-        while not killed and not future.done():
-            for address in (address for address, tasks in client.processing().items() if tasks):
-                killed.append(kill_a_worker(cluster, address))
-        return future
+    def submit_fatally(client, task, *arguments, **options):
+        def kill_the_first_worker(*arguments):
+            with contextlib.suppress(FileNotFoundError):
+                alive.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return task(*arguments)
 
-    monkeypatch.setattr(Client, "submit", submit_and_kill)
+        return submit(client, kill_the_first_worker, *arguments, **options)
+
+    monkeypatch.setattr(Client, "submit", submit_fatally)
     assert cli(*words, "--cluster", cluster.scheduler_address).figures == alone
-    assert killed
+    assert not alive.exists()
+    cluster.wait_for_workers(len(cluster.workers))
 
 
 def test_a_link_that_lost_its_reader_goes_on_with_the_same_rows(logs, monkeypatch):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import vowpalwabbit
 
 from onlinectr.learners.ftrl import Ftrl, Setting
 from tests.learners import naive
@@ -77,9 +78,8 @@ def test_settings_side_by_side_are_each_as_alone(count):
 
 
 def test_ftrl_matches_vowpal_wabbit():
-    wabbit = pytest.importorskip("vowpalwabbit")
     batch, theirs = plain(ROWS), []
-    peer = wabbit.Workspace(
+    peer = vowpalwabbit.Workspace(
         "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --l1 0.5 --l2 1 --loss_function logistic -b 22 --quiet"
     )
     for hashes, label in zip(batch.hashes, batch.labels, strict=True):

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import math
 import os
 import shutil
 import subprocess
@@ -49,15 +50,17 @@ def test_half_a_row_that_spans_lines(cli):
 
 
 def test_late_writes_to_a_renamed_file_come_first(monkeypatch):
-    monkeypatch.setattr(following, "LONGEST_GRACE", 30)
-    monkeypatch.setattr(following, "GRACE_SECONDS", 1)
+    monkeypatch.setattr(following, "LONGEST_GRACE", math.inf)
+    monkeypatch.setattr(following, "GRACE_SECONDS", math.inf)
     with running(), LOG.open("ab", buffering=0) as old:
         old.write(rows(1200, 1201))
         wait_for(1201)
         LOG.rename("moved_elsewhere")
         LOG.write_bytes(HEADER + rows(1300, 1400))
-        time.sleep(0.1)
-        old.write(rows(1201, 1300))
+        for start in range(1201, 1300, 11):
+            old.write(rows(start, start + 11))
+            wait_for(start + 11)
+        monkeypatch.setattr(following, "GRACE_SECONDS", 0)
         wait_for(1400)
         old.write(rows(1400, 1410))
         wait_for(1410)
