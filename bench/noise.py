@@ -19,6 +19,7 @@ from bench import harness
 from bench.planting import Planted, simulated
 from onlinectr.model import Model
 from onlinectr.noise.flags import Findings, NoiseDetector
+from onlinectr.options.config import Config
 from onlinectr.runs import fit as fitting
 from onlinectr.runs import score as scoring
 from onlinectr.sources.logs import logs_at
@@ -49,11 +50,11 @@ def logs(seeds: int) -> Iterator[tuple[str, list[bytes], float]]:
 
 
 def fit(path: Path, **given: object) -> tuple[Model, Summary]:
-    return fitting.fit(logs_at([str(path)]), given, lambda _: None)
+    return fitting.fit(logs_at([str(path)]), Config.parse(given), lambda _: None)
 
 
 def loss(model: Model, path: Path) -> float:
-    return scoring.evaluate(model, logs_at([str(path)]), {}, lambda _: None)["holdout"]["logloss"]
+    return scoring.evaluate(model, logs_at([str(path)]), Config.parse({}), lambda _: None)["holdout"]["logloss"]
 
 
 def denoise(log: Planted, folder: Path, **given: object) -> tuple[Model, Summary, list[dict[str, str]]]:

@@ -77,6 +77,7 @@ class Batch:
     cells: Cells | None = None  # only for a caller that asked: otherwise the reader reuses its buffer
     faults: dict[int, Fault] = field(default_factory=dict)  # by row; such a row's other entries mean nothing
     end: Place = field(default_factory=Place)  # just past the last row: where reading would go on
+    pending: bool = False  # the labels aren't known yet: a click join's logs ended within these rows' wait
 
     def __len__(self) -> int:
         return len(self.lines)

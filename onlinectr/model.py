@@ -1,11 +1,10 @@
 """A model: how to read a log, what has been learned from it, and how well that went."""
 
-from typing import Any
-
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import Scorecard
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.ensemble import Ensemble, Scores
+from onlinectr.notes import Notes
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
@@ -19,8 +18,8 @@ class Model:
         self.features = Features(schema, options)
         self.ensemble = Ensemble(options, self.features)
         self.progressive = Scorecard(self.ensemble.names)
-        # What a run needs in order to go on where it stopped. Both are saved as they are, in the model's own file.
-        self.notes: dict[str, Any] = {}
+        # What a run needs in order to continue where it stopped: typed notes, and arrays. Both are saved by name.
+        self.notes: Notes = {}
         self.extras: dict[str, Array] = {}
 
     @property

@@ -1,4 +1,4 @@
-"""What becomes of each row. Hold-outs, noise filters and guards all rewrite statuses, and keep the rows' order."""
+"""Each row's status. Hold-outs, noise filters and the guard change statuses, and never drop or reorder rows."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -21,8 +21,8 @@ class Routed(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, status: Status = Status.TRAINED) -> "Routed":
-        """Every sound row bound for `status`."""
-        statuses = np.full(len(batch), status, np.uint8)
+        """The rows with this status, except those that are bad or have no label yet."""
+        statuses = np.full(len(batch), Status.SKIPPED if batch.pending else status, np.uint8)
         statuses[list(batch.faults)] = Status.REJECTED
         return cls(batch, statuses)
 
@@ -37,7 +37,7 @@ class Routed(NamedTuple):
         return self.batch if mask.all() else self.batch[np.flatnonzero(mask)]
 
     def divert(self, rows: Array, status: Status) -> "Routed":
-        """The same rows, with those under the mask that were to be trained on bound for `status` instead."""
+        """The same batch, with this status for the training rows under the mask."""
         return Routed(self.batch, np.where(rows & self.mask(Status.TRAINED), np.uint8(status), self.statuses))
 
 

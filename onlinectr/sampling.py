@@ -1,50 +1,62 @@
-"""An even sample of a log of unknown length, as one batch with its cells.
+"""An even sample of a stream of unknown length, in bounded memory.
 
-Row n draws u = frac(n / phi), and is in the sample of N rows if u < most / N. Those draws fill the unit interval evenly
-and have no period that a log could share.
+Row n draws u = frac(n / phi), and is in the sample of the first N rows if u < size / N. These draws fill the unit
+interval evenly, have no period that a log could share, and don't depend on how the rows are cut into batches.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Cells, Lists, cells_of
+from onlinectr.batch import Array, Batch, Cells, Lists
 from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import U64, kernel
 
-CELL_BYTES = 1024  # that are kept of a cell, to name its features by
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+CELL_BYTES = 1024  # that are kept of a cell
+MOST_PARTS = 1024  # late in a long log each has a row or two, and takes far more memory than they do
+GOLDEN = np.uint32(0x9E3779B9)
 
 
-def sample_of(batches: Iterable[Batch], columns: Sequence[str], most: int) -> Batch | None:
-    """About `most` rows, or all where there are no more. Only the cells of `columns` are kept."""
-    pieces: list[Batch] = []
-    draws, seen = np.empty(0), 0
-    for batch in filter(len, batches):
-        own = np.arange(seen, seen + len(batch), dtype=np.uint64) * GOLDEN / 2.0**64
-        seen += len(batch)
-        if len(rows := np.flatnonzero(own * seen <= most)):
-            pieces.append(compact(batch[rows], columns))
-            draws = np.append(draws, own[rows])
-        if len(draws) > 1.5 * most:
-            pieces, draws = [compact(joined(pieces)[draws * seen <= most], columns)], draws[draws * seen <= most]
-    return joined(pieces)[draws * seen <= most] if pieces else None
+class Sample:
+    """About `size` rows, or all where there are no more. Only the cells of `columns` are kept."""
+
+    def __init__(self, size: int, columns: Sequence[str] = ()) -> None:
+        self.size, self.columns = size, columns
+        self.seen = self.kept = 0
+        self.parts: list[tuple[Array, Batch]] = []
+
+    def add(self, batch: Batch) -> None:
+        self.seen += len(batch)
+        self.take(np.arange(self.seen - len(batch), self.seen), batch)
+        if self.kept > 1.5 * self.size or len(self.parts) > MOST_PARTS:
+            self.rows()
+
+    def take(self, numbers: Array, batch: Batch) -> None:
+        limit = min((self.size << 32) // max(self.seen, 1), 2**32 - 1)
+        if len(chosen := np.flatnonzero(numbers.astype(np.uint32) * GOLDEN <= limit)):
+            cells = packed(batch.cells[chosen], self.columns, CELL_BYTES) if batch.cells and self.columns else None
+            self.parts.append((numbers[chosen], replace(replace(batch, cells=None)[chosen], cells=cells)))
+            self.kept += len(chosen)
+
+    def rows(self) -> tuple[Array, Batch]:
+        """The sampled rows' numbers in the stream, from 0, and the rows. The stream must have had some."""
+        numbers, batches = zip(*self.parts, strict=True)
+        self.parts, self.kept = [], 0
+        self.take(np.concatenate(numbers), concatenated(batches))
+        return self.parts[0]
 
 
-def compact(batch: Batch, columns: Sequence[str]) -> Batch:
-    return replace(batch, cells=packed(cells_of(batch), columns, CELL_BYTES))
-
-
-def joined(pieces: Sequence[Batch]) -> Batch:
-    """Compact batches as one."""
+def concatenated(pieces: Sequence[Batch]) -> Batch:
+    """Batches without bad rows, as one. Any cells must be of the same columns."""
     names = ("lines", "hashes", "numbers", "labels", "weights", "times")
     arrays: dict[str, Any] = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
-    cells, lists = [cells_of(piece) for piece in pieces], [piece.lists for piece in pieces if piece.lists]
-    texts = [own.data for own in cells]
-    starts, ends = (shifted([getattr(own, edge) for own in cells], texts) for edge in ("starts", "ends"))
-    whole = replace(pieces[0], **arrays, cells=replace(cells[0], data=np.concatenate(texts), starts=starts, ends=ends))
+    whole, lists = replace(pieces[0], **arrays), [piece.lists for piece in pieces if piece.lists]
+    if cells := [piece.cells for piece in pieces if piece.cells]:
+        texts = [own.data for own in cells]
+        starts, ends = (shifted([getattr(own, edge) for own in cells], texts) for edge in ("starts", "ends"))
+        whole = replace(whole, cells=replace(cells[0], data=np.concatenate(texts), starts=starts, ends=ends))
     if not lists:
         return whole
     hashes = [own.hashes for own in lists]
@@ -59,7 +71,7 @@ def shifted(indices: Sequence[Array], arrays: Sequence[Array]) -> Array:
 
 
 def packed(cells: Cells, columns: Sequence[str], longest: int = 2**31 - 1) -> Cells:
-    """Each cell is cut to `longest` bytes."""
+    """A copy of some columns' cells, each cut to `longest` bytes, that doesn't keep the whole block in memory."""
     at = [cells.names.index(column) for column in columns]
     sizes = np.minimum(cells.ends[:, at] - cells.starts[:, at], longest)
     ends = sizes.cumsum(dtype=np.int32).reshape(sizes.shape)

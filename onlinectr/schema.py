@@ -1,8 +1,11 @@
 """A log's columns and their roles, fixed once and stored in the model."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from onlinectr.notes import stored
 
 BIN_SHIFT = 50  # the bits of a float64 that its bin leaves out, as a rule: four bins to each doubling
 
@@ -25,26 +28,23 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """Names are normalised, and each tuple is sorted. A column in doubt is both categorical and numeric.
+    """Names are normalised, and each tuple is sorted. A column in doubt is both categorical and numeric."""
 
-    It is stored as JSON, and comes back through `Schema(**...)` with its lists made tuples.
-    """
-
-    label: str
-    time: str | None = None
-    id: str | None = None
-    weight: str | None = None
-    impressions: str | None = None
-    categorical: tuple[str, ...] = ()
-    numeric: tuple[str, ...] = ()
-    multi: tuple[str, ...] = ()
-    ignored: tuple[str, ...] = ()
-    negative_rate: float = 1.0
-    titles: dict[str, str] = field(default_factory=dict, compare=False)  # each name as the log spelled it
-    time_style: str = "plain"  # how to read a time that could mean two things
-    spaced: tuple[str, ...] = ()  # the multi-valued columns whose items are parted by spaces
-    shifts: dict[str, int] = field(default_factory=dict)  # the numeric columns with finer bins than BIN_SHIFT's
-    guessed: tuple[str, ...] = field(default=(), compare=False)  # the features whose role nobody stated
+    label: str = stored("label")
+    time: str | None = stored("time", None)
+    id: str | None = stored("id", None)
+    weight: str | None = stored("weight", None)
+    impressions: str | None = stored("impressions", None)
+    categorical: tuple[str, ...] = stored("categorical", ())
+    numeric: tuple[str, ...] = stored("numeric", ())
+    multi: tuple[str, ...] = stored("multi", ())
+    ignored: tuple[str, ...] = stored("ignored", ())
+    negative_rate: float = stored("negative_rate", 1.0)
+    titles: dict[str, str] = stored("titles", dict, compare=False)  # each name as the log wrote it
+    time_style: str = stored("time_style", "plain")  # how to read a time that could mean two things
+    spaced: tuple[str, ...] = stored("spaced", ())  # the multi-valued columns whose items are separated by spaces
+    shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
+    guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -63,6 +63,13 @@ class Schema:
         """Every column that has a role, or is ignored."""
         singles = filter(None, (self.label, self.id, self.weight, self.impressions))
         return tuple(sorted({*singles, *self.features, *self.ignored}))
+
+    def ignoring(self, titles: Iterable[str]) -> "Schema":
+        """The schema with these feature columns ignored."""
+        ignored = {*self.ignored, *map(normalise, titles)}
+        roles = "categorical", "numeric", "multi", "spaced", "guessed"
+        kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
+        return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)
 
     def without_categories(self) -> "Schema":
         """A schema that finds the same bad rows sooner, since no cell is a bad category."""

@@ -1,11 +1,11 @@
-"""Room on disk for rows that must wait. The files have no names, so they vanish however the process ends."""
+"""Temporary storage for rows that must wait. The files have no names, so they vanish however the process ends."""
 
 import contextlib
 import pickle
 import tempfile
-from collections import deque
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from onlinectr.errors import OnlinectrError
 
 T = TypeVar("T")
 
-SEGMENT_BYTES = 1 << 28  # a segment's space is given back once all its items have left
 MEMORY_BYTES = 1 << 24  # a segment this small never touches the disk
 
 
@@ -36,34 +35,58 @@ class Segment(tempfile.SpooledTemporaryFile):
 
 
 class Spool(Generic[T]):
-    """A queue."""
+    """A first-in, first-out queue on disk, in numbered segments. A position is a segment's number and an offset."""
+
+    segment_bytes = 1 << 28  # a segment's space is given back once all its items have left
 
     def __init__(self) -> None:
-        self.places: deque[tuple[Segment, int]] = deque()
-        self.segment = Segment(MEMORY_BYTES)
+        self.first = self.last = (0, 0)
+        self.count = 0
+        self.segments: dict[int, Segment] = defaultdict(lambda: Segment(MEMORY_BYTES))
 
     def __len__(self) -> int:
-        return len(self.places)
+        return self.count
 
     def __iter__(self) -> Iterator[T]:
         """Each item in order, leaving it in the queue."""
-        return (self.fetch(*place) for place in self.places)
+        position = self.first
+        for _ in range(self.count):
+            item, position = self.fetch(position)
+            yield item
 
     def push(self, item: T) -> None:
-        if (start := self.segment.seek(0, 2)) > SEGMENT_BYTES:
-            self.segment, start = Segment(MEMORY_BYTES), 0
-        with spooling():
-            pickle.dump(item, self.segment, protocol=5)
-            self.segment.flush()
-        self.places.append((self.segment, start))
+        number, offset = self.start(self.last)
+        with self.opened(number) as file:
+            file.seek(offset)
+            self.dump(item, file)
+            file.flush()
+            self.last, self.count = (number, file.tell()), self.count + 1
 
     def pop(self) -> T:
-        return self.fetch(*self.places.popleft())
+        item, self.first = self.fetch(self.first)
+        self.segments.pop(self.first[0] - 1, None)
+        self.count -= 1
+        return item
 
-    @staticmethod
-    def fetch(segment: Segment, start: int) -> T:
-        segment.seek(start)
-        return pickle.load(segment)
+    def fetch(self, position: tuple[int, int]) -> tuple[T, tuple[int, int]]:
+        number, offset = self.start(position)
+        with self.opened(number) as file:
+            file.seek(offset)
+            return self.load(file), (number, file.tell())
+
+    def start(self, position: tuple[int, int]) -> tuple[int, int]:
+        return position if position[1] < self.segment_bytes else (position[0] + 1, 0)
+
+    @contextlib.contextmanager
+    def opened(self, number: int) -> Iterator[IO[bytes]]:
+        with spooling():
+            yield self.segments[number]
+
+    def dump(self, item: T, file: IO[bytes]) -> None:
+        pickle.dump(item, file, protocol=5)
+
+    def load(self, file: IO[bytes]) -> T:
+        return pickle.load(file)
 
 
 class Tape:

@@ -3,7 +3,6 @@
 import contextlib
 import copyreg
 import dataclasses
-import os
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,14 +16,15 @@ from safetensors.numpy import save_file
 
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError
+from onlinectr.migrations import FORMAT, upgrade
 from onlinectr.model import Model
 from onlinectr.native.jit import kernel
+from onlinectr.notes import from_json, to_json
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
-from onlinectr.outputs.files import replacing
+from onlinectr.outputs.files import replacing, sync
 from onlinectr.schema import Schema
 
-FORMAT = 1
 ENTRY = "onlinectr"
 TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the file has that slot's row
 EXTRAS = "extras."
@@ -72,7 +72,7 @@ def save(model: Model, path: str | Path) -> None:
     description = {
         "format": FORMAT,
         "layout": model.layout.stated(),
-        "schema": dataclasses.asdict(model.schema),
+        "schema": to_json(model.schema),
         "options": dataclasses.asdict(model.options),
         "notes": model.notes,
     }
@@ -84,14 +84,6 @@ def save(model: Model, path: str | Path) -> None:
         sync(Path(path).resolve().parent)
     except (OSError, SafetensorError) as error:
         raise ModelError(f"can't write {path}, which is left as it was: {error}") from None
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -116,13 +108,12 @@ def writing(path: str | Path) -> Iterator[None]:
 
 def load(path: str | Path) -> Model:
     description, tensors = read(path)
-    schema: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in description["schema"].items()
-    }
-    model = Model(Layout.pick(description["layout"]), Schema(**schema), Learning.pick(description["options"]))
-    model.notes = description["notes"]
-    model.extras = {name.removeprefix(EXTRAS): tensors.pop(name) for name in list(tensors) if name.startswith(EXTRAS)}
     try:
+        upgrade(description, tensors)
+        schema = from_json(Schema, description["schema"])
+        model = Model(Layout.pick(description["layout"]), schema, Learning.pick(description["options"]))
+        model.notes = description["notes"]
+        model.extras = {name.removeprefix(EXTRAS): tensors[name] for name in tensors if name.startswith(EXTRAS)}
         for name, array in model.arrays().items():
             if name + TOUCHED in tensors:
                 array[np.unpackbits(tensors.pop(name + TOUCHED), count=len(array)).view(bool)] = tensors.pop(name)

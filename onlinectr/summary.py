@@ -40,7 +40,7 @@ def add_shares(summary: Summary, model: Model) -> None:
 
 
 def columns(schema: Schema) -> dict[str, Any]:
-    """Each role's columns, as the log spelled them."""
+    """Each role's columns, as the log names them."""
     singles = {role: getattr(schema, role) for role in ("label", "time", "id", "weight", "impressions")}
     groups = {role: getattr(schema, role) for role in ("categorical", "numeric", "multi", "ignored")}
     return {role: name and schema.title(name) for role, name in singles.items()} | {

@@ -1,4 +1,4 @@
-"""The one training loop, and its twin for rows that are only scored."""
+"""The training loop, the scoring loop, and the callbacks that observe them."""
 
 import contextlib
 from collections import deque
@@ -14,6 +14,7 @@ from onlinectr.routing import Routed, Status
 from onlinectr.sources.logs import Log
 
 Summary = dict[str, Any]  # what --json prints
+STEPS_BEHIND = 4  # by which background callbacks may lag
 
 
 class Step(NamedTuple):
@@ -34,7 +35,7 @@ OnProgress = Callable[[Progress], None]
 
 
 class Callback:
-    """Something that looks on as a run goes by, and may add to its summary."""
+    """Observes each step of a run, and may add to the run's summary."""
 
     def trained(self, step: Step) -> None:
         """A step of the first pass, with progressive scores."""
@@ -69,9 +70,6 @@ def assess(model: Model, steps: Iterable[Step], callbacks: Sequence[Callback] = 
     return card
 
 
-STEPS_BEHIND = 4
-
-
 class BackgroundCallbacks(Callback):
     """Runs callbacks on a thread of their own, a few steps behind. Only in `finish` may they use the model."""
 
@@ -81,20 +79,20 @@ class BackgroundCallbacks(Callback):
         self.pending: deque[Future[object]] = deque()
 
     def trained(self, step: Step) -> None:
-        self.hand_over(step, [callback.trained for callback in self.callbacks])
+        self.submit(step, [callback.trained for callback in self.callbacks])
 
     def held_out(self, step: Step) -> None:
-        self.hand_over(step, [callback.held_out for callback in self.callbacks])
+        self.submit(step, [callback.held_out for callback in self.callbacks])
 
-    def hand_over(self, step: Step, methods: Sequence[Callable[[Step], object]]) -> None:
+    def submit(self, step: Step, methods: Sequence[Callable[[Step], object]]) -> None:
         self.pending.append(self.thread.submit(lambda: [method(step) for method in methods]))
-        self.catch_up(STEPS_BEHIND)
+        self.wait(STEPS_BEHIND)
 
-    def catch_up(self, behind: int) -> None:
+    def wait(self, behind: int) -> None:
         while len(self.pending) > behind:
             self.pending.popleft().result()
 
     def finish(self, model: Model, summary: Summary) -> None:
-        self.catch_up(0)
+        self.wait(0)
         for callback in self.callbacks:
             callback.finish(model, summary)

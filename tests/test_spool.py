@@ -5,7 +5,7 @@ from onlinectr import spool
 
 def test_a_queue_keeps_its_order_across_memory_and_disk(monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 1000)
-    monkeypatch.setattr(spool, "SEGMENT_BYTES", 5000)
+    monkeypatch.setattr(spool.Spool, "segment_bytes", 5000)
     queue, popped = spool.Spool(), []
     for number in range(100):
         queue.push(np.full(50, number))

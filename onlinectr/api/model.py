@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,18 +13,17 @@ from onlinectr import store
 from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, logs_of
 from onlinectr.api.online import OnlineModel, WarmUpBuffer
 from onlinectr.api.single import SingleRow, as_batch, predicting
-from onlinectr.batch import Array, Batch
+from onlinectr.batch import Array
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.formats.jsonlines import JsonLines
 from onlinectr.learners.table import chosen
 from onlinectr.model import Model
-from onlinectr.options.config import EVAL, FIT, OUTPUTS, Sections, groups_of
-from onlinectr.options.declare import Given, Group, check_names
+from onlinectr.options.config import EVAL, FIT, LIVE, Config, Sections, check_names, names_in
 from onlinectr.options.learning import Learning
-from onlinectr.options.live import LIVE
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.outputs.files import check_apart
-from onlinectr.pipeline import readers
+from onlinectr.pipeline.readers import open_reader
+from onlinectr.reading.base import BatchReader
 from onlinectr.runs import fit as fitting
 from onlinectr.runs import score as scoring
 from onlinectr.sources.logs import Log
@@ -52,73 +51,71 @@ class ClickModel:
     """
 
     def __init__(self, **options: Any) -> None:
-        given = _given(options, KEPT)
-        chosen(Learning.pick(given))
+        config = _config(options, names_in(KEPT))
+        chosen(config.learning)
         self.summary: Summary | None = None  # of the `fit` that made it, as --json prints it
-        self._live: OnlineModel | None = None
-        self._opening: WarmUpBuffer | None = WarmUpBuffer(given)
+        self._online: OnlineModel | None = None
+        self._warm_up: WarmUpBuffer | None = WarmUpBuffer(config)
         self._lock = threading.Lock()
 
     @classmethod
     def _of(cls, model: Model, summary: Summary | None = None) -> Self:
         self = cls()
-        self._live, self._opening, self.summary = OnlineModel(model), None, summary
+        self._online, self._warm_up, self.summary = OnlineModel(model), None, summary
         return self
 
     @classmethod
-    def _fit(cls, logs: Sequence[Log], files: bool, options: Given) -> Self:
+    def _fit(cls, logs: Sequence[Log], files: bool, options: Mapping[str, Any]) -> Self:
         return cls._of(*fitting.fit(logs, _for_run(options, FIT, logs, files), lambda _: None))
 
     def predict(self, data: Data, /) -> NDArray[np.float64]:
         """The probability of a click for each row, in order."""
-        live = self._trained()
-        logs, files = logs_of(data, live.intake.wants)
-        batches: Iterator[Batch] = (
-            iter(readers.read(logs, {}, live.model, labelled=False))
-            if files
-            else (batch for log in logs for batch in live.intake.batches(log, False, warn=not self._opening))
-        )
-        return _joined(live.predict(batches))
+        online = self._trained()
+        logs, files = logs_of(data, online.reader.wants)
+        batches: BatchReader = online.reader.over(logs, False, warn=not self._warm_up)
+        if files:
+            batches = open_reader(logs, Config.parse({}), online.model, labelled=False)
+        return _joined(online.predict(batches))
 
     def predict_one(self, row: Row, /) -> float:
         """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
-        if self._opening:
-            return self._live.predict_one(row, warn=False) if self._live else EVEN
+        if self._warm_up:
+            return self._online.predict_one(row, warn=False) if self._online else EVEN
         return self._scorer(row)
 
     @functools.cached_property
     def _scorer(self) -> Callable[[Row], float]:
         """The quickest way to score one row, once the columns are settled."""
-        live = self._trained()
-        plan = live.intake.plan(JsonLines(SOURCE, ()), False)
-        return SingleRow(plan, functools.partial(predicting, live), live.predict_one, set()).take
+        online = self._trained()
+        plan = online.reader.plan(JsonLines(SOURCE, ()), False)
+        return SingleRow(plan, functools.partial(predicting, online), online.predict_one, set()).take
 
     @functools.cached_property
     def _learner(self) -> Callable[[Row], float]:
-        live = self._trained()
-        plan = live.intake.plan(JsonLines(SOURCE, ()), True)
-        return SingleRow(plan, functools.partial(as_batch, live.learn), live.learn_one, set()).take
+        online = self._trained()
+        plan = online.reader.plan(JsonLines(SOURCE, ()), True)
+        return SingleRow(plan, functools.partial(as_batch, online.learn), online.learn_one, set()).take
 
     def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
-        live = self._live
-        logs, files = logs_of(data, live.intake.wants) if live and not self._opening else logs_of(data)
+        online = self._online
+        logs, files = logs_of(data, online.reader.wants) if online and not self._warm_up else logs_of(data)
         if files:
             raise UsageError("learn takes rows in memory. For files, save the model and use fit with resume=True")
         return self._learn(logs)
 
     def learn_one(self, row: Row, /) -> float:
         """Learn from one labelled row, and give its prediction from just before."""
-        if self._opening:
+        if self._warm_up:
             return float(self._learn([dicts_log([row])])[0])
         with self._lock:
             return self._learner(row)
 
     def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
         with self._lock:
-            if self._opening:
-                self._live, batches = self._opening.read(self._live, logs)
-                self._opening = None if self._opening.over else self._opening
+            if self._warm_up:
+                self._online, batches = self._warm_up.read(self._online, logs)
+                self._warm_up = None if self._warm_up.over else self._warm_up
             else:
                 batches = self._trained().read(logs)
             return _joined(self._trained().learn(batches))
@@ -149,26 +146,21 @@ class ClickModel:
             store.save(self._trained().model, name)
 
     def _trained(self) -> OnlineModel:
-        if self._live is None:
+        if self._online is None:
             raise ModelError("the model has learned no row yet")
-        return self._live
+        return self._online
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._live, self._opening, self.summary
+        return self._online, self._warm_up, self.summary
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._live, self._opening, self.summary = state
+        self._online, self._warm_up, self.summary = state
         self._lock = threading.Lock()
 
 
-def _given(options: Given, groups: Sequence[type[Group]]) -> Given:
-    """The options, checked. None leaves one unstated."""
-    check_names(options, groups)
-    given = {name: _simple(value) for name, value in options.items() if value is not None}
-    if not given.get("resume"):  # the saved model has the rest
-        for group in groups:
-            group.pick(given)
-    return given
+def _config(options: Mapping[str, Any], known: Sequence[str]) -> Config:
+    check_names(options, known)
+    return Config.parse({name: _simple(value) for name, value in options.items()})
 
 
 def _simple(value: Any) -> Any:
@@ -176,11 +168,11 @@ def _simple(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
 
 
-def _for_run(options: Given, sections: Sections, logs: Sequence[Log], files: bool) -> Given:
-    """Rows in memory are strict by default: their owner can mend them."""
-    given = _given(options, [group for group in groups_of(sections) if group not in LIVE])
-    check_apart([log.name for log in logs if files], {name: given.get(name) for name in OUTPUTS})
-    return {"strict": not files and "rejects" not in given, **given}
+def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:
+    """Rows in memory are strict by default, since the caller can fix them."""
+    config = _config(options, [name for name in names_in(*sections.values()) if name not in names_in(LIVE)])
+    check_apart([log.name for log in logs if files], config.outputs())
+    return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
 
 
 def _joined(probabilities: list[Array]) -> NDArray[np.float64]:

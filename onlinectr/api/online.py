@@ -8,19 +8,18 @@ from onlinectr.columns.leakage import LeakDetector
 from onlinectr.errors import DataError
 from onlinectr.formats.limits import SAMPLE_ROWS
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.learning import Learning
-from onlinectr.pipeline import readers
+from onlinectr.options.config import Config
+from onlinectr.pipeline.discovery import discover
 from onlinectr.reading.memory import MemoryReader, checked
 from onlinectr.sources.logs import Log
 
 
 class OnlineModel:
-    """A model with its way in for rows."""
+    """A model with its in-memory reader."""
 
     def __init__(self, model: Model, leaks: LeakDetector | None = None) -> None:
         self.model = model
-        self.intake = MemoryReader(model.layout, model.schema)
+        self.reader = MemoryReader(model.layout, model.schema)
         self.leaks = leaks
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -30,11 +29,11 @@ class OnlineModel:
         return [self.model.predict(checked(batch)).probabilities for batch in batches]
 
     def predict_one(self, row: Row, warn: bool = True) -> float:
-        return float(self.predict(self.intake.batches(dicts_log([row]), False, warn))[0][0])
+        return float(self.predict(self.reader.over([dicts_log([row])], False, warn))[0][0])
 
     def read(self, logs: Iterable[Log], warn: bool = True) -> list[Batch]:
         """All the rows at once, so that a bad one is found before any is learned."""
-        return [checked(batch) for log in logs for batch in self.intake.batches(log, True, warn)]
+        return list(map(checked, self.reader.over(logs, True, warn)))
 
     def learn(self, batches: list[Batch]) -> list[Array]:
         if self.leaks:
@@ -54,8 +53,8 @@ class WarmUpBuffer:
     ends up just as if it had waited.
     """
 
-    def __init__(self, given: Given) -> None:
-        self.given = given
+    def __init__(self, config: Config) -> None:
+        self.config = config
         self.logs: list[Log] = []
         self.rows = self.guessed_from = 0
 
@@ -63,26 +62,24 @@ class WarmUpBuffer:
     def over(self) -> bool:
         return self.rows >= SAMPLE_ROWS
 
-    def read(self, live: OnlineModel | None, logs: list[Log]) -> tuple[OnlineModel, list[Batch]]:
+    def read(self, online: OnlineModel | None, logs: list[Log]) -> tuple[OnlineModel, list[Batch]]:
         """The model that is to learn the rows next, and the rows. An error changes nothing."""
         try:
-            batches = live.read(logs, warn=False) if live else []
+            batches = online.read(logs, warn=False) if online else []
         except DataError:
             batches = []
         rows = self.rows + sum(map(len, batches))
-        if not live or not batches or rows >= min(2 * self.guessed_from, SAMPLE_ROWS):
-            live = self._guess(live, logs)
-            batches = live.read(logs, warn=False)
+        if not online or not batches or rows >= min(2 * self.guessed_from, SAMPLE_ROWS):
+            online = self._guess(online, logs)
+            batches = online.read(logs, warn=False)
             self.guessed_from = rows = self.rows + sum(map(len, batches))
         self.logs += logs
         self.rows = rows
-        return live, batches
+        return online, batches
 
-    def _guess(self, live: OnlineModel | None, logs: list[Log]) -> OnlineModel:
-        reader = readers.read([*self.logs, *logs], self.given, None)
-        if not live or reader.schema != live.model.schema:
-            live = OnlineModel(
-                Model(reader.layout, reader.schema, Learning.pick(self.given)), LeakDetector(reader.schema)
-            )
-            live.learn(live.read(self.logs, warn=False))
-        return live
+    def _guess(self, online: OnlineModel | None, logs: list[Log]) -> OnlineModel:
+        model, _ = discover([*self.logs, *logs], self.config)
+        if not online or model.schema != online.model.schema:
+            online = OnlineModel(model, LeakDetector(model.schema))
+            online.learn(online.read(self.logs, warn=False))
+        return online

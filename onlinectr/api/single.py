@@ -82,9 +82,9 @@ def as_batch(step: Callable[[list[Batch]], list[Array]], plan: EncodingPlan, loc
     return lambda: float(step([checked(plan.batch(located))])[0][0])
 
 
-def predicting(live: OnlineModel, plan: EncodingPlan, located: Located) -> Use:
+def predicting(online: OnlineModel, plan: EncodingPlan, located: Located) -> Use:
     """FTRL or the default mix, with no features but the encoder's own, needs only one kernel."""
-    model, cells, batched = live.model, located.cells, as_batch(live.predict, plan, located)
+    model, cells, batched = online.model, located.cells, as_batch(online.predict, plan, located)
     plain = len(model.features.names) == 1 + len(model.schema.fields)
     if not plain or model.ensemble.names not in (("ftrl",), DEFAULT) or plan.clock.format:
         return batched

@@ -1,30 +1,36 @@
+"""The commands `fit`, `predict`, `eval` and `export`. Each imports its work only when it runs, to keep --help quick."""
+
 import contextlib
 import sys
 
 import click
 
-from onlinectr.cli.parameters import check_paths, command, configured, json_option, model_option
-from onlinectr.errors import UsageError
-from onlinectr.options.config import EVAL, FIT, PREDICT
-from onlinectr.options.declare import FILE, Given
-from onlinectr.options.live import Following, Watching
-from onlinectr.options.running import Reporting
+from onlinectr.cli.parameters import check_paths, command, json_option, model_option
+from onlinectr.options.config import EVAL, FIT, PREDICT, Config
+from onlinectr.options.declare import FILE
 
 
-@command("fit", FIT)
-@click.option("--config", metavar="PATH", help="Take options from a TOML file, such as `tune` writes.")
+@command(
+    "fit",
+    FIT,
+    "fit train.csv.gz --holdout-day 10 --model ctr.model",
+    "fit train.csv.gz --learner all --report report.html",
+    "fit --follow clicks.log --model live.model",
+)
+@click.option(
+    "--config", "config_path", type=FILE, metavar="PATH", help="Take options from a TOML file, such as `tune` writes."
+)
 @json_option
-def fit(paths: tuple[str, ...], given: Given, config: str | None, as_json: bool) -> None:
+def fit(paths: tuple[str, ...], config: Config, config_path: str | None, as_json: bool) -> None:
     """Learn from logs, scoring each row before learning from it.
 
     The logs are read in order as one stream; none, or -, means standard input.
     """
-    given = configured(config, given, FIT)
-    check_paths(paths, given, config, given.get("clicks"))
-    if Following.pick(given).follow:
+    check_paths(paths, config, config_path, config.joining.clicks)
+    if config.following.follow:
         from onlinectr.cli.live import follow
 
-        follow(paths, given, as_json)
+        follow(paths, config, as_json)
         return
 
     from onlinectr.cli.progress import progress_bar
@@ -32,18 +38,16 @@ def fit(paths: tuple[str, ...], given: Given, config: str | None, as_json: bool)
     from onlinectr.runs import fit as fitting
     from onlinectr.sources.logs import logs_at
 
-    with progress_bar() as tell:
-        _, summary = fitting.fit(logs_at(paths), given, tell)
-    print_summary(summary, as_json, given.get("model"))
+    with progress_bar() as on_progress:
+        _, summary = fitting.fit(logs_at(paths), config, on_progress)
+    print_summary(summary, as_json, config.saving.model)
 
 
-@command("predict", PREDICT)
+@command("predict", PREDICT, "predict --model ctr.model test.csv.gz > submission.csv")
 @model_option
-def predict(paths: tuple[str, ...], given: Given, model_path: str) -> None:
+def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
     """Write each row's click probability, as CSV."""
-    check_paths(paths, given, model_path)
-    if (watch := Watching.pick(given).watch) and given.get("cluster"):
-        raise UsageError("--watch can't be used with --cluster, whose workers each get the model once")
+    check_paths(paths, config, model_path)
 
     from onlinectr.cli.progress import progress_bar
     from onlinectr.runs import score as scoring
@@ -51,19 +55,18 @@ def predict(paths: tuple[str, ...], given: Given, model_path: str) -> None:
     from onlinectr.sources.logs import logs_at
 
     # A buffer of our own writes every byte, even where Python runs unbuffered.
-    with progress_bar(not sys.stdout.isatty()) as tell, open(sys.stdout.fileno(), "wb", closefd=False) as out:
+    with progress_bar(not sys.stdout.isatty()) as on_progress, open(sys.stdout.fileno(), "wb", closefd=False) as out:
         watched = WatchedModel(model_path)
-        newest = watched.newest if watch else lambda: watched.model
-        scoring.predict(newest, logs_at(paths), given, out, tell)
+        newest = watched.newest if config.scoring.watch else lambda: watched.model
+        scoring.predict(newest, logs_at(paths), config, out, on_progress)
 
 
-@command("eval", EVAL)
+@command("eval", EVAL, "eval --model ctr.model today.csv --by site_id")
 @model_option
 @json_option
-def evaluate(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool) -> None:
+def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: bool) -> None:
     """Score a saved model on labelled logs."""
-    check_paths(paths, given, model_path)
-    Reporting.pick(given)  # a missing extra is named before a large model is loaded
+    check_paths(paths, config, model_path)
 
     from onlinectr import store
     from onlinectr.cli.progress import progress_bar
@@ -71,8 +74,8 @@ def evaluate(paths: tuple[str, ...], given: Given, model_path: str, as_json: boo
     from onlinectr.runs import score as scoring
     from onlinectr.sources.logs import logs_at
 
-    with progress_bar() as tell:
-        summary = scoring.evaluate(store.load(model_path), logs_at(paths), given, tell)
+    with progress_bar() as on_progress:
+        summary = scoring.evaluate(store.load(model_path), logs_at(paths), config, on_progress)
     print_summary(summary, as_json)
 
 

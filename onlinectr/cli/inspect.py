@@ -4,32 +4,31 @@ from onlinectr.cli.parameters import check_paths, command, json_option, model_op
 from onlinectr.cli.summary import Summary, columns, labelled, scores
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.errors import UsageError
-from onlinectr.options.config import INSPECT
-from onlinectr.options.declare import Given, flag
+from onlinectr.options.config import INSPECT, Config
+from onlinectr.options.declare import flag
 from onlinectr.options.learning import Learning
-from onlinectr.options.running import Inspecting
 from onlinectr.report.tables import spelled, value_name
 from onlinectr.wording import counted, figure, percentage
 
 COLUMNS_SHOWN = PARTS_SHOWN = 40
 
 
-@command("inspect", INSPECT)
+@command("inspect", INSPECT, "inspect --model ctr.model today.csv", "inspect --model ctr.model today.csv --explain 2")
 @model_option
 @json_option
-def inspect(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool) -> None:
+def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bool) -> None:
     """Show what a model is and, given a log, what it has learned.
 
     Without a log, only the model is read; - means standard input.
     """
-    if given and not paths:
-        raise UsageError(f"{flag(next(iter(given)))} needs a log: name a file, or - for standard input")
-    if (line := Inspecting.pick(given).explain) and len(paths) > 1:
+    if config.explicit and not paths:
+        raise UsageError(f"{flag(config.explicit[0])} needs a log: name a file, or - for standard input")
+    if (line := config.inspecting.explain) and len(paths) > 1:
         raise UsageError("--explain takes one log, since each has its own lines")
-    if line and (idle := given.keys() & {"top", "strict", "rejects"}):
+    if line and (idle := set(config.explicit) & {"top", "strict", "rejects"}):
         raise UsageError(f"{flag(min(idle))} has no effect with --explain, which looks at one row")
     if paths:
-        check_paths(paths, given, model_path)
+        check_paths(paths, config, model_path)
 
     from onlinectr import store
     from onlinectr.cli.progress import progress_bar
@@ -37,10 +36,10 @@ def inspect(paths: tuple[str, ...], given: Given, model_path: str, as_json: bool
     from onlinectr.sources.logs import logs_at
 
     model = store.load(model_path)
-    summary = inspecting.explain(model, logs_at(paths)[0], line, given) if line else inspecting.describe(model)
+    summary = inspecting.explain(model, logs_at(paths)[0], line, config) if line else inspecting.describe(model)
     if paths and not line:
-        with progress_bar() as tell:
-            summary |= inspecting.examine(model, logs_at(paths), given, tell)
+        with progress_bar() as on_progress:
+            summary |= inspecting.examine(model, logs_at(paths), config, on_progress)
     if as_json:
         print_json(summary)
     elif line:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr.cli.summary import Summary, print_summary
 from onlinectr.cli.terminal import print_json, say, show
-from onlinectr.options.declare import Given
+from onlinectr.options.config import Config
 from onlinectr.report.tables import METRICS
 from onlinectr.wording import figure
 
@@ -16,19 +16,19 @@ REFRESH_SECONDS = 0.5
 ROLLING = ("logloss", "ne", "auc", "calibration")
 
 
-def follow(paths: Sequence[str], given: Given, as_json: bool) -> None:
+def follow(paths: Sequence[str], config: Config, as_json: bool) -> None:
     on_terminal = sys.stderr.isatty() and not as_json
-    if on_terminal:
-        given = {"status_every": REFRESH_SECONDS, **given}
+    if on_terminal and "status_every" not in config.explicit:
+        config = config.updated(status_every=REFRESH_SECONDS)
     with stop_requests() as stopped:
         from onlinectr.live import service
 
-        with display() if on_terminal else contextlib.nullcontext(print_json if as_json else print_line) as tell:
-            summary = service.follow(paths, given, stopped, tell)
+        with display() if on_terminal else contextlib.nullcontext(print_json if as_json else print_line) as on_progress:
+            summary = service.follow(paths, config, stopped, on_progress)
         if summary is None:
             say("stopped before the columns were known; the next run reads the log from its start")
         else:
-            print_summary(summary, as_json, given.get("model"))
+            print_summary(summary, as_json, config.saving.model)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,7 @@
 """Text for people. What came from a log can't move the cursor or colour the screen."""
 
-import itertools
 import logging
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from onlinectr.wording import printable
@@ -33,19 +31,13 @@ def print_json(value: object) -> None:
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """Indented, aligned lines: the first `left` columns to the left, the rest to the right."""
+    from tabulate import tabulate
+
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-
-    def padded(at: int, cell: str) -> str:
-        room = " " * (widths[at] - width(cell))
-        return f"  {cell}{room}" if at < left else f"  {room}{cell}"
-
-    return ["".join(itertools.starmap(padded, enumerate(row))).rstrip() for row in cells]
-
-
-def width(text: str) -> int:
-    """The places that it takes in a terminal."""
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    sides = ["left" if at < left else "right" for at in range(len(cells[0]))]
+    return [
+        f"  {line}" for line in tabulate(cells, tablefmt="plain", colalign=sides, disable_numparse=True).split("\n")
+    ]
 
 
 class Messages(logging.Handler):

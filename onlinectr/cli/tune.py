@@ -4,32 +4,21 @@ from typing import Any
 
 from onlinectr.cli.parameters import check_paths, command, json_option
 from onlinectr.cli.terminal import print_json, show_blocks, table
-from onlinectr.options.config import READING, Sections
-from onlinectr.options.declare import Given, flag
-from onlinectr.options.learning import Learning
-from onlinectr.options.reading import Roles
-from onlinectr.options.running import Holding
-from onlinectr.options.tuning import Tuning
+from onlinectr.options.config import TUNE, Config
+from onlinectr.options.declare import flag
 from onlinectr.wording import figure
 
-TUNE: Sections = {
-    "Tuning": (Tuning,),
-    "Hold-out": (Holding,),
-    "Learning": (Learning,),
-    "Columns": (Roles,),
-    "Reading": READING,
-}
 PARTS = ("progressive", "holdout")
 
 
-@command("tune", TUNE)
+@command("tune", TUNE, "tune train.csv --holdout-day 10 --out best.toml")
 @json_option
-def tune(paths: tuple[str, ...], given: Given, as_json: bool) -> None:
+def tune(paths: tuple[str, ...], config: Config, as_json: bool) -> None:
     """Try many settings and likely crosses side by side, in one read of the logs.
 
     The model that `fit` would train with the same options runs too, so the winner is no worse than that.
     """
-    check_paths(paths, given)
+    check_paths(paths, config)
 
     from onlinectr.cli.progress import progress_bar
     from onlinectr.cli.summary import closing
@@ -37,12 +26,12 @@ def tune(paths: tuple[str, ...], given: Given, as_json: bool) -> None:
     from onlinectr.sources.logs import logs_at
     from onlinectr.tuning import run as tuning
 
-    with progress_bar() as tell:
-        summary = tuning.tune(logs_at(paths), given, tell)
+    with progress_bar() as on_progress:
+        summary = tuning.tune(logs_at(paths), config, on_progress)
     if as_json:
         print_json(summary)
     else:
-        ending = [*verdict(summary, given.get("out")), *closing(summary, None)]
+        ending = [*verdict(summary, config.tuning.out), *closing(summary, None)]
         show_blocks([rows_read(summary)], ranking(summary), crosses(summary), ending)
 
 

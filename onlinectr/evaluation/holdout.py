@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.errors import DataError, Restart
-from onlinectr.options.running import Holding
+from onlinectr.options.running import Validation
 from onlinectr.routing import Routed, Status
 from onlinectr.spool import Spool
 from onlinectr.wording import counted
@@ -137,7 +137,7 @@ class LastRows(Holdout):
             yield spool.pop()
 
 
-def holdout_for(options: Holding, rereadable: bool) -> Holdout:
+def holdout_for(options: Validation, rereadable: bool) -> Holdout:
     if options.holdout_day:
         return DayHoldout(options.holdout_day, rereadable)
     return LastRows(options.holdout_last) if options.holdout_last else Holdout()

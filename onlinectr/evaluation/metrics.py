@@ -145,7 +145,8 @@ class Scorecard:
 
     def arrays(self) -> dict[str, Array]:
         tallies = {"whole": self.whole} | (self.members if len(self.members) > 1 else {})
-        return {f"{name}.{part}": array for name, tally in tallies.items() for part, array in vars(tally).items()}
+        bins = {f"{name}.bins": tally.bins for name, tally in tallies.items()}
+        return bins | {f"{name}.sums": tally.sums for name, tally in tallies.items()}
 
 
 @inline

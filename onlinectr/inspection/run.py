@@ -2,22 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from onlinectr.batch import Batch, cells_of
+from onlinectr.batch import cells_of
 from onlinectr.errors import DataError
 from onlinectr.inspection.fill import fill
 from onlinectr.inspection.importance import savings
 from onlinectr.inspection.terms import explained, nonlinear, strongest
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.running import Inspecting
-from onlinectr.pipeline import readers
+from onlinectr.options.config import Config
+from onlinectr.pipeline.readers import open_reader
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import Status
-from onlinectr.sampling import sample_of
+from onlinectr.sampling import Sample
 from onlinectr.sources.logs import Log
 from onlinectr.sources.rereading import rereadable
 from onlinectr.summary import add_metrics, add_shares, columns
@@ -42,36 +41,34 @@ def describe(model: Model) -> Summary:
     return summary
 
 
-def examine(model: Model, logs: Sequence[Log], given: Given, tell: OnProgress) -> Summary:
+def examine(model: Model, logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
     """The strongest features in a sample of the logs and, where they have labels, what each column saves."""
     schema, fields = model.schema, len(model.features.names)
     most = np.clip(min(MOST_FEATURES, MOST_WORK // (len(schema.features) + 1)) // fields, FEWEST_ROWS, MOST_ROWS)
     with contextlib.ExitStack() as files:
         logs = [rereadable(log, files) for log in logs]
-        first = next(iter(readers.read(logs, given, model, labelled=False, keep_cells=True)), None)
+        first = next(iter(open_reader(logs, config, model, labelled=False, keep_cells=True)), None)
         labelled = first is not None and schema.label in cells_of(first).names
-        screen = validator_for(schema, given, files)
-
-        def batches() -> Iterator[Batch]:
-            for routed in screen.route(readers.read(logs, given, model, labelled=labelled, keep_cells=True)):
-                tell(Progress("sampling", logs, screen.rows))
-                yield routed.rows(Status.TRAINED)
-
-        rows = sample_of(batches(), schema.features, most)
-        screen.judge(labelled)
-    if rows is None:
+        validator = validator_for(schema, config, files)
+        sample = Sample(int(most), schema.features)
+        for routed in validator.route(open_reader(logs, config, model, labelled=labelled, keep_cells=True)):
+            on_progress(Progress("sampling", logs, validator.rows))
+            sample.add(routed.rows(Status.TRAINED))
+        validator.finish(labelled)
+    if not sample.seen:
         raise DataError("there is no usable row to inspect")
+    _, rows = sample.rows()
     return {
-        "log": {"rows": screen.rows, "examined": len(rows)},
-        "features": strongest(model, rows, Inspecting.pick(given).top),
+        "log": {"rows": validator.rows, "examined": len(rows)},
+        "features": strongest(model, rows, config.inspecting.top),
         "nonlinear": nonlinear(model),
         "savings": savings(model, rows) if rows.labels @ rows.weights and (1 - rows.labels) @ rows.weights else None,
     }
 
 
-def explain(model: Model, log: Log, line: int, given: Given) -> Summary:
+def explain(model: Model, log: Log, line: int, config: Config) -> Summary:
     last = None
-    for batch in readers.read([log], given, model, labelled=False, keep_cells=True):
+    for batch in open_reader([log], config, model, labelled=False, keep_cells=True):
         if (last := batch.lines[-1]) < line:
             continue
         row = int(np.searchsorted(batch.lines, line))

@@ -5,8 +5,9 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import orjson
@@ -14,8 +15,10 @@ from safetensors.numpy import load, save
 
 from onlinectr.batch import Array, Batch, Cells, Fault, Lists
 from onlinectr.errors import OnlinectrError
+from onlinectr.notes import stored
+from onlinectr.outputs.files import sync
+from onlinectr.spool import Spool
 
-SEGMENT_BYTES = 1 << 26
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
 COLUMNS = ("lines", "hashes", "numbers", "labels", "weights", "times")
 
@@ -49,79 +52,70 @@ def unpacked(record: bytes) -> Waiting:
     return Batch(source, *columns, lists, cells, faults), arrays["keys"]  # type: ignore[arg-type,call-arg]
 
 
-class Journal:
-    """A queue in a folder of numbered files. A checkpoint holds where it starts and ends.
+@dataclass
+class JournalState:
+    span: list[tuple[int, int]] = stored("span", lambda: [(0, 0), (0, 0)])  # where the queue starts and ends
+    count: int = stored("count", 0)
+    total: int = stored("total", 0)  # of the records' checksums
 
-    A file is only added to, and is removed once a checkpoint no longer needs it, so any checkpoint finds its rows.
+
+class Journal(Spool[Waiting]):
+    """A queue whose segments are files in a folder, and whose `state` is saved in each checkpoint.
+
+    A file is only appended to, and is removed once the last checkpoint no longer needs it.
     """
 
-    def __init__(self, folder: Path, state: dict[str, Any] | None) -> None:
-        self.folder = folder
-        self.first, self.last = map(tuple, state["span"] if state else [(0, 0), (0, 0)])  # each a file and an offset
-        self.count: int = state["count"] if state else 0
-        self.total: int = state["total"] if state else 0  # of the records' checksums
-        self.popped = self.first, 0  # where the item that was last taken starts, and its checksum
-        self.unsynced: set[int] = set()
+    segment_bytes = 1 << 26
 
-    def __len__(self) -> int:
-        return self.count
+    def __init__(self, folder: Path, state: JournalState) -> None:
+        super().__init__()
+        self.folder, (self.first, self.last), self.count, self.total = folder, state.span, state.count, state.total
+        self.before_pop = self.first, 0  # where the item that was last taken starts, and its checksum
+        self.synced = self.last
 
     def is_whole(self) -> bool:
-        """Whether the folder has the very rows that the checkpoint left in it, as it may not for a restored model."""
+        """Whether the folder has exactly the rows that the checkpoint left in it. A restored model's may not."""
         trial = Journal(self.folder, self.state(False))
         with contextlib.suppress(OnlinectrError):
             while trial:
-                trial.take()
+                trial.pop()
         return not (trial.count or trial.total)
 
-    def path(self, number: int) -> Path:
-        return self.folder / str(number)
-
     @contextlib.contextmanager
-    def opened(self, number: int) -> Iterator[Any]:
+    def opened(self, number: int) -> Iterator[IO[bytes]]:
         try:
             self.folder.mkdir(exist_ok=True)
-            with open(os.open(self.path(number), os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+            with open(os.open(self.folder / str(number), os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
                 yield file
         except OSError as error:
             raise OnlinectrError(f"can't keep waiting impressions in {self.folder}: {error.strerror}") from None
 
-    def push(self, item: Waiting) -> None:
+    def dump(self, item: Waiting, file: IO[bytes]) -> None:
         record = packed(*item)
-        checksum = zlib.crc32(record)
-        number, offset = self.last if self.last[1] < SEGMENT_BYTES else (self.last[0] + 1, 0)
-        with self.opened(number) as file:
-            file.seek(offset)
-            file.writelines((FRAME.pack(len(record), checksum), record))
-            self.last, self.count, self.total = (number, file.tell()), self.count + 1, self.total + checksum
-        self.unsynced.add(number)
+        file.writelines((FRAME.pack(len(record), checksum := zlib.crc32(record)), record))
+        self.total += checksum
 
-    def pop(self) -> Waiting:
-        return unpacked(self.take())
-
-    def take(self) -> bytes:
-        number, offset = self.first if self.first[1] < SEGMENT_BYTES else (self.first[0] + 1, 0)
-        with self.opened(number) as file:
-            file.seek(offset)
-            size, checksum = FRAME.unpack(file.read(FRAME.size).ljust(FRAME.size, b"\0"))
-            record = file.read(min(size, self.path(number).stat().st_size))
+    def load(self, file: IO[bytes]) -> Waiting:
+        size, checksum = FRAME.unpack(file.read(FRAME.size).ljust(FRAME.size, b"\0"))
+        record = file.read(min(size, os.fstat(file.fileno()).st_size))
         if not record or zlib.crc32(record) != checksum:
-            raise OnlinectrError(f"{self.path(number)} is damaged; the next run will go on without its rows")
-        self.popped, self.first = ((number, offset), checksum), (number, offset + FRAME.size + size)
-        self.count, self.total = self.count - 1, self.total - checksum
-        return record
+            raise OnlinectrError(f"{self.folder} is damaged; the next run will continue without its rows")
+        self.before_pop, self.total = (self.start(self.first), checksum), self.total - checksum
+        return unpacked(record)
 
-    def state(self, with_popped: bool) -> dict[str, Any]:
-        first, checksum = self.popped if with_popped else (self.first, 0)
-        return {"span": [first, self.last], "count": self.count + with_popped, "total": self.total + checksum}
+    def state(self, with_popped: bool) -> JournalState:
+        first, checksum = self.before_pop if with_popped else (self.first, 0)
+        return JournalState([first, self.last], self.count + with_popped, self.total + checksum)
 
-    def unsaved(self) -> list[Path]:
-        """What must reach the disk before a checkpoint that holds `state`."""
-        return [*map(self.path, sorted(self.unsynced)), self.folder] if self.unsynced else []
-
-    def saved(self, state: dict[str, Any]) -> None:
-        self.unsynced.clear()
-        needed = range(state["span"][0][0], self.last[0] + 1)
+    @contextlib.contextmanager
+    def checkpointing(self, state: JournalState) -> Iterator[None]:
+        """Sync the new rows before a checkpoint is saved, and afterwards delete the files that it doesn't need."""
+        if self.synced != self.last:
+            for number in range(self.start(self.synced)[0], self.last[0] + 1):
+                sync(self.folder / str(number))
+            sync(self.folder)
+        yield
+        self.synced = self.last
         for path in self.folder.glob("[0-9]*"):
-            if path.name.isdecimal() and int(path.name) not in needed:
+            if path.name.isdecimal() and not state.span[0][0] <= int(path.name) <= self.last[0]:
                 path.unlink()

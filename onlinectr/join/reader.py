@@ -1,9 +1,9 @@
 """Reads the two logs of a click join: impressions without a label, and clicks of which only the key and time matter."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,13 @@ from onlinectr.errors import DataError, UsageError
 from onlinectr.formats.tables import probe
 from onlinectr.join.journal import Waiting
 from onlinectr.join.matching import NO_EVENTS, Events
-from onlinectr.join.window import Join, Queue, too_coarse
+from onlinectr.join.window import Join, too_coarse
 from onlinectr.native.jit import U32, U64, kernel
-from onlinectr.options.declare import Given, flag
+from onlinectr.options.config import Config
 from onlinectr.options.live import Joining
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.options.running import Threading
+from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
-from onlinectr.routing import Routed, Status
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log, logs_at
 from onlinectr.spool import Spool
@@ -33,8 +32,6 @@ GRAINS = {"YYMMDDHH": 3600, "YYYYMMDD": 86400}
 TIME_OPTIONS = {"impression": "--time", "click": "--click-time"}
 CLICK_TIMES = ("clicktime", "clicktimestamp", "clickts", "clickedat")
 NAMED = 10  # bad rows of the click log
-
-Next = Callable[[], Batch | None]
 
 
 @kernel
@@ -68,20 +65,20 @@ def check_times(which: str, schema: Schema, options: Joining) -> None:
         raise too_coarse(f"the {which} log", GRAINS[schema.time_style], options.wait)
 
 
-def impression_reader(logs: Iterable[Log], given: Given) -> Reader:
+def impression_reader(logs: Iterable[Log], config: Config) -> Reader:
     """A reader that finds the roles of a log without a label.
 
     The key stands in for one, being no feature either. A label that the log has anyway is left unread, and gives its
     name to the joined one.
     """
-    roles, key = Roles.pick(given), normalise(given["join_on"])
+    roles, key = config.roles, normalise(config.joining.join_on or "")
     if roles.by_column().get(key, ["id"]) not in (["id"], ["ignore"]):
         raise UsageError(f"the column {key!r} of --join-on can have no role but --id")
     key_is_id = normalise(roles.id or "") == key
     ignore = tuple(name for name in roles.ignore if normalise(name) != key)
     stand_in = replace(roles, label=key, id=None if key_is_id else roles.id, ignore=ignore)
-    threads = Threading.pick(given).threads
-    reader = Reader(logs, Layout.pick(given), stand_in, labelled=False, keep_cells=True, threads=threads)
+    threads = config.parallel.threads
+    reader = Reader(logs, config.layout, stand_in, labelled=False, keep_cells=True, threads=threads)
     try:
         found = reader.schema
     except DataError as error:
@@ -117,35 +114,33 @@ def click_schema(logs: Sequence[Log], layout: Layout, options: Joining) -> Schem
     return schema
 
 
-def check(given: Given) -> None:
-    for name in ("weight", "impressions", "negative_rate"):
-        if name in given:
-            raise UsageError(f"{flag(name)} can't be used with --clicks, where each row is one impression")
-    if given.get("cluster"):
-        raise UsageError("--cluster can't be used with --clicks, since a join reads both logs in step")
-    if (path := given["clicks"]) == "-" or (os.path.exists(path) and not os.path.isfile(path)):
-        raise UsageError(f"--clicks needs a regular file, and {path} is none")
+class JoinReader(BatchReader):
+    """Yields each impression with its label, once its wait is over. `all_clicks` is as for `Join`."""
 
-
-class Joiner:
-    """A join of two sources of batches."""
-
-    def __init__(self, options: Joining, impressions: Next, clicks: Next, keep_cells: bool) -> None:
-        self.key, self.wait, self.keep_cells = normalise(options.join_on or ""), options.wait, keep_cells
-        self.impressions, self.clicks = impressions, clicks
+    def __init__(
+        self,
+        readers: tuple[BatchReader, BatchReader],
+        options: Joining,
+        queue: Spool[Waiting],
+        all_clicks: Callable[[], bool],
+        keep_cells: bool,
+    ) -> None:
+        self.key, self.keep_cells = normalise(options.join_on or ""), keep_cells
+        self.impressions, self.clicks = map(iter, readers)
+        self.join = Join(self.next_impressions, self.next_clicks, all_clicks, queue, options.wait)
         self.rejected = 0
 
-    def join(self, queue: Queue, all_clicks: Callable[[], bool]) -> Join:
-        return Join(self.next_impressions, self.next_clicks, all_clicks, queue, self.wait)
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self.join.next_batch, None)
 
     def next_impressions(self) -> Waiting | None:
-        if (batch := self.impressions()) is None:
+        if (batch := next(self.impressions, None)) is None:
             return None
         batch, keys = keyed(batch, self.key)
         return batch if self.keep_cells else replace(batch, cells=None), keys
 
     def next_clicks(self) -> Events | None:
-        if (batch := self.clicks()) is None:
+        if (batch := next(self.clicks, None)) is None:
             return None
         batch, keys = keyed(batch, self.key)
         for row in sorted(batch.faults)[: max(NAMED - self.rejected, 0)]:
@@ -153,37 +148,32 @@ class Joiner:
         self.rejected += len(batch.faults)
         return Events(keys[keys != 0], batch.times[keys != 0]) if keys.any() else NO_EVENTS
 
-    def summary(self, join: Join, ended: bool = False) -> dict[str, int]:
-        counts = join.matcher.counts(ended)
+    def summary(self, ended: bool = False) -> dict[str, Any]:
+        counts = self.join.matcher.counts(ended)
         counts["clicks"] += self.rejected
-        return counts | {"rejected": self.rejected, "waiting_impressions": join.waiting}
+        return {"join": counts | {"rejected": self.rejected, "waiting_impressions": self.join.waiting}}
 
 
-class JoinReader:
-    """Takes a reader's place in a run over logs that have an end."""
+class FileJoinReader(JoinReader):
+    """A join of logs that have an end. Impressions that are still waiting then are yielded as pending."""
 
-    def __init__(self, reader: Reader, given: Given, keep_cells: bool) -> None:
-        self.layout, self.schema = reader.layout, reader.schema
-        options = Joining.pick(given)
-        check_times("impression", self.schema, options)
-        logs, layout = logs_at([given["clicks"]]), replace(Layout.pick(given), columns=())
-        if not (schema := click_schema(logs, layout, options)):
+    def __init__(self, reader: Reader, config: Config, keep_cells: bool) -> None:
+        check_times("impression", reader.schema, config.joining)
+        logs, layout = logs_at([str(config.joining.clicks)]), replace(config.layout, columns=())
+        if not (schema := click_schema(logs, layout, config.joining)):
             raise DataError(f"{logs[0].name} has no click")
-        impressions, clicks = iter(reader), iter(Reader(logs, layout, schema, labelled=False, keep_cells=True))
-        self.joiner = Joiner(options, lambda: next(impressions, None), lambda: next(clicks, None), keep_cells)
-        self.join = self.joiner.join(Spool(), lambda: True)
-        self.unripe: int | None = None  # once the log has ended, the impressions that were still waiting
+        clicks = Reader(logs, layout, schema, labelled=False, keep_cells=True)
+        super().__init__((reader, clicks), config.joining, Spool(), lambda: True, keep_cells)
+        self.pending = 0
 
     def __iter__(self) -> Iterator[Batch]:
-        yield from iter(self.join.next_batch, None)
-        self.unripe = self.join.waiting
+        yield from super().__iter__()
+        self.pending, wait = self.join.waiting, self.join.wait
         log.info(
-            "the last %s impressions are skipped: the log ends before their wait of %g s does",
-            f"{self.unripe:,}",
-            self.join.wait,
+            f"the last {self.pending:,} impressions are skipped: the log ends before their wait of {wait:g} s does"
         )
-        yield from iter(self.join.next_unripe, None)
-        counts = self.summary()
+        yield from (replace(batch, pending=True) for batch in iter(self.join.next_unripe, None))
+        counts = self.summary()["join"]
         if (bad := counts["rejected"]) > max(NAMED, counts["clicks"] / 100):
             raise DataError(f"{bad:,} bad rows among {counts['clicks']:,} clicks are too many")
         if counts["clicks"] and not counts["matched"]:
@@ -192,10 +182,5 @@ class JoinReader:
                 f"were late and {counts['orphan']:,} had none. Check --join-on, --wait and the logs' time zones"
             )
 
-    def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        """Skip the impressions whose clicks may be yet to come."""
-        for routed in stream:
-            yield routed.divert(np.full(len(routed.batch), self.unripe is not None), Status.SKIPPED)
-
-    def summary(self) -> dict[str, int]:
-        return self.joiner.summary(self.join, ended=True) | {"waiting_impressions": self.unripe or 0}
+    def summary(self, ended: bool = True) -> dict[str, Any]:
+        return {"join": super().summary(ended)["join"] | {"waiting_impressions": self.pending}}

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,17 +10,13 @@ from onlinectr.batch import Array, Batch, Fault
 from onlinectr.errors import DataError
 from onlinectr.join.journal import Waiting
 from onlinectr.join.matching import DISORDER, STALE, Events, Matcher
+from onlinectr.notes import stored
+from onlinectr.spool import Spool
 
 UNITS = {86400: "day", 3600: "hour", 60: "minute"}
 NEVER = -1e18  # a time before all others, which JSON can hold
 
 OUT_OF_ORDER = "its time is over an hour behind the rows before it, too far to find its click; sort the log by time"
-
-
-class Queue(Protocol):
-    def __len__(self) -> int: ...
-    def push(self, item: Waiting) -> None: ...
-    def pop(self) -> Waiting: ...
 
 
 def too_coarse(source: str, unit: int, wait: float) -> DataError:
@@ -35,11 +30,11 @@ def too_coarse(source: str, unit: int, wait: float) -> DataError:
 class LogClock:
     """The impression log's time: the latest so far, less any row that the next one shows to be a leap."""
 
-    settled: float = NEVER
-    last: float = NEVER
-    unit: int = max(UNITS)  # that every time so far is a multiple of, or 0
-    rows: int = 0
-    steps: int = 0  # how often the time has changed
+    settled: float = stored("settled", NEVER)
+    last: float = stored("last", NEVER)
+    unit: int = stored("unit", max(UNITS))  # that every time so far is a multiple of, or 0
+    rows: int = stored("rows", 0)
+    steps: int = stored("steps", 0)  # how often the time has changed
 
     @property
     def now(self) -> float:
@@ -67,7 +62,7 @@ class Join:
         impressions: Callable[[], Waiting | None],
         clicks: Callable[[], Events | None],
         all_clicks: Callable[[], bool],
-        queue: Queue,
+        queue: Spool[Waiting],
         wait: float,
     ) -> None:
         self.impressions, self.clicks, self.all_clicks = impressions, clicks, all_clicks
@@ -134,10 +129,3 @@ class Join:
             elif not (ended := self.all_clicks()):
                 break
         return np.concatenate(parts)
-
-    def state(self) -> dict[str, Any]:
-        return {"clock": asdict(self.clock), "taken": self.taken, "waiting": self.waiting}
-
-    def restore(self, state: dict[str, Any], arrays: dict[str, Array]) -> None:
-        self.clock, self.taken, self.waiting = LogClock(**state["clock"]), state["taken"], state["waiting"]
-        self.matcher.restore(arrays)

@@ -9,11 +9,12 @@ import os
 import weakref
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from onlinectr.batch import Batch, Place
 from onlinectr.errors import DataError
+from onlinectr.notes import stored
 from onlinectr.sources.logs import Log, Stamp, Stream
 
 log = logging.getLogger(__name__)
@@ -190,17 +191,17 @@ class FileOffset:
     which lets a copy that was cut short be known too. The last is of the bytes just before `offset`.
     """
 
-    offset: int = 0
-    line: int = 0
-    heads: list[list[int]] = field(default_factory=list)  # a size, and the checksum of so many first bytes
-    tail: list[int] | None = None  # a start, a stop and a checksum
-    titles: list[str] = field(default_factory=list)  # its columns, for a next file that has no header
-    header: list[int] = field(default_factory=lambda: [0, 0])  # the place of the header in force
-    inode: int = 0  # while it was the live file
-    live: bool = False
-    drained: int = 0  # the time of its last change, once all of it has been read
-    torn: bool = False
-    past: bool = False  # it was rotated before the model first followed the log, and is never read
+    offset: int = stored("offset", 0)
+    line: int = stored("line", 0)
+    heads: list[list[int]] = stored("heads", list)  # a size, and the checksum of so many first bytes
+    tail: list[int] | None = stored("tail", None)  # a start, a stop and a checksum
+    titles: list[str] = stored("titles", list)  # its columns, for a next file that has no header
+    header: list[int] = stored("header", lambda: [0, 0])  # the place of the header in force
+    inode: int = stored("inode", 0)  # while it was the live file
+    live: bool = stored("live", False)
+    drained: int = stored("drained", 0)  # the time of its last change, once all of it has been read
+    torn: bool = stored("torn", False)
+    past: bool = stored("past", False)  # it was rotated before the model first followed the log, and is never read
 
     @property
     def place(self) -> Place:

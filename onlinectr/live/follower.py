@@ -4,7 +4,6 @@ Nothing here waits. A look after a restart is like any other look, so there is o
 """
 
 import contextlib
-import dataclasses
 import functools
 import io
 import logging
@@ -13,7 +12,6 @@ import stat
 import time
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 from onlinectr.errors import DataError
 from onlinectr.live.files import FileOffset, Handle, LogFile
@@ -46,9 +44,9 @@ class Entry:
 
 
 class Follower:
-    def __init__(self, path: str, state: list[dict[str, Any]]) -> None:
+    def __init__(self, path: str, marks: list[FileOffset]) -> None:
         self.path = path
-        self.marks = [FileOffset(**mark) for mark in state]  # in the order in which their files were begun
+        self.marks = marks  # in the order in which their files were begun
         self.behind = False  # whether the last look left rows for later, or found no log
         self.active = time.monotonic()  # when the log was last seen to change
         self._drained: dict[Stamp, FileOffset | None] = {}
@@ -56,9 +54,6 @@ class Follower:
         self._stamp: Stamp | None = None
         self._surveyed = 0.0  # 0 until a look has found nothing to read
         self._graced = 0.0
-
-    def state(self) -> list[dict[str, Any]]:
-        return [dataclasses.asdict(mark) for mark in self.marks]
 
     def titles(self) -> tuple[str, ...]:
         return tuple(self.marks[-1].titles) if self.marks else ()

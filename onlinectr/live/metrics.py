@@ -1,6 +1,8 @@
 """What a live run counts and writes for each row. All of it is saved with the model, and goes on after a restart."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
@@ -11,9 +13,8 @@ from onlinectr.live.outputs import Resumable
 from onlinectr.model import Model
 from onlinectr.noise.guard import Guard
 from onlinectr.noise.rows import RowFlags
-from onlinectr.options.declare import Given
-from onlinectr.options.live import Following
-from onlinectr.options.running import Noise, Screening
+from onlinectr.notes import Note, stored
+from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile
 from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.callbacks import Recorder
@@ -23,33 +24,46 @@ from onlinectr.summary import NOT_DENOISED, add_metrics, add_shares, columns
 from onlinectr.training import Step, Summary
 
 
+@dataclass
+class OutputState:
+    extents: dict[str, list[int]] = stored("extents", dict)  # see `Resumable`
+    flagged: int = stored("flagged", 0)
+    with_ids: bool | None = stored("ids", None)  # of --predictions
+    noise_columns: Sequence[str] | None = stored("noise_columns", None)
+
+
+OUTPUT_STATE = Note("ledger", OutputState)
+
+
 class RunMetrics:
-    def __init__(self, model: Model, given: Given, files: contextlib.ExitStack) -> None:
-        self.model, notes, extras = model, model.notes.get("ledger", {}), model.extras
-        self.outputs = Resumable(notes.get("extents", {}), files)
-        self.guard = Guard.of(model, given)
+    def __init__(self, model: Model, config: Config, files: contextlib.ExitStack) -> None:
+        self.model, extras = model, model.extras
+        self.state = state = OUTPUT_STATE.read(model.notes) or OutputState()
+        self.outputs = Resumable(state.extents, files)
+        self.guard = Guard.of(model, config)
         self.counts = RowCounts()
         self.counts.counts = extras.setdefault("counts", self.counts.counts)
-        self.flags = RowFlags(model.schema, Noise.pick(given).noise_threshold)
+        self.flags = RowFlags(model.schema, config.noise.noise_threshold)
         self.flags.state = extras.setdefault("flags", self.flags.state)
-        self.flagged: int = notes.get("flagged", 0)
-        self.recent = Recent(Following.pick(given).recent_rows, extras.get("recent"))
+        self.recent = Recent(config.following.recent_rows, extras.get("recent"))
 
-        def output(name: str) -> tuple[BinaryIO | None, bool]:
-            return self.outputs.open(name, given[name]) if given.get(name) else (None, False)
+        def output(name: str, path: str | None) -> tuple[BinaryIO | None, bool]:
+            return self.outputs.open(name, path) if path else (None, False)
 
-        self.screen = RowValidator(model.schema, Screening.pick(given).strict, output("rejects")[0])
-        file, begun = output("predictions")
-        self.recorder = file and Recorder(PredictionFile(file, model.schema, with_ids=notes["ids"] if begun else None))
-        file, begun = output("noise_out")
-        self.noise = file and NoiseFile(file, notes["noise_columns"] if begun else None)
+        self.validator = RowValidator(
+            model.schema, config.bad_rows.strict, output("rejects", config.bad_rows.rejects)[0]
+        )
+        file, begun = output("predictions", config.reporting.predictions)
+        self.recorder = file and Recorder(PredictionFile(file, model.schema, (), state.with_ids if begun else None))
+        file, begun = output("noise_out", config.noise.noise_out)
+        self.noise = file and NoiseFile(file, state.noise_columns if begun else None)
 
     def add(self, step: Step) -> None:
         routed, rows, scores = step
         self.counts.add(routed)
         self.recent.add(rows, scores.probabilities)
         flags = self.flags.flag(rows, scores)
-        self.flagged += int(np.count_nonzero(flags))
+        self.state.flagged += int(np.count_nonzero(flags))
         if self.recorder:
             self.recorder.trained(step)
         if self.noise and routed.batch.cells:
@@ -63,14 +77,14 @@ class RunMetrics:
         at = np.flatnonzero(chosen)
         file.write(step.routed.batch[at], np.where(paused[at], "stretch", "row").tolist(), probabilities[at])
 
-    def note(self) -> None:
-        """Put the outputs on the disk, and all the rest in the model."""
-        notes = self.model.notes.setdefault("ledger", {"ids": None, "noise_columns": None})
-        notes |= {"extents": self.outputs.sync(), "flagged": self.flagged}
+    def save(self) -> None:
+        """Sync the output files, and put everything else in the model."""
+        self.state.extents = self.outputs.sync()
         if self.recorder:
-            notes["ids"] = self.recorder.file.with_ids
+            self.state.with_ids = self.recorder.file.with_ids
         if self.noise:
-            notes["noise_columns"] = self.noise.names
+            self.state.noise_columns = self.noise.names
+        self.model.notes |= OUTPUT_STATE.entry(self.state)
         self.model.extras["recent"] = self.recent.rows()
 
     def summary(self) -> Summary:
@@ -81,9 +95,9 @@ class RunMetrics:
         recent = self.recent.tally()
         summary["recent"] = recent.metrics(recent.rate)
         summary["noise"] = {
-            "flagged": self.flagged + rows["skipped"],
+            "flagged": self.state.flagged + rows["skipped"],
             "expected_by_chance": self.flags.expected_by_chance,
-            "reasons": {"row": self.flagged, "stretch": rows["skipped"], "source": 0},
+            "reasons": {"row": self.state.flagged, "stretch": rows["skipped"], "source": 0},
             "stretches": [],
             "sources_found": None,
             "sources": [],

@@ -1,8 +1,9 @@
 """A live run's metrics in Prometheus' text format, as node_exporter's textfile collector reads it."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
+
+from onlinectr.outputs.files import replacing
 
 METRICS = {
     "logloss": "Log loss of the predictions made before learning.",
@@ -47,7 +48,5 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
 
 def write(path: str, summary: dict[str, Any]) -> None:
     """Replace the file in one step, so that no scrape sees half of it."""
-    draft = f"{path}.draft"
-    with open(draft, "w") as file:
-        file.writelines(f"{line}\n" for line in lines(summary))
-    os.replace(draft, path)
+    with replacing(path) as draft:
+        draft.write_text("".join(f"{line}\n" for line in lines(summary)))

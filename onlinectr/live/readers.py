@@ -1,28 +1,31 @@
-"""Where a live run's rows come from: one followed log, or two that are joined. Each keeps its place in the model."""
+"""The readers of a live run: one followed log, or two that are joined. Each keeps its position in the model."""
 
+import contextlib
+import functools
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from onlinectr import store
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError, Restart, UsageError
 from onlinectr.formats.tables import probe
-from onlinectr.join import reader as joining
-from onlinectr.join.journal import Journal
-from onlinectr.live.files import CaughtUp
+from onlinectr.join.journal import Journal, JournalState, Waiting
+from onlinectr.join.reader import JoinReader, check_times, click_schema
+from onlinectr.join.window import LogClock
+from onlinectr.live.files import CaughtUp, FileOffset
 from onlinectr.live.follower import Follower
 from onlinectr.live.headers import tidied
 from onlinectr.live.tail import TailReader
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.learning import Learning
-from onlinectr.options.live import Joining
-from onlinectr.options.reading import Layout
-from onlinectr.pipeline import readers
+from onlinectr.notes import Note, Notes, stored
+from onlinectr.options.config import Config
+from onlinectr.pipeline.discovery import discover, restarting
+from onlinectr.pipeline.readers import open_reader
+from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
@@ -36,129 +39,129 @@ T = TypeVar("T")
 JOIN = "join."  # before the names of a join's arrays among a model's extras
 
 
-def new_model(follower: Follower, given: Given, all_there_is: bool) -> Model | None:
-    """A model of the columns that `fit` would find, once there are rows enough to find them."""
-    return from_first_rows(follower, lambda logs: model_of(logs, given, all_there_is))
+@dataclass
+class JoinState:
+    key: str = stored("key")
+    offsets: list[FileOffset] = stored("marks")  # in the click log
+    journal: JournalState | None = stored("journal")
+    clock: LogClock = stored("clock")
+    taken: int = stored("taken")
+    waiting: int = stored("waiting")
+    rejected: int = stored("rejected")
 
 
-def from_first_rows(follower: Follower, settle: Callable[[list[Log]], T]) -> T:
-    """What a log's first rows decide. No line that a service steps over later may keep it from starting."""
+OFFSETS, JOIN_STATE = Note("marks", list[FileOffset]), Note("join", JoinState)
+
+
+def new_model(follower: Follower, config: Config, all_there_is: bool) -> Model | None:
+    """A model of the columns that `fit` would find, once there are enough rows to find them."""
+
+    def from_logs(logs: list[Log]) -> Model | None:
+        return restarting(lambda config, _: model_of(logs, config, all_there_is), config, rereadable=True)
+
+    return from_first_rows(follower, from_logs)
+
+
+def from_first_rows(follower: Follower, decide: Callable[[list[Log]], T]) -> T:
+    """Apply `decide` to a log's first rows, if necessary without the lines that a follower would skip."""
     logs = follower.first_rows()
     try:
-        return settle(logs)
+        return decide(logs)
     except DataError:
-        return settle([part for one in logs for part in tidied(one)])
+        return decide([part for one in logs for part in tidied(one)])
 
 
-def model_of(logs: list[Log], given: Given, all_there_is: bool) -> Model | None:
-    layout = Layout.pick(given)
-    if not (found := probe(logs, layout, given.get("join_on") or given.get("label"))):
+def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | None:
+    if not (found := probe(logs, config.layout, config.joining.join_on or config.roles.label)):
         return None
-
-    schema = None
+    model = None
 
     def sample() -> Iterator[Log]:
         yield from logs
-        if not (schema or all_there_is or logs[-1].size is None):
+        if not (model or all_there_is or logs[-1].size is None):
             raise CaughtUp
 
-    # A file that was truncated has no header, so it is taken to have the first one's columns.
-    stated = {**given, "columns": found.titles} if len(logs) > 1 else given
-    try:
-        reader = readers.reader(sample(), stated, None)
-        schema = reader.schema
+    try:  # a file that was truncated has no header, so it is taken to have the first one's columns
+        model, reader = discover(sample(), config.updated(columns=found.titles) if len(logs) > 1 else config)
     except CaughtUp:
         return None
     try:
-        for _ in reader if "clicks" not in given else ():
-            pass  # a column that gives the label away shows here
-    except Restart as again:
-        log.warning(again.note)
-        return model_of(logs, {**given, **again.options}, all_there_is)
+        deque(() if config.joining.clicks else reader, 0)  # a column that gives the label away shows here
+    except Restart:
+        raise
     except DataError:
-        pass  # it will be met again, and dealt with, when its turn comes
-    return Model(replace(layout, columns=layout.columns or found.stand_ins), schema, Learning.pick(given))
+        pass  # the run will meet it again, and deal with it then
+    model.layout = replace(config.layout, columns=config.layout.columns or found.stand_ins)
+    return model
 
 
-class LiveReader:
-    def __init__(self, path: str, given: Given, model: Model) -> None:
+class LiveReader(BatchReader):
+    """A followed log, from where the model's last checkpoint left off."""
+
+    def __init__(self, path: str, config: Config, model: Model) -> None:
         def read(one: Log, titles: tuple[str, ...]) -> Reader:
-            stated = {**given, "columns": titles} if titles else given
-            return readers.reader([one], stated, model, keep_cells=True)
+            return open_reader([one], with_columns(titles), model, keep_cells=True)
 
-        self.model = model
-        self.trail = TailReader(Follower(path, model.notes.get("marks", [])), read)
-        if "marks" not in model.notes and model.progressive.whole.rows:
-            self.trail.follower.leave_the_past()
-            if "bookmark" in model.extras and (line := self.trail.skip_past(model.extras["bookmark"])):
+        with_columns = functools.lru_cache(4)(lambda titles: config.updated(columns=titles) if titles else config)
+        self.model, offsets = model, OFFSETS.read(model.notes)
+        self.tail = TailReader(Follower(path, offsets or []), read)
+        if offsets is None and model.progressive.whole.rows:
+            self.tail.follower.leave_the_past()
+            if "bookmark" in model.extras and (line := self.tail.skip_past(model.extras["bookmark"])):
                 log.info("the model was fitted on %s as far as line %d, and goes on from there", path, line - 1)
             else:
                 log.info("the model's last rows aren't in %s, so it learns that file from the top", path)
 
+    def __iter__(self) -> Iterator[Batch]:
+        return self.tail
+
     def is_quiet(self, seconds: float) -> bool:
-        return self.trail.follower.is_quiet(seconds)
+        return self.tail.follower.is_quiet(seconds)
 
-    def next_batch(self) -> Batch | None:
-        return self.trail.next_batch()
-
-    def position(self) -> dict[str, object]:
+    def position(self) -> Notes:
         """Notes for the model, which differ whenever there is something new to save."""
-        return {"marks": self.trail.follower.state()}
+        return OFFSETS.entry(self.tail.follower.marks)
 
-    def before_saving(self) -> None:
-        pass
-
-    def after_saving(self) -> None:
-        pass
-
-    def summary(self) -> Summary:
-        return {}
+    def checkpointing(self) -> contextlib.AbstractContextManager[None]:
+        """The context in which the model is saved."""
+        return contextlib.nullcontext()
 
     def close(self) -> None:
-        self.trail.close()
+        self.tail.close()
 
 
 class LiveJoinReader(LiveReader):
-    def __init__(self, path: str, given: Given, model: Model, keep_cells: bool) -> None:
-        super().__init__(path, given, model)
-        self.given, self.options, state = given, Joining.pick(given), model.notes.get("join")
-        joining.check_times("impression", model.schema, self.options)
-        self.clicks = TailReader(Follower(given["clicks"], state["marks"] if state else []), self.read_clicks)
+    """A followed log of impressions, labelled from a followed log of clicks."""
+
+    def __init__(self, path: str, config: Config, model: Model, keep_cells: bool) -> None:
+        super().__init__(path, config, model)
+        self.config, options, state = config, config.joining, JOIN_STATE.read(model.notes)
+        check_times("impression", model.schema, options)
+        self.clicks = TailReader(Follower(str(options.clicks), state.offsets if state else []), self.read_clicks)
         self.click_schema: Schema | None = None
-        self.joiner = joining.Joiner(self.options, self.trail.next_batch, self.clicks.next_batch, keep_cells)
-        self.journal: Journal | None = None
-        lost = False
-        if saved := given.get("model"):
-            target = Path(saved).resolve()
-            folder = target.with_name(f"{target.name}.waiting")
-            self.journal = Journal(folder, state and state["journal"])
-            if state and (lost := not self.journal.is_whole()):
-                log.warning(
-                    "%s is gone or is not this checkpoint's, so %d waiting impressions are lost",
-                    folder,
-                    state["waiting"],
-                )
-                self.journal = Journal(folder, None)
-        self.join = self.joiner.join(Spool() if self.journal is None else self.journal, self.has_all_clicks)
+        self.journal = open_journal(config.saving.model, state) if config.saving.model else None
+        queue = Spool[Waiting]() if self.journal is None else self.journal
+        self.joined = JoinReader((self.tail, self.clicks), options, queue, self.has_all_clicks, keep_cells)
         if state:
-            if state["key"] != self.joiner.key:
-                raise UsageError(f"--join-on conflicts with {saved}, whose impressions wait by {state['key']}")
-            arrays = {name.removeprefix(JOIN): array for name, array in model.extras.items()}
-            self.join.restore(state | ({"taken": 0, "waiting": 0} if lost else {}), arrays)
-            self.joiner.rejected = state["rejected"]
+            if state.key != self.joined.key:
+                raise UsageError(
+                    f"--join-on conflicts with {config.saving.model}, whose impressions wait by {state.key}"
+                )
+            join, self.joined.rejected = self.joined.join, state.rejected
+            join.clock, join.taken, join.waiting = state.clock, state.taken, state.waiting
+            join.matcher.restore({name.removeprefix(JOIN): array for name, array in model.extras.items()})
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self.joined)
 
     def is_quiet(self, seconds: float) -> bool:
         clicks = self.clicks.follower  # while that log is missing, the impressions aren't looked at
         return time.monotonic() >= clicks.active + seconds and (clicks.behind or super().is_quiet(seconds))
 
-    def next_batch(self) -> Batch | None:
-        return self.join.next_batch()
-
     def read_clicks(self, one: Log, titles: tuple[str, ...]) -> Reader:
-        layout = replace(Layout.pick(self.given), columns=titles)
+        layout, options = replace(self.config.layout, columns=titles), self.config.joining
         if self.click_schema is None:
-            follower = self.clicks.follower
-            self.click_schema = from_first_rows(follower, lambda logs: joining.click_schema(logs, layout, self.options))
+            self.click_schema = from_first_rows(self.clicks.follower, lambda logs: click_schema(logs, layout, options))
         if self.click_schema is None:
             raise CaughtUp
         return Reader([one], layout, self.click_schema, keep_cells=True, labelled=False)
@@ -169,32 +172,39 @@ class LiveJoinReader(LiveReader):
             log.info("impressions wait until %s is there", follower.path)
         return not follower.behind
 
-    def position(self) -> dict[str, object]:
-        state = self.join.state() | {"marks": self.clicks.follower.state(), "rejected": self.joiner.rejected}
-        journal = self.journal.state(self.join.head is not None) if self.journal is not None else None
-        return super().position() | {"join": state | {"key": self.joiner.key, "journal": journal}}
+    def position(self) -> Notes:
+        join, offsets = self.joined.join, self.clicks.follower.marks
+        journal = None if self.journal is None else self.journal.state(join.head is not None)
+        state = JoinState(self.joined.key, offsets, journal, join.clock, join.taken, join.waiting, self.joined.rejected)
+        return super().position() | JOIN_STATE.entry(state)
 
-    def before_saving(self) -> None:
+    def checkpointing(self) -> contextlib.AbstractContextManager[None]:
         assert self.journal is not None
-        for path in self.journal.unsaved():
-            store.sync(path)
-        self.model.extras |= {JOIN + name: array for name, array in self.join.matcher.arrays().items()}
-
-    def after_saving(self) -> None:
-        assert self.journal is not None
-        self.journal.saved(self.model.notes["join"]["journal"])
+        self.model.extras |= {JOIN + name: array for name, array in self.joined.join.matcher.arrays().items()}
+        return self.journal.checkpointing(self.journal.state(self.joined.join.head is not None))
 
     def summary(self) -> Summary:
-        return {"join": self.joiner.summary(self.join)}
+        return self.joined.summary()
 
     def close(self) -> None:
         super().close()
         self.clicks.close()
 
 
-def live_for(path: str, given: Given, model: Model, keep_cells: bool) -> LiveReader:
-    if "clicks" in given:
-        return LiveJoinReader(path, given, model, keep_cells)
-    if "join" in model.notes:
+def open_journal(model_path: str, state: JoinState | None) -> Journal:
+    """The impressions that wait beside a model. If they are lost, so is `state`'s count of them."""
+    folder = Path(f"{Path(model_path).resolve()}.waiting")
+    if state and state.journal:
+        if (journal := Journal(folder, state.journal)).is_whole():
+            return journal
+        log.warning("%s is gone or is not this checkpoint's, so %d waiting impressions are lost", folder, state.waiting)
+        state.taken = state.waiting = 0
+    return Journal(folder, JournalState())
+
+
+def live_reader(path: str, config: Config, model: Model, keep_cells: bool) -> LiveReader:
+    if config.joining.clicks:
+        return LiveJoinReader(path, config, model, keep_cells)
+    if JOIN_STATE.read(model.notes):
         raise UsageError("the model has impressions waiting for clicks; give --clicks and --join-on as before")
-    return LiveReader(path, given, model)
+    return LiveReader(path, config, model)

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from onlinectr.live.files import CaughtUp, FileOffset, Tail
 from onlinectr.live.follower import Entry, Follower
 from onlinectr.live.handover import find
 from onlinectr.live.headers import header_after, header_among, is_glued, past_banner, shifted
+from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
@@ -23,7 +25,7 @@ from onlinectr.sources.logs import Log
 logger = logging.getLogger(__name__)
 
 
-class TailReader:
+class TailReader(BatchReader):
     """`read` makes a reader for a log, given the columns to take for one without a header."""
 
     def __init__(self, follower: Follower, read: Callable[[Log, tuple[str, ...]], Reader]) -> None:
@@ -31,13 +33,16 @@ class TailReader:
         self.batches: Generator[Batch, None, None] | None = None
         self.unknown: UnknownColumns | None = None
 
-    def next_batch(self) -> Batch | None:
-        """None if a look just now found nothing to read. The follower's marks are always just past the last batch."""
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        """Stops whenever there is nothing new to read. The follower's marks are always just past the last batch."""
         while True:
             if self.batches and (batch := next(self.batches, None)) is not None:
                 return batch
             if (entry := self.follower.next_unread()) is None:
-                return None
+                raise StopIteration
             self.batches = self.rest_of(entry)
 
     def skip_past(self, bookmark: Array) -> int | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import count
 from onlinectr.learners.ensemble import Scores
 from onlinectr.noise.rows import RowFlags, trials
-from onlinectr.noise.sample import Rows, Sample
+from onlinectr.noise.sample import Rows, sample_size
 from onlinectr.noise.sources import Source, SourceIndex, Sources, proved
 from onlinectr.noise.stretches import PROOF, Stretch, Stretches, settled, strength
 from onlinectr.routing import Routed, Status
+from onlinectr.sampling import Sample
 from onlinectr.schema import Schema
 from onlinectr.spool import Tape
 
@@ -38,7 +40,7 @@ class NoiseDetector:
         self.rows = RowFlags(schema, threshold)
         self.stretches = Stretches()
         self.sources = Sources(schema) if thorough else None
-        self.sample = Sample(len(schema.fields))
+        self.sample = Sample(sample_size(schema))
         self.seen = 0
         self.unlikely = Tape(np.int64)  # the numbers of the flagged rows
         self.tape = Tape()  # each row's prediction, negated where the row is flagged
@@ -46,7 +48,7 @@ class NoiseDetector:
     def add(self, batch: Batch, scores: Scores) -> None:
         counts, flags = trials(batch, self.schema), self.rows.flag(batch, scores)
         self.stretches.add(scores.probabilities, batch.labels, counts, batch.times)
-        self.sample.add(batch.hashes, batch.labels, counts)
+        self.sample.add(replace(batch, numbers=batch.numbers[:, :0], lists=None))
         if self.sources:
             self.sources.add(batch, counts)
             self.tape.write(np.where(flags, -scores.probabilities, scores.probabilities))
@@ -55,7 +57,8 @@ class NoiseDetector:
         self.seen += len(batch)
 
     def conclude(self) -> tuple[list[Source], list[Stretch]]:
-        sample, stretches = self.sample.rows(), self.stretches.suspects()
+        (numbers, rows), stretches = self.sample.rows(), self.stretches.suspects()
+        sample = Rows(numbers, rows.hashes, rows.labels, trials(rows, self.schema))
         sources = self.sources.suspects(sample) if self.sources else []
         if not (sources or stretches):
             return [], []

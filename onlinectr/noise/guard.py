@@ -21,8 +21,8 @@ from onlinectr.model import Model
 from onlinectr.native.jit import inline, kernel
 from onlinectr.noise.rows import trials
 from onlinectr.noise.stretches import DEAD, FEWEST_CLICKS, MEMORY_CLICKS, PROOF, SUSPICION, evidence
-from onlinectr.options.declare import Given
-from onlinectr.options.live import Following, Guarding, Length
+from onlinectr.options.config import Config
+from onlinectr.options.declare import Span
 from onlinectr.routing import Routed, Status
 
 log = logging.getLogger(__name__)
@@ -102,13 +102,11 @@ class Guard:
         self.model, self.state, self.quiet = model, state, quiet
 
     @classmethod
-    def of(cls, model: Model, given: Given) -> "Guard | None":
+    def of(cls, model: Model, config: Config) -> "Guard | None":
         """The guard that the options ask for or, where they don't say, that a resumed model had."""
-        options = Guarding.pick(given)
-        usual = Following.pick(given).follow or "guard" in model.extras or bool(options.longest_pause)
+        options = config.guarding
+        usual = config.following.follow or "guard" in model.extras or bool(options.longest_pause)
         if not (usual if options.guard is None else options.guard):
-            if options.longest_pause:
-                raise UsageError("--longest-pause can't be used with --no-guard")
             model.extras.pop("guard", None)
             return None
         limit = options.longest_pause
@@ -116,7 +114,7 @@ class Guard:
             raise UsageError("--longest-pause as a duration needs a time column; give a number of rows, or --time")
         if "guard" not in model.extras:
             model.extras["guard"] = np.zeros(MOST_SECONDS + 1)
-            limit = limit or Length(AUTOMATIC, LONGEST_SECONDS)
+            limit = limit or Span(AUTOMATIC, LONGEST_SECONDS)
         if limit:
             model.extras["guard"][MOST_ROWS:] = limit
         return cls(model, model.extras["guard"])

@@ -1,47 +1,107 @@
-"""Which options each command takes, under the headings of its --help."""
+"""A run's whole configuration, and which of its options each command takes."""
 
-from onlinectr.options.declare import Group
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from onlinectr.errors import UsageError
+from onlinectr.options.declare import Group, flag
 from onlinectr.options.learning import Learning
-from onlinectr.options.live import LIVE, Watching
-from onlinectr.options.reading import Layout, Roles
-from onlinectr.options.running import (
-    Deciding,
-    Explaining,
-    Inspecting,
-    Noise,
-    Recording,
-    Reporting,
-    Sampling,
-    Saving,
-    Screening,
-    Spreading,
-    Threading,
-    Validation,
-)
+from onlinectr.options.live import Following, Guarding, Joining
+from onlinectr.options.reading import BadRows, Layout, Parallel, Roles
+from onlinectr.options.running import Inspecting, Noise, Reporting, Saving, Scoring, Validation
+from onlinectr.options.tuning import Tuning
 
-Sections = dict[str, tuple[type[Group], ...]]
 
-READING = (Layout, Screening, Spreading)
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Every option, typed and checked. The command line and the Python API each parse one, and pass it down."""
+
+    layout: Layout
+    roles: Roles
+    bad_rows: BadRows
+    parallel: Parallel
+    learning: Learning
+    validation: Validation
+    saving: Saving
+    noise: Noise
+    reporting: Reporting
+    scoring: Scoring
+    inspecting: Inspecting
+    tuning: Tuning
+    following: Following
+    guarding: Guarding
+    joining: Joining
+    explicit: tuple[str, ...]  # the options that the user gave, even if at their defaults
+
+    def __post_init__(self) -> None:
+        """Check the combinations that span groups."""
+        if self.joining.clicks:
+            self.refuse(("weight", "impressions", "negative_rate"), "with --clicks, where each row is one impression")
+            self.refuse(["cluster"], "with --clicks, since a join reads both logs in step")
+        if self.following.follow:
+            whole_log = *names_in([Validation]), "denoise", "report", "by", "cluster"
+            self.refuse(whole_log, "with --follow, since it needs a log with an end")
+        if self.scoring.watch and self.parallel.cluster:
+            raise UsageError("--watch can't be used with --cluster, whose workers each get the model once")
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        for name in filter(self.options().get, names):
+            raise UsageError(f"{flag(name)} can't be used {reason}")
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        """An option of None is one that wasn't given."""
+        check_names(options, OPTIONS)
+        groups = {name: group.pick(options) for name, group in GROUPS.items()}
+        return cls(**groups, explicit=tuple(name for name, value in options.items() if value is not None))
+
+    def options(self, group: type[Group] | None = None) -> dict[str, Any]:
+        """The values of the options that the user gave: all of them, or one group's."""
+        parts = (getattr(self, name) for name, kind in GROUPS.items() if group in (None, kind))
+        values = {name: value for part in parts for name, value in vars(part).items()}
+        return {name: values[name] for name in self.explicit if name in values}
+
+    def updated(self, **options: Any) -> Self:
+        return self.parse(self.options() | options)
+
+    def outputs(self) -> dict[str, str]:
+        """The files that the run writes, by option."""
+        return {name: path for name, path in self.options().items() if name in OUTPUTS}
+
+
+GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)[:-1]}
+OPTIONS = {field.name: field for group in GROUPS.values() for field in dataclasses.fields(group)}
+OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
+# Options that exclude each other. Either on the command line overrules both in a config file.
+EXCLUSIVE = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
+
+Sections = dict[str, tuple[type[Group] | str, ...]]  # whole groups or single options, under the headings of --help
+READING = (Layout, BadRows, Parallel)
+LIVE = (Following, Guarding, Joining)
+NEW_MODEL: Sections = {"Learning": (Learning,), "Columns": (Roles,), "Reading": READING}
 FIT: Sections = {
     "Model file": (Saving,),
     "Hold-out": (Validation,),
-    "Learning": (Learning,),
-    "Columns": (Roles,),
-    "Reading": READING,
+    **NEW_MODEL,
     "Noise": (Noise,),
-    "Output": (Recording, Reporting),
+    "Output": (Reporting,),
     "Live logs": LIVE,
 }
-PREDICT: Sections = {"Reading": READING, "Output": (Explaining,), "Live models": (Watching,)}
-EVAL: Sections = {"Reading": (*READING, Sampling), "Output": (Deciding, Reporting)}
-INSPECT: Sections = {"With a log": (Inspecting,), "Reading": (Layout, Screening, Threading)}
-
-# The options that name a file which a run writes. `predict` and `eval` only read their model.
-OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
-
-# Options that exclude each other. Either on the command line overrules both in a file.
-RIVALS = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
+TUNE: Sections = {"Tuning": (Tuning,), "Hold-out": ("holdout_day", "holdout_last"), **NEW_MODEL}
+PREDICT: Sections = {"Reading": READING, "Output": ("uncertainty",), "Live models": ("watch",)}
+EVAL: Sections = {"Reading": (*READING, "negative_rate"), "Output": ("threshold", "by", "report")}
+INSPECT: Sections = {"With a log": (Inspecting,), "Reading": (Layout, BadRows, "threads")}
 
 
-def groups_of(sections: Sections) -> list[type[Group]]:
-    return [group for groups in sections.values() for group in groups]
+def names_in(*sections: Iterable[type[Group] | str]) -> list[str]:
+    parts = (part for section in sections for part in section)
+    return [name for part in parts for name in ([part] if isinstance(part, str) else part.__dataclass_fields__)]
+
+
+def check_names(options: Mapping[str, Any], known: Iterable[str]) -> None:
+    """Refuse an option that isn't known. For the command line, click does this."""
+    for name in options.keys() - known:
+        hint = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
+        raise UsageError(f"there is no option {name!r}{hint}")

@@ -1,16 +1,17 @@
-"""How a group of options is declared, and how it is filled from whatever a user gave."""
+"""How options are declared, and the types of value that they take."""
 
 import dataclasses
-import difflib
+import math
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import click
 
 from onlinectr.errors import UsageError
 
-Given = Mapping[str, Any]  # the options that a user stated, by name; nothing is in it by default
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Names(click.ParamType):
@@ -27,7 +28,7 @@ class Names(click.ParamType):
 
 
 class File(click.Path):
-    """An empty path, as from a shell variable that isn't set, must not pass for no path."""
+    """A path. An empty one, as from a shell variable that isn't set, is an error and not the default."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not (value and isinstance(value, str | os.PathLike)):
@@ -35,8 +36,40 @@ class File(click.Path):
         return super().convert(value, param, ctx)
 
 
-NAMES = Names()
-FILE = File(dir_okay=False)
+class Span(NamedTuple):
+    """A length of log, in rows or in seconds of its own time. The other is infinite."""
+
+    rows: float
+    seconds: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """A bare number counts rows, and one with a unit is a duration."""
+        if not (match := re.fullmatch(r"((?:\d{1,15}\.?\d*|\.\d+)(?:e-?\d\d?)?) ?([smhdw]?)", text.replace("_", ""))):
+            return None
+        return cls(math.inf, float(match[1]) * SECONDS[match[2]]) if match[2] else cls(float(match[1]), math.inf)
+
+
+class RowsOrDuration(click.ParamType):
+    name = "span"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Span:
+        span = value if isinstance(value, Span) else Span.parse(str(value))
+        return span or self.fail(f"{value!r} is neither a number of rows nor a duration such as 90s, 15m, 6h or 2d")
+
+
+class Duration(click.ParamType):
+    """Seconds, or a number with a unit."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not (span := Span.parse(str(value))):
+            self.fail(f"{value!r} is neither a number of seconds nor a duration such as 90s, 15m, 6h or 2d")
+        return min(span)
+
+
+NAMES, FILE, SPAN, DURATION = Names(), File(dir_okay=False), RowsOrDuration(), Duration()
 
 
 def option(default: Any, kind: click.ParamType, help: str, metavar: str | None = None) -> Any:
@@ -48,42 +81,40 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def convert(field: dataclasses.Field, value: Any) -> Any:
+    """What a user gave for an option, as the option's type."""
+    name, kind = flag(field.name), field.metadata["kind"]
+    try:
+        converted = kind.convert(value, None, None)
+    except click.BadParameter as error:
+        raise UsageError(f"{name}: {error.message}") from None
+    except (TypeError, AttributeError, OverflowError):
+        raise UsageError(f"{name} can't be {value!r}") from None
+    if converted != converted:  # click's ranges let NaN through
+        raise UsageError(f"{name}: {value} is not a number")
+    if (isinstance(value, bool) and kind is not click.BOOL) or (
+        isinstance(value, float) and isinstance(converted, int) and converted != value
+    ):
+        raise UsageError(f"{name} can't be {value!r}")
+    return converted
+
+
 @dataclasses.dataclass(frozen=True)
 class Group:
     """Options that belong together. A subclass checks their combinations in `__post_init__`."""
 
     @classmethod
-    def pick(cls, given: Given) -> Self:
-        """This group's share of the options that a user gave, converted and checked."""
-        names = (field.name for field in dataclasses.fields(cls))
-        return cls(**{name: cls.convert(name, given[name]) for name in names if given.get(name) is not None})
-
-    @classmethod
-    def convert(cls, name: str, value: Any) -> Any:
-        kind = cls.__dataclass_fields__[name].metadata["kind"]
-        try:
-            converted = kind.convert(value, None, None)
-        except click.BadParameter as error:
-            raise UsageError(f"{flag(name)}: {error.message}") from None
-        except (TypeError, AttributeError, OverflowError):
-            raise UsageError(f"{flag(name)} can't be {value!r}") from None
-        if converted != converted:  # click's ranges let NaN through
-            raise UsageError(f"{flag(name)}: {value} is not a number")
-        if (isinstance(value, bool) and kind is not click.BOOL) or (
-            isinstance(value, float) and isinstance(converted, int) and converted != value
-        ):
-            raise UsageError(f"{flag(name)} can't be {value!r}")
-        return converted
+    def pick(cls, options: Mapping[str, Any]) -> Self:
+        """The group with those of the options that belong to it, converted and checked."""
+        fields = (field for field in dataclasses.fields(cls) if options.get(field.name) is not None)
+        return cls(**{field.name: convert(field, options[field.name]) for field in fields})
 
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults: `pick` makes the same group of them."""
         fields = dataclasses.fields(self)
         return {field.name: value for field in fields if (value := getattr(self, field.name)) != field.default}
 
-
-def check_names(given: Given, groups: Iterable[type[Group]]) -> None:
-    """Refuse a name that none of the groups has. The command line does this for itself."""
-    known = [field.name for group in groups for field in dataclasses.fields(group)]
-    for name in given.keys() - known:
-        hint = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
-        raise UsageError(f"there is no option {name!r}{hint}")
+    def require(self, needed: str) -> None:
+        """Refuse the group's other options without the one that they qualify."""
+        if not getattr(self, needed) and (stated := self.stated()):
+            raise UsageError(f"{flag(next(iter(stated)))} needs {flag(needed)}")

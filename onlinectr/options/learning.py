@@ -1,30 +1,33 @@
 """Options that shape a model. They are stored in it, and fixed for its life."""
 
-import re
+import math
 from dataclasses import dataclass
 
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import NAMES, Group, option
+from onlinectr.options.declare import NAMES, Group, Span, option
 
 POSITIVE = click.FloatRange(1e-6, 1e6)
 PENALTY = click.FloatRange(0, 1e9)
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def span(half_life: str) -> tuple[float, bool]:
     """A half-life's length, and whether that is in seconds rather than rows."""
-    if match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?(?:e\d)?) ?([smhdw]?)", half_life.replace("_", "")):
-        length, unit = float(match[1]) * SECONDS.get(match[2], 1), match[2]
-        if length >= (1 if unit else 100):
-            return length, bool(unit)
+    if (length := Span.parse(half_life)) and length.rows >= 100 and length.seconds >= 1:
+        return min(length), math.isfinite(length.seconds)
     raise UsageError(f"--half-life: {half_life!r} is neither 100 rows or more, nor a duration such as 30m, 12h or 7d")
 
 
 @dataclass(frozen=True)
 class Learning(Group):
-    learner: tuple[str, ...] = option((), NAMES, "Learners to mix online. [default: FTRL and AdPredictor]", "NAMES")
+    learner: tuple[str, ...] = option(
+        (),
+        NAMES,
+        "One or more of ftrl, adpredictor, sgd, constant, fm, ffm, deepfm and knn; or all, for the lowest loss. "
+        "[default: ftrl,adpredictor]",
+        "NAMES",
+    )
     bits: int = option(22, click.IntRange(4, 30), "Each table has 2^BITS slots.", "BITS")
     alpha: float | None = option(
         None, POSITIVE, "The learning rate. [default: 0.1 for ftrl, 0.5 / sqrt(fields) for sgd]", "RATE"
@@ -45,10 +48,10 @@ class Learning(Group):
         None, click.IntRange(1, 64), "The length of a factor vector. [default: 4 for ffm, 8 for fm and deepfm]", "K"
     )
     neighbours: int | None = option(
-        None, click.IntRange(1, 1000), "How many rows vote in knn. [default: the root of the rows that it keeps]", "K"
+        None, click.IntRange(1, 1000), "How many rows vote in knn. [default: the square root of the window]", "K"
     )
     window: int | None = option(
-        None, click.IntRange(1, 1_000_000), "How many recent rows knn keeps. [default: 4096]", "ROWS"
+        None, click.IntRange(1, 1_000_000), "How many recent rows knn keeps. [default: 4096 rows]", "ROWS"
     )
     distance: str = option("euclidean", click.Choice(["euclidean", "manhattan"]), "How knn measures.")
 

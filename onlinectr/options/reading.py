@@ -1,11 +1,11 @@
-"""Options that say how a log is laid out and what its columns mean."""
+"""Options that say how a log is laid out, what its columns mean and how it is read."""
 
 from dataclasses import dataclass
 
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import NAMES, Group, flag, option
+from onlinectr.options.declare import FILE, NAMES, Group, flag, option
 from onlinectr.schema import normalise
 
 
@@ -22,7 +22,9 @@ class Layout(Group):
             object.__setattr__(self, "delimiter", "\t")
         mark = self.delimiter
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0'):
-            raise UsageError(f"--delimiter: {mark!r} can't part cells. Give one ASCII mark, such as ';' or '\\t'")
+            raise UsageError(
+                f"--delimiter: {mark!r} can't separate cells. Give one ASCII character, such as ';' or '\\t'"
+            )
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,21 @@ class Roles(Group):
             for name in dict.fromkeys(map(normalise, names)):
                 options.setdefault(name, []).append(role)
         return options
+
+
+@dataclass(frozen=True)
+class BadRows(Group):
+    strict: bool = option(False, click.BOOL, "Fail at the first bad row.")
+    rejects: str | None = option(None, FILE, "Write the bad rows here, with their reasons.", "PATH")
+
+
+@dataclass(frozen=True)
+class Parallel(Group):
+    """Neither option changes any result."""
+
+    threads: int | None = option(
+        None, click.IntRange(1, 256), "Threads that read and parse. [default: up to 5, by the number of cores]", "N"
+    )
+    cluster: str | None = option(
+        None, click.STRING, "Spread the work over the Dask cluster at this address; `local` starts one.", "ADDRESS"
+    )

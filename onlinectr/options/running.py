@@ -10,6 +10,8 @@ import click
 from onlinectr.errors import UsageError
 from onlinectr.options.declare import FILE, NAMES, Group, option
 
+MOST_COLUMNS = 32  # of --by
+
 
 class Day(click.ParamType):
     """A date, or a day's number counting from 1."""
@@ -27,13 +29,17 @@ class Day(click.ParamType):
 
 
 @dataclass(frozen=True)
-class Holding(Group):
+class Validation(Group):
     holdout_day: int | datetime.date | None = option(
         None, Day(), "Hold out this day: a date, or a number that counts the log's earliest day as 1.", "DAY"
     )
     holdout_last: int | None = option(None, click.IntRange(1), "Hold out the last N rows.", "N")
+    learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
+    passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
 
     def __post_init__(self) -> None:
+        if self.learn_holdout and not self.holds_out:
+            raise UsageError("--learn-holdout needs --holdout-day or --holdout-last")
         if self.holdout_day and self.holdout_last:
             raise UsageError("give --holdout-day or --holdout-last, not both")
 
@@ -43,21 +49,10 @@ class Holding(Group):
 
 
 @dataclass(frozen=True)
-class Validation(Holding):
-    learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
-    passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.learn_holdout and not self.holds_out:
-            raise UsageError("--learn-holdout needs --holdout-day or --holdout-last")
-
-
-@dataclass(frozen=True)
 class Saving(Group):
     model: str | None = option(None, FILE, "Save the model here.", "PATH")
     overwrite: bool = option(False, click.BOOL, "Replace the model if it exists.")
-    resume: bool = option(False, click.BOOL, "Go on training the model, with the options that it remembers.")
+    resume: bool = option(False, click.BOOL, "Continue training the model, with the options that it remembers.")
 
     def __post_init__(self) -> None:
         if self.overwrite and self.resume:
@@ -67,31 +62,10 @@ class Saving(Group):
 
 
 @dataclass(frozen=True)
-class Screening(Group):
-    strict: bool = option(False, click.BOOL, "Fail at the first bad row.")
-    rejects: str | None = option(None, FILE, "Write the bad rows here, with their reasons.", "PATH")
-
-
-@dataclass(frozen=True)
-class Recording(Group):
-    predictions: str | None = option(None, FILE, "Write each row's prediction, from before it was learned.", "PATH")
-
-
-@dataclass(frozen=True)
-class Sampling(Group):
-    negative_rate: float = option(
-        1.0, click.FloatRange(1e-6, 1), "The share of non-clicks that these logs kept, if they were sampled.", "R"
-    )
-
-
-@dataclass(frozen=True)
-class Deciding(Group):
+class Scoring(Group):
     threshold: float = option(0.5, click.FloatRange(0, 1), "Count a probability above P as a predicted click.", "P")
-
-
-@dataclass(frozen=True)
-class Explaining(Group):
     uncertainty: bool = option(False, click.BOOL, "Add a column with the variance of each score, in logit units.")
+    watch: bool = option(False, click.BOOL, "Load each new checkpoint of the model.")
 
 
 @dataclass(frozen=True)
@@ -108,11 +82,9 @@ class Noise(Group):
             raise UsageError("--keep needs --denoise")
 
 
-MOST_COLUMNS = 32
-
-
 @dataclass(frozen=True)
 class Reporting(Group):
+    predictions: str | None = option(None, FILE, "Write each row's prediction, from before it was learned.", "PATH")
     by: tuple[str, ...] = option((), NAMES, "Give the metrics for each value of these columns.", "COLUMNS")
     report: str | None = option(None, FILE, "Write a self-contained HTML report here.", "PATH")
 
@@ -127,17 +99,3 @@ class Reporting(Group):
 class Inspecting(Group):
     explain: int | None = option(None, click.IntRange(1), "Explain the row on this line; a header is line 1.", "LINE")
     top: int = option(20, click.IntRange(1, 100_000), "How many of the strongest features to name.", "N")
-
-
-@dataclass(frozen=True)
-class Threading(Group):
-    threads: int | None = option(
-        None, click.IntRange(1, 256), "Threads that read and parse. [default: by the cores]", "N"
-    )
-
-
-@dataclass(frozen=True)
-class Spreading(Threading):
-    cluster: str | None = option(
-        None, click.STRING, "Spread the work over the Dask cluster at this address; `local` starts one.", "ADDRESS"
-    )

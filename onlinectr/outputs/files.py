@@ -5,7 +5,7 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,7 +22,7 @@ def identity(path: str | int) -> object:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
-def check_apart(inputs: Sequence[str], outputs: dict[str, str | None]) -> None:
+def check_apart(inputs: Sequence[str], outputs: Mapping[str, str | None]) -> None:
     """Refuse, before any reading, outputs that can't be made or would overwrite an input or each other."""
     taken = {identity(path): "an input" for path in inputs}
     for name, path in outputs.items():
@@ -54,6 +54,15 @@ def replacing(path: str | Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's entries, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager

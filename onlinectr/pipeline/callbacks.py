@@ -1,4 +1,4 @@
-"""The optional onlookers of `fit` and `eval`."""
+"""The optional callbacks of `fit` and `eval`."""
 
 import contextlib
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.running import Recording, Reporting
+from onlinectr.options.config import Config
 from onlinectr.outputs.files import create
 from onlinectr.outputs.predictions import Ids, PredictionFile, ids_of
 from onlinectr.routing import Status
@@ -16,7 +15,7 @@ from onlinectr.training import Callback, Step, Summary
 
 
 class Recorder(Callback):
-    """Writes each row's prediction in the log's order, so lines from the first held-out row on wait for the end."""
+    """Writes `--predictions` in the log's order. Held-out rows are scored last, so later lines are queued."""
 
     def __init__(self, file: PredictionFile) -> None:
         self.file = file
@@ -42,16 +41,16 @@ class Recorder(Callback):
             self.file.write(ids, values)
 
 
-def need_cells(given: Given) -> bool:
-    return bool(Recording.pick(given).predictions or Reporting.pick(given).stated())
+def need_cells(config: Config) -> bool:
+    return bool(config.reporting.stated())
 
 
-def callbacks_for(model: Model, given: Given, files: contextlib.ExitStack) -> list[Callback]:
+def callbacks_for(model: Model, config: Config, files: contextlib.ExitStack) -> list[Callback]:
     callbacks: list[Callback] = []
-    if path := Recording.pick(given).predictions:
+    if path := config.reporting.predictions:
         callbacks.append(Recorder(PredictionFile(create(path, files), model.schema)))
-    if Reporting.pick(given).stated():
+    if config.reporting.by or config.reporting.report:
         from onlinectr.report.collector import reporters  # only a run that uses them loads them
 
-        callbacks.append(reporters(model, given, files))
+        callbacks.append(reporters(model, config, files))
     return callbacks

@@ -1,33 +1,25 @@
-"""Going on with a saved model, which already knows its options."""
+"""Loads a saved model for more training, and checks the options against those that it remembers."""
 
-import dataclasses
 from pathlib import Path
 
 from onlinectr import store
 from onlinectr.errors import UsageError
 from onlinectr.model import Model
-from onlinectr.options.config import FIT, groups_of
-from onlinectr.options.declare import Given, flag
+from onlinectr.options.config import Config
+from onlinectr.options.declare import flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
 from onlinectr.schema import Schema, normalise
 
 
-def check_options(given: Given, resuming: bool) -> None:
-    """Check each of `fit`'s groups. The learning options of a saved model are checked against it, by `resume`."""
-    for group in groups_of(FIT):
-        if not (resuming and group is Learning):
-            group.pick(given)
-
-
-def resume(path: str | Path, given: Given) -> Model:
-    """The saved model. An option may be given again, but not changed."""
+def resume(path: str | Path, config: Config) -> Model:
+    """The saved model. An option that it remembers may be given again, but not changed."""
     model = store.load(path)
-    for name, kept in dataclasses.asdict(model.options).items():
-        if name in given and Learning.convert(name, given[name]) != kept:
+    for name, value in config.options(Learning).items():
+        if value != (kept := getattr(model.options, name)):
             raise conflict(path, name, kept)
-    for name in given.keys() & {field.name for field in dataclasses.fields(Roles)}:
-        check_role(path, model.schema, name, Roles.convert(name, given[name]))
+    for name, value in config.options(Roles).items():
+        check_role(path, model.schema, name, value)
     return model
 
 

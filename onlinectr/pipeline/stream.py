@@ -1,4 +1,4 @@
-"""The rows of one `fit`: read and routed once, and again as often as later passes need."""
+"""The training stream: a run's rows, validated and routed, for a first pass and for any later ones."""
 
 import contextlib
 from collections import deque
@@ -9,12 +9,12 @@ from onlinectr.evaluation.holdout import LastRows, holdout_for
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.model import Model
 from onlinectr.noise.guard import Guard
-from onlinectr.options.declare import Given
+from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
-from onlinectr.options.running import Validation
-from onlinectr.pipeline import readers
+from onlinectr.pipeline.callbacks import need_cells
+from onlinectr.pipeline.discovery import discover
+from onlinectr.pipeline.readers import open_reader, with_clicks
 from onlinectr.pipeline.validator import validator_for
-from onlinectr.reading.reader import Reader
 from onlinectr.routing import Routed, RowCounts, Status
 from onlinectr.sources.logs import Log
 from onlinectr.spool import Spool
@@ -22,25 +22,25 @@ from onlinectr.training import OnProgress, Progress, Summary
 
 
 class TrainingStream:
-    """It makes the model too, unless one is resumed, since the log's first rows decide the columns."""
+    """Reads logs for a resumed model or, given none, for a new one made from their first rows."""
 
-    def __init__(
-        self, logs: Sequence[Log], given: Given, resumed: Model | None, keep_cells: bool, tell: OnProgress
-    ) -> None:
-        self.logs = logs
-        self.given = given
-        self.tell = tell
-        self.holdout = holdout_for(Validation.pick(given), all(log.rereadable for log in logs))
-        self.reader = readers.read(logs, given, resumed, keep_cells=keep_cells)
-        self.model = resumed or Model(self.reader.layout, self.reader.schema, Learning.pick(given))
-        self.guard = Guard.of(self.model, given)
+    def __init__(self, logs: Sequence[Log], config: Config, resumed: Model | None, on_progress: OnProgress) -> None:
+        self.logs, self.config, self.on_progress = logs, config, on_progress
+        self.holdout = holdout_for(config.validation, all(log.rereadable for log in logs))
+        keep_cells = need_cells(config)
+        if resumed:
+            self.model, reader = resumed, open_reader(logs, config, resumed, keep_cells=keep_cells)
+        else:
+            self.model, reader = discover(logs, config, keep_cells)
+        self.reader = with_clicks(reader, config, keep_cells)
+        self.guard = Guard.of(self.model, config)
         self.guard_at_start = self.guard and self.guard.twin()
         self.counts = RowCounts()
         self.held: Spool[Routed] = Spool()
 
     def hold_out_last_tenth(self) -> None:
         bare = Model(self.model.layout, self.model.schema.without_categories(), Learning(("constant",)))
-        rows = sum(routed.count(Status.TRAINED) for routed in self.told("counting rows", self.reread(bare)))
+        rows = sum(routed.count(Status.TRAINED) for routed in self.with_progress("counting rows", self.reread(bare)))
         if rows < 10:
             with contextlib.ExitStack() as files:
                 deque(self.first(files), 0)  # which names the bad rows, if they are the cause
@@ -48,14 +48,16 @@ class TrainingStream:
         self.holdout = LastRows(rows // 10, rows)
 
     def first(self, files: contextlib.ExitStack) -> Iterator[Routed]:
-        """Every row, screened and counted, with the held-out ones set aside."""
-        screen = validator_for(self.model.schema, self.given, files)
+        """The first pass: every row, validated and counted. Held-out rows are also kept in `held`."""
+        validator = validator_for(self.model.schema, self.config, files)
 
-        def screened() -> Iterator[Routed]:
-            yield from readers.settled(self.reader, screen.route(self.reader))
-            screen.judge()
+        def validated() -> Iterator[Routed]:
+            yield from validator.route(self.reader)
+            validator.finish()
 
-        for routed in self.told("learning", self.routed(screened(), self.guard), self.model.progressive.whole):
+        for routed in self.with_progress(
+            "learning", self.routed(validated(), self.guard), self.model.progressive.whole
+        ):
             self.counts.add(routed)
             if routed.count(Status.HELD_OUT):
                 self.held.push(Routed.of(routed.rows(Status.HELD_OUT), Status.HELD_OUT))
@@ -65,29 +67,28 @@ class TrainingStream:
         """The same rows, with the same statuses. Rows that have been added to the logs since are left out."""
         left = self.counts.summary()["read"]
         guard = self.guard_at_start and self.guard_at_start.twin()
-        for routed in self.told(doing, self.routed(self.reread(self.model, keep_cells), guard)):
+        for routed in self.with_progress(doing, self.routed(self.reread(self.model, keep_cells), guard)):
             yield routed if len(routed.batch) <= left else Routed(routed.batch[:left], routed.statuses[:left])
             if (left := left - len(routed.batch)) <= 0:
                 return
         raise DataError("the log has lost rows since it was first read")
 
     def reread(self, model: Model, keep_cells: bool = False) -> Iterator[Routed]:
-        reader = readers.read(self.logs, self.given, model, keep_cells=keep_cells)
-        return readers.settled(reader, map(Routed.of, reader))
+        reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
+        return map(Routed.of, with_clicks(reader, self.config, keep_cells))
 
     def routed(self, stream: Iterator[Routed], guard: Guard | None) -> Iterator[Routed]:
         """The guard comes last, so that no held-out label affects it."""
         stream = self.holdout.route(stream)
         return guard.route(stream) if guard else stream
 
-    def remarks(self) -> Summary:
-        """What a guard and a join add to the summary."""
-        guard = {"guard": self.guard.summary()} if self.guard else {}
-        return guard | ({} if isinstance(self.reader, Reader) else {"join": self.reader.summary()})
+    def summary(self) -> Summary:
+        """What the guard and the reader add to the run's summary."""
+        return ({"guard": self.guard.summary()} if self.guard else {}) | self.reader.summary()
 
-    def told(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
+    def with_progress(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
         rows = 0
         for routed in stream:
             yield routed
             rows += len(routed.batch)
-            self.tell(Progress(doing, self.logs, rows, tally))
+            self.on_progress(Progress(doing, self.logs, rows, tally))

@@ -7,8 +7,7 @@ from typing import BinaryIO
 
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError
-from onlinectr.options.declare import Given
-from onlinectr.options.running import Screening
+from onlinectr.options.config import Config
 from onlinectr.outputs.files import create
 from onlinectr.outputs.tables import write_rows
 from onlinectr.routing import Routed, Status
@@ -36,7 +35,7 @@ class RowValidator:
             clicks = batch.labels * batch.weights if self.aggregated else batch.labels
             if batch.faults:
                 self.reject(batch)
-                clicks = clicks[routed.mask(status)]
+                clicks = clicks[batch.sound()]
             self.rows += len(batch)
             self.clicks += float(clicks.sum())
             yield routed
@@ -57,8 +56,8 @@ class RowValidator:
                 log.warning("more bad rows follow; --rejects PATH keeps them all")
         self.bad += len(faults)
 
-    def judge(self, labelled: bool = True) -> None:
-        """Fail a finished run whose metrics the bad rows may have bent."""
+    def finish(self, labelled: bool = True) -> None:
+        """Fail a run that has so many bad rows that they may have biased its model or its metrics."""
         if self.bad <= TOLERATED:
             return
         if self.bad > self.rows / 100:
@@ -70,7 +69,7 @@ class RowValidator:
         raise DataError(f"{self.bad:,} bad rows are too many: {excess}. The first was {self.first}")
 
 
-def validator_for(schema: Schema, given: Given, files: contextlib.ExitStack) -> RowValidator:
-    options = Screening.pick(given)
+def validator_for(schema: Schema, config: Config, files: contextlib.ExitStack) -> RowValidator:
+    options = config.bad_rows
     rejects = create(options.rejects, files, keep_on_failure=True) if options.rejects else None
     return RowValidator(schema, options.strict, rejects)

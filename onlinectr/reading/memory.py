@@ -1,14 +1,12 @@
-"""Rows in memory as a model's batches.
+"""Reads rows that are already in memory: DataFrames and dicts."""
 
-Unlike a run's reader this lasts from call to call, so a small call is cheap and each warning comes once.
-"""
-
+import copy
 import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 from onlinectr.batch import Batch
 from onlinectr.columns.unknown import UnknownColumns
@@ -18,6 +16,7 @@ from onlinectr.formats.base import Format, Keys
 from onlinectr.formats.header import Expected
 from onlinectr.formats.tables import open_table
 from onlinectr.options.reading import Layout
+from onlinectr.reading.base import BatchReader
 from onlinectr.reading.plan import EncodingPlan
 from onlinectr.reading.reader import MOST_THREADS
 from onlinectr.schema import Schema, normalise
@@ -29,7 +28,12 @@ log = logging.getLogger(__name__)
 NO_HEADER = Expected(None, frozenset(), frozenset())
 
 
-class MemoryReader:
+class MemoryReader(BatchReader):
+    """Lasts from call to call, so that a small call is cheap and each warning comes once. `over` gives it rows."""
+
+    logs: Iterable[Log] = ()
+    labelled = warn = True
+
     def __init__(self, layout: Layout, schema: Schema) -> None:
         self.layout, self.schema = layout, schema
         self.clock = TimeFormat.of(layout.time_format, schema.time_style)
@@ -43,16 +47,24 @@ class MemoryReader:
         """Whether a column is read, or has one within it that is."""
         return normalise(title) in self.read
 
-    def batches(self, rows: Log, labelled: bool, warn: bool = True) -> Iterator[Batch]:
+    def over(self, logs: Iterable[Log], labelled: bool, warn: bool = True) -> Self:
+        reader = copy.copy(self)
+        reader.logs, reader.labelled, reader.warn = logs, labelled, warn
+        return reader
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (batch for rows in self.logs for batch in self._read(rows))
+
+    def _read(self, rows: Log) -> Iterator[Batch]:
         with open_table(rows, self.layout, NO_HEADER) as table:
             if table is None:
                 return
-            plan, keys = self.plan(table.format, labelled), []
+            plan, keys = self.plan(table.format, self.labelled), []
             blocks = list(iter(functools.partial(table.next_block, len(self.schema.columns)), None))
             for batch, found in _parsed(plan, blocks):
                 keys.append(found)
                 yield batch
-        if warn and keys:
+        if self.warn and keys:
             self.unknown.meet_header(table.format)
             strange = {title: line for found in reversed(keys) for title, line in found.strange.items()}
             self._meet_keys(rows.name, Keys(strange, frozenset.intersection(*(found.absent for found in keys))))

@@ -23,6 +23,7 @@ from onlinectr.formats.header import Expected
 from onlinectr.formats.limits import COLUMNS
 from onlinectr.formats.tables import Table, open_table
 from onlinectr.options.reading import Layout, Roles
+from onlinectr.reading.base import BatchReader
 from onlinectr.reading.plan import EncodingPlan
 from onlinectr.reading.prefetch import ahead
 from onlinectr.schema import Schema, normalise
@@ -36,7 +37,7 @@ Piece = tuple[Table, Any]  # a table with one of its blocks, or with None just a
 Parsed = tuple[Batch, Keys]
 
 
-class Reader:
+class Reader(BatchReader):
     """Reads logs once, in order, as one stream of batches. `logs` may be lazy and endless.
 
     Given `Roles`, the schema comes from the first rows, and a column that gives the label away raises `Restart`.
@@ -103,7 +104,6 @@ class Reader:
                 yield result() if callable(result) else result
 
     def close(self) -> None:
-        """Let go of the logs, for a reader that will not be iterated."""
         self._sampled.clear()
         self._pieces.close()
 

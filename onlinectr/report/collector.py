@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.running import Reporting
+from onlinectr.options.config import Config
 from onlinectr.report.content import Content
 from onlinectr.report.process import RenderProcess
 from onlinectr.report.regions import Plane
@@ -27,12 +26,12 @@ def keyless(value: Any) -> Any:
 
 
 class Reporter(Callback):
-    def __init__(self, model: Model, given: Given, path: str, files: contextlib.ExitStack) -> None:
+    def __init__(self, model: Model, config: Config, path: str, files: contextlib.ExitStack) -> None:
         self.press = files.enter_context(RenderProcess(path))
-        self.given = given
+        self.config = config
         self.training, self.held = model.progressive.whole, Tally()
         self.history = History(model.ensemble.names, model.schema.time is not None)
-        self.slicer = None if Reporting.pick(given).by else Slicer(model, given)
+        self.slicer = None if config.reporting.by else Slicer(model, config)
         self.plane = Plane() if len(model.schema.numeric) == 2 else None
         self.logs: dict[str, None] = {}
 
@@ -61,7 +60,7 @@ class Reporter(Callback):
             options={"learner": model.ensemble.names, "bits": model.options.bits}
             | model.layout.stated()
             | model.options.stated()
-            | {name: keyless(value) for name, value in self.given.items() if name != "report" and value is not None},
+            | {name: keyless(value) for name, value in self.config.options().items() if name != "report"},
             slices=self.slicer.found() if self.slicer else summary["slices"],
             losses=self.history.losses(self.training.rate),
             clicks=self.history.clicks(),
@@ -71,10 +70,10 @@ class Reporter(Callback):
         self.press.write(content)
 
 
-def reporters(model: Model, given: Given, files: contextlib.ExitStack) -> Callback:
+def reporters(model: Model, config: Config, files: contextlib.ExitStack) -> Callback:
     """Those of `--by` and `--report`, in that order, since the page shows the slices."""
-    options = Reporting.pick(given)
-    callbacks: list[Callback] = [Slicer(model, given)] if options.by else []
+    options = config.reporting
+    callbacks: list[Callback] = [Slicer(model, config)] if options.by else []
     if options.report:
-        callbacks.append(Reporter(model, given, options.report, files))
+        callbacks.append(Reporter(model, config, options.report, files))
     return BackgroundCallbacks(callbacks, files)

@@ -4,6 +4,7 @@ Importing matplotlib takes as long as learning two million rows, and on a thread
 long. A process does it while the log is read, and keeps matplotlib's global settings out of the caller's program.
 """
 
+import contextlib
 import os
 import pickle
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from onlinectr.errors import OnlinectrError
-from onlinectr.outputs.files import naming
+from onlinectr.outputs.files import create
 from onlinectr.report.content import Content
 
 
@@ -44,5 +45,5 @@ class RenderProcess:
         if self.process.returncode:
             cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
             raise OnlinectrError(f"can't draw {self.path}: {cause or 'the drawing process was stopped'}")
-        with naming(str(self.path)):
-            self.path.write_bytes(page)
+        with contextlib.ExitStack() as files:
+            create(str(self.path), files).write(page)

@@ -5,8 +5,7 @@ import numpy as np
 from onlinectr.evaluation.metrics import Metrics
 from onlinectr.evaluation.slices import Slices, telling_columns
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.running import Noise, Reporting, Validation
+from onlinectr.options.config import Config
 from onlinectr.schema import normalise
 from onlinectr.training import Callback, Step, Summary
 
@@ -16,11 +15,11 @@ CHOSEN_COLUMNS, CHOOSING_ROWS = 3, 1000
 class Slicer(Callback):
     """Without `--by`, the first rows wait until there are enough to choose some columns by."""
 
-    def __init__(self, model: Model, given: Given) -> None:
-        validation = Validation.pick(given)
-        self.holds_out = validation.holds_out or validation.passes > 1 or Noise.pick(given).denoise
+    def __init__(self, model: Model, config: Config) -> None:
+        validation = config.validation
+        self.holds_out = validation.holds_out or validation.passes > 1 or config.noise.denoise
         self.schema, self.training = model.schema, model.progressive.whole
-        titles = {normalise(title): title for title in Reporting.pick(given).by}
+        titles = {normalise(title): title for title in config.reporting.by}
         self.slices = [Slices(self.schema, title) for title in titles.values()]
         self.waiting: list[Step] | None = None if titles else []
 

@@ -21,35 +21,35 @@ log = logging.getLogger(__name__)
 
 
 def flagged_rows(
-    course: TrainingStream, findings: Findings, doing: str, file: NoiseFile | None = None
+    stream: TrainingStream, findings: Findings, doing: str, file: NoiseFile | None = None
 ) -> Iterator[Flagged]:
     """Read the log again, and write out what was flagged."""
-    for flagged in findings.replay(course.again(doing, keep_cells=bool(file or findings.sources))):
+    for flagged in findings.replay(stream.again(doing, keep_cells=bool(file or findings.sources))):
         if file:
             at = np.flatnonzero(flagged.reasons)
             file.write(flagged.rows[at], [REASONS[reason] for reason in flagged.reasons[at]], flagged.probabilities[at])
         yield flagged
 
 
-def without_noise(stream: Iterator[Flagged]) -> Iterator[Routed]:
-    for flagged in stream:
+def without_noise(replay: Iterator[Flagged]) -> Iterator[Routed]:
+    for flagged in replay:
         rows = dataclasses.replace(flagged.rows, cells=None)  # picking rows would copy these too
         yield Routed.of(rows).divert(flagged.reasons > 0, Status.SKIPPED)
 
 
-def second_model(first: Model, stream: Iterator[Flagged]) -> Model:
+def second_model(first: Model, replay: Iterator[Flagged]) -> Model:
     second = Model(first.layout, first.schema, first.options)
-    for _ in train(second, without_noise(stream)):
+    for _ in train(second, without_noise(replay)):
         pass
     return second
 
 
-def compare(course: TrainingStream, findings: Findings, first: Model, second: Model) -> tuple[Metrics, Metrics]:
+def compare(stream: TrainingStream, findings: Findings, first: Model, second: Model) -> tuple[Metrics, Metrics]:
     """Both models on the whole hold-out, on its rows outside the sources, and on those that the first doesn't flag."""
     rule = RowFlags(first.schema, findings.search.threshold)
     rule.state[:] = findings.search.rows.state
     tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
-    for _, rows, scores in score(first.predict, course.held):
+    for _, rows, scores in score(first.predict, stream.held):
         genuine = ~findings.index.mask(rows.hashes)
         masks = np.ones(len(rows), bool), genuine, genuine & ~rule.flag(rows, scores)
         for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):
@@ -80,14 +80,14 @@ def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> d
     return {"dropped": dropped, "kept": kept, "why": why, "first": first, "second": second}
 
 
-def worth_learning(course: TrainingStream, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
+def worth_learning(stream: TrainingStream, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
     """The held-out rows, once they have been scored, less any outage and, for a second model, the sources' rows."""
     search = findings.search
-    for _, rows, scores in score(model.predict, course.held):
+    for _, rows, scores in score(model.predict, stream.held):
         search.stretches.add(scores.probabilities, rows.labels, trials(rows, model.schema), rows.times)
     outages = [stretch for stretch in search.stretches.suspects() if stretch.is_outage]
     seen, lost = search.seen, 0
-    for batch, _ in course.held:
+    for batch, _ in stream.held:
         dead = np.zeros(len(batch), bool)
         for outage in outages:
             dead[outage.within(seen)] = True

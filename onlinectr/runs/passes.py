@@ -10,12 +10,12 @@ from onlinectr.training import assess, score, train
 
 
 def more_passes(
-    model: Model, course: TrainingStream, rows: Callable[[str], Iterator[Routed]], most: int
+    model: Model, stream: TrainingStream, rows: Callable[[str], Iterator[Routed]], most: int
 ) -> dict[str, Any]:
     """Leave the model as it was after its best pass. Its progressive metrics stay those of the first."""
 
     def loss() -> float:
-        tally = assess(model, score(model.predict, course.held)).whole
+        tally = assess(model, score(model.predict, stream.held)).whole
         return tally.loss / (tally.weight or 1)
 
     losses, best = [loss()], 1

@@ -12,11 +12,10 @@ from onlinectr import store
 from onlinectr.errors import DataError, ModelError
 from onlinectr.evaluation.metrics import add_confusion, count
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
-from onlinectr.options.running import Deciding, Explaining
+from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile, ids_of
-from onlinectr.pipeline import readers
 from onlinectr.pipeline.callbacks import callbacks_for, need_cells
+from onlinectr.pipeline.readers import open_reader, scorer_for
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import RowCounts, Status
 from onlinectr.sources.logs import Log, Stamp
@@ -26,22 +25,24 @@ from onlinectr.training import Callback, OnProgress, Progress, Step, Summary, as
 log = logging.getLogger(__name__)
 
 
-def predict(newest: Callable[[], Model], logs: Sequence[Log], given: Given, out: BinaryIO, tell: OnProgress) -> None:
+def predict(
+    newest: Callable[[], Model], logs: Sequence[Log], config: Config, out: BinaryIO, on_progress: OnProgress
+) -> None:
     """Write a line for each data row as soon as it has been read, by whichever model is the `newest` then."""
     schema = newest().schema
-    uncertainty = Explaining.pick(given).uncertainty
+    uncertainty = config.scoring.uncertainty
     file = PredictionFile(out, schema, ("uncertainty",) * uncertainty)
     with contextlib.ExitStack() as files:
-        screen = validator_for(schema, given, files)
-        reader = readers.read(logs, given, newest(), labelled=False, keep_cells=schema.id is not None)
-        for routed, _, scores in score(readers.scorer(reader, newest), screen.route(reader, Status.HELD_OUT)):
+        validator = validator_for(schema, config, files)
+        reader = open_reader(logs, config, newest(), labelled=False, keep_cells=schema.id is not None)
+        for routed, _, scores in score(scorer_for(reader, config, newest), validator.route(reader, Status.HELD_OUT)):
             values = np.full((1 + uncertainty, len(routed.batch)), np.nan, np.float32)
             for column, metrics in zip(values, (scores.probabilities, scores.doubt), strict=False):
                 column[routed.mask(Status.HELD_OUT)] = metrics
             file.write(ids_of(routed.batch, schema.id), values)
-            tell(Progress("predicting", logs, screen.rows))
+            on_progress(Progress("predicting", logs, validator.rows))
         file.begin(schema.id is not None)
-        screen.judge(labelled=False)
+        validator.finish(labelled=False)
 
 
 class Confusion(Callback):
@@ -63,34 +64,38 @@ class Confusion(Callback):
         }
 
 
-def evaluate(model: Model, logs: Sequence[Log], given: Given, tell: OnProgress) -> Summary:
-    """The model's metrics on labelled logs, which count as real traffic unless `given` has a negative rate."""
+def evaluate(model: Model, logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
+    """The model's metrics on labelled logs, which count as real traffic unless a negative rate is given."""
     began, counts = time.perf_counter(), RowCounts()
-    if model.schema.negative_rate < 1 and "negative_rate" not in given:
+    if model.schema.negative_rate < 1 and "negative_rate" not in config.explicit:
         log.warning("these rows are taken as unsampled; if they aren't, give --negative-rate as you did to fit")
     with contextlib.ExitStack() as files:
-        screen = validator_for(model.schema, given, files)
-        callbacks = [Confusion(Deciding.pick(given).threshold), *callbacks_for(model, given, files)]
-        reader = readers.read(logs, {"negative_rate": 1.0, **given}, model, keep_cells=need_cells(given))
+        validator = validator_for(model.schema, config, files)
+        callbacks = [Confusion(config.scoring.threshold), *callbacks_for(model, config, files)]
+        reader = open_reader(
+            logs, config.updated(negative_rate=config.roles.negative_rate), model, keep_cells=need_cells(config)
+        )
 
         def steps() -> Iterator[Step]:
-            for step in score(readers.scorer(reader, lambda: model), screen.route(reader, Status.HELD_OUT)):
+            for step in score(scorer_for(reader, config, lambda: model), validator.route(reader, Status.HELD_OUT)):
                 counts.add(step.routed)
-                tell(Progress("scoring", logs, screen.rows))
+                on_progress(Progress("scoring", logs, validator.rows))
                 yield step
 
         card = assess(model, steps(), callbacks)
-        screen.judge()
+        validator.finish()
         if not card.whole.rows:
             raise DataError("there is no usable row to score")
         summary: Summary = {"rows": counts.summary()}
         add_metrics(summary, "holdout", card, model.base_rate)
         for callback in callbacks:
             callback.finish(model, summary)
-    return summary | {"timing": timing(began, screen.rows)}
+    return summary | {"timing": timing(began, validator.rows)}
 
 
 class WatchedModel:
+    """A model file that is being replaced, checkpoint by checkpoint."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.stamp = self.stamp_now()  # before loading, or a checkpoint in between would be missed

@@ -2,18 +2,17 @@
 
 import contextlib
 import itertools
-import json
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+
+import tomli_w
 
 from onlinectr.batch import Batch
 from onlinectr.model import Model
-from onlinectr.options.declare import Given
+from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
-from onlinectr.options.reading import Layout, Roles
-from onlinectr.options.tuning import Tuning
+from onlinectr.options.reading import Layout
 from onlinectr.outputs.files import create
 from onlinectr.pipeline.discovery import require_clicks, restarting
 from onlinectr.pipeline.stream import TrainingStream
@@ -26,42 +25,42 @@ from onlinectr.tuning.plan import SAMPLE_ROWS, TuningPlan, plan
 from onlinectr.tuning.trials import Result, Trial, run_trials
 
 
-def tune(logs: Sequence[Log], given: Given, tell: OnProgress) -> Summary:
-    began, tuning = time.perf_counter(), Tuning.pick(given)
-    tuning.axes(Learning.pick(given))  # refuse too many before any reading
-    cluster, given = given.get("cluster"), {name: value for name, value in given.items() if name != "cluster"}
+def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
+    began, tuning = time.perf_counter(), config.tuning
+    tuning.axes(config.learning)  # refuse too many before any reading
+    cluster, config = config.parallel.cluster, config.updated(cluster=None)
 
-    def attempt(given: Given, files: contextlib.ExitStack) -> Summary:
-        course = TrainingStream(logs, given, None, False, tell)
-        schema = course.model.schema
-        sample, rest = split(training_rows(course, files), SAMPLE_ROWS)
-        chosen = plan(course.model.options, tuning, schema, sample)
+    def attempt(config: Config, files: contextlib.ExitStack) -> Summary:
+        stream = TrainingStream(logs, config, None, on_progress)
+        schema = stream.model.schema
+        sample, rest = split(training_rows(stream, files), SAMPLE_ROWS)
+        chosen = plan(stream.model.options, tuning, schema, sample)
         if cluster:
-            results = race_apart(cluster, chosen.trials, course, rest)
+            results = run_on_cluster(cluster, chosen.trials, stream, rest)
         else:
-            results = run_trials(chosen.trials, schema, itertools.chain(sample, rest), course.held)
-        holdout = course.holdout.describe() if course.held else None
-        summary: Summary = {"rows": course.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
-        summary["config"] = Layout.pick(given).stated() | Roles.pick(given).stated() | summary["best"]["options"]
+            results = run_trials(chosen.trials, schema, itertools.chain(sample, rest), stream.held)
+        holdout = stream.holdout.describe() if stream.held else None
+        summary: Summary = {"rows": stream.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
+        summary["config"] = config.layout.stated() | config.roles.stated() | summary["best"]["options"]
         return summary | {"columns": columns(schema)}
 
-    summary = restarting(attempt, logs, given)
+    summary = restarting(attempt, config, all(log.rereadable for log in logs))
     if tuning.out:
         with contextlib.ExitStack() as files:
-            create(tuning.out, files).write(toml(summary["config"]).encode())
+            tomli_w.dump(summary["config"], create(tuning.out, files))
     return summary | {"timing": timing(began, summary["rows"]["read"])}
 
 
-def race_apart(address: str, trials: list[Trial], course: TrainingStream, rest: Iterator[Batch]) -> list[Result]:
-    """Each worker reads the log for a share of the trials, while it is read here to be screened and counted."""
+def run_on_cluster(address: str, trials: list[Trial], stream: TrainingStream, rest: Iterator[Batch]) -> list[Result]:
+    """Each worker reads the log for a share of the trials, while it is read here to be validated and counted."""
     from onlinectr.cluster.connection import connect, shared
 
-    logs, model = shared(course.logs), course.model
+    logs, model = shared(stream.logs), stream.model
     with connect(address) as client:
         ways = min(sum(client.nthreads().values()), len(trials))
-        given = {**course.given, **model.layout.stated(), "rejects": None}
+        config = stream.config.updated(**model.layout.stated(), rejects=None)
         shares = [
-            client.submit(race_share, trials[way::ways], logs, given, model.schema, pure=False) for way in range(ways)
+            client.submit(run_share, trials[way::ways], logs, config, model.schema, pure=False) for way in range(ways)
         ]
         for _ in rest:
             pass
@@ -69,19 +68,19 @@ def race_apart(address: str, trials: list[Trial], course: TrainingStream, rest: 
     return [of[options] for trial in trials for options in trial]
 
 
-def race_share(trials: list[Trial], logs: Sequence[Log], given: Given, schema: Schema) -> list[Result]:
-    course = TrainingStream(logs, given, Model(Layout(), schema, Learning(bits=4)), False, lambda _: None)
+def run_share(trials: list[Trial], logs: Sequence[Log], config: Config, schema: Schema) -> list[Result]:
+    stream = TrainingStream(logs, config, Model(Layout(), schema, Learning(bits=4)), lambda _: None)
     logging.getLogger("onlinectr").handlers = [logging.NullHandler()]  # the client gives the same warnings
-    return run_trials(trials, schema, training_rows(course, contextlib.ExitStack()), course.held)
+    return run_trials(trials, schema, training_rows(stream, contextlib.ExitStack()), stream.held)
 
 
-def training_rows(course: TrainingStream, files: contextlib.ExitStack) -> Iterator[Batch]:
+def training_rows(stream: TrainingStream, files: contextlib.ExitStack) -> Iterator[Batch]:
     rows, clicked = 0, False
-    for routed in course.first(files):
+    for routed in stream.first(files):
         batch = routed.rows(Status.TRAINED)
         rows, clicked = rows + len(batch), clicked or bool(batch.labels @ batch.weights)
         yield batch
-    require_clicks(course.model.schema, rows, clicked)
+    require_clicks(stream.model.schema, rows, clicked)
 
 
 def split(batches: Iterator[Batch], rows: int) -> tuple[list[Batch], Iterator[Batch]]:
@@ -120,9 +119,3 @@ def gains(before: Result, after: Result) -> Summary:
     """The share of log loss that is saved."""
     holdout = 1 - after.holdout / before.holdout if after.holdout and before.holdout else None
     return {"progressive_gain": 1 - after.progressive / before.progressive, "holdout_gain": holdout}
-
-
-def toml(options: dict[str, Any]) -> str:
-    """JSON's strings, numbers, booleans and lists are TOML's too, except that JSON leaves DEL bare."""
-    text = "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in options.items())
-    return text.replace("\x7f", r"\u007f")

@@ -7,7 +7,7 @@ import pytest
 
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.reading.reader import Reader
-from onlinectr.sampling import sample_of
+from onlinectr.sampling import Sample
 from onlinectr.sources.logs import logs_at
 
 ROLES = "--numeric", "price", "--categorical", "site,dust", "--multi", "tags"
@@ -118,7 +118,11 @@ def test_the_sample_is_even_and_ignores_batch_sizes(tmp_path):
     write_log(tmp_path / "log.csv", 5000, 0)
     (whole,) = Reader(logs_at([str(tmp_path / "log.csv")]), Layout(), Roles(multi=("tags",)), keep_cells=True)
     for size in (5000, 37):
-        sample = sample_of((whole[at : at + size] for at in range(0, 5000, size)), ["site", "tags"], 200)
+        sampler = Sample(200, ["site", "tags"])
+        for at in range(0, 5000, size):
+            sampler.add(whole[at : at + size])
+            assert sampler.kept <= 300
+        _, sample = sampler.rows()
         assert np.histogram(sample.lines, 4)[0] == pytest.approx([50] * 4, abs=3)
         same = whole[np.flatnonzero(np.arange(5000) * (5**0.5 - 1) / 2 % 1 <= 200 / 5000)]
         assert sample.cells.column("tags") == same.cells.column("tags")

@@ -39,7 +39,7 @@ def test_a_join_learns_what_the_labelled_log_teaches(cli):
 
 
 def test_impressions_wait_through_restarts(cli, monkeypatch):
-    monkeypatch.setattr(journal, "SEGMENT_BYTES", 10_000)
+    monkeypatch.setattr(journal.Journal, "segment_bytes", 10_000)
     write(TWO.impressions[:1], TWO.clicks[:1])
     written = 0
     for begin, end in ((0, 1100), (1100, 1150), (1150, 1151), (1151, 5000), (5000, 7900), (7900, 8000)):

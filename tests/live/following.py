@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench.service import lines, until
 from onlinectr.live import service
+from onlinectr.options.config import Config
 
 HEADER, *ROWS = lines(8000)
 
@@ -42,7 +43,8 @@ def running(**more):
     stop, shown, ended = threading.Event(), [], []
     given = {"follow": True, "model": "m", "bits": 12, "predictions": "p.csv", "status_every": 0} | more
     thread = threading.Thread(
-        target=lambda: ended.append(service.follow(["live.log"], given, stop.is_set, shown.append)), daemon=True
+        target=lambda: ended.append(service.follow(["live.log"], Config.parse(given), stop.is_set, shown.append)),
+        daemon=True,
     )
     thread.start()
     try:

@@ -214,8 +214,8 @@ def test_an_output_that_was_rotated_begins_again_with_its_header(cli):
     [
         ("--follow", 2, "one log"),
         ("--follow live.log live.log", 2, "one log"),
-        ("--follow live.log --holdout-day 2", 2, "--holdout-day needs a log with an end"),
-        ("--follow live.log --denoise", 2, "--denoise needs a log with an end"),
+        ("--follow live.log --holdout-day 2", 2, "--holdout-day can't be used with --follow"),
+        ("--follow live.log --denoise", 2, "--denoise can't be used with --follow"),
         ("--follow live.log --cluster local", 2, "--cluster"),
         ("--follow live.log --checkpoint-every soon", 2, "duration"),
         ("--follow live.log --metrics-file live.log", 2, "also an input"),

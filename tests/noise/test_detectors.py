@@ -3,7 +3,6 @@ import pytest
 
 from onlinectr.batch import Batch
 from onlinectr.learners.ensemble import Scores
-from onlinectr.noise import sample
 from onlinectr.noise.flags import NoiseDetector
 from onlinectr.noise.rows import RowFlags
 from onlinectr.schema import Schema
@@ -85,13 +84,3 @@ def test_the_default_follows_the_click_rate_and_needs_a_sure_learner(rate):
     usual = np.arange(20_000) % round(1 / rate) == 0
     found, _ = flags([rate] * 20_000 + [rate / 200, rate / 200, rate / 10], [*usual, 1, 1, 1], [0] * 20_001 + [9, 0])
     assert np.flatnonzero(found).tolist() == [20_000]
-
-
-def test_the_sample_is_bounded_and_ignores_batches(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_CELLS", 16_000)
-    whole, pieces, values = sample.Sample(16), sample.Sample(16), np.arange(50_000)
-    whole.add(values, values, values)
-    for part in np.array_split(values, 77):
-        pieces.add(part, part, part)
-    assert whole.rows().labels.tolist() == pieces.rows().labels.tolist()
-    assert 500 <= whole.kept <= 1000

@@ -7,6 +7,7 @@ from bench.service import lines, without_clicks
 from onlinectr.batch import Batch
 from onlinectr.model import Model
 from onlinectr.noise.guard import Guard
+from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.routing import Routed, Status
@@ -27,7 +28,7 @@ def skipped(labels, step=None, times=None, **given):
     times = np.arange(size, dtype=float) if times is None else times
     batch = Batch("log", np.arange(size), nothing, nothing, labels, ones, times)
     stream = (Routed.of(batch[at : at + step]) for at in range(0, size, step))
-    guard = Guard.of(model, {"guard": True, **given}).twin()
+    guard = Guard.of(model, Config.parse({"guard": True, **given})).twin()
     return np.concatenate([one.mask(Status.SKIPPED) for one in guard.route(stream)])
 
 

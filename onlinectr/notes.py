@@ -1,0 +1,52 @@
+"""Typed values in the model file's JSON. Their keys are stated, so renaming a field doesn't break a saved model."""
+
+import dataclasses
+import types
+from typing import Any, Generic, TypeVar, get_args, get_origin
+
+from onlinectr.errors import ModelError
+
+T = TypeVar("T")
+Notes = dict[str, Any]  # as JSON has them
+
+
+def stored(key: str, default: Any = dataclasses.MISSING, compare: bool = True) -> Any:
+    """A dataclass field with its key in the file. A callable default is a factory."""
+    how: Any = {"default_factory" if callable(default) else "default": default}
+    return dataclasses.field(**how, compare=compare, metadata={"key": key})
+
+
+def to_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.metadata["key"]: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    return list(map(to_json, value)) if isinstance(value, list | tuple) else value
+
+
+def from_json(kind: Any, value: Any) -> Any:
+    """A key that the file lacks leaves its field at the default."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if value is not None and origin is types.UnionType:
+        return from_json(inner[0], value)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        fields = {field.metadata["key"]: field for field in dataclasses.fields(kind)}
+        return kind(**{fields[key].name: from_json(fields[key].type, item) for key, item in value.items()})
+    return origin(from_json(inner[0], item) for item in value) if origin in (list, tuple) else value
+
+
+@dataclasses.dataclass(frozen=True)
+class Note(Generic[T]):
+    """One entry of `Model.notes`. The feature that needs it declares it."""
+
+    key: str
+    kind: type[T]
+
+    def read(self, notes: Notes) -> T | None:
+        try:
+            return from_json(self.kind, notes[self.key]) if self.key in notes else None
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"the model's note {self.key!r} is damaged ({error!r})") from None
+
+    def entry(self, value: T) -> Notes:
+        return {self.key: to_json(value)}
