@@ -1,4 +1,4 @@
-"""What columns are usually called. In each list an earlier name wins."""
+"""The conventional column names for each role. In each list, an earlier name takes priority."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -21,11 +21,11 @@ CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1,
 
 LABEL = re.compile(r"\s*([-+]?[01]([.,]0*)?(e[-+]0+)?|true|false|yes|no|[tfyn])\s*", re.IGNORECASE)  # in a cell
 INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__")
-# Not the date of a birth, a sign-up or a last visit, which says something of the user and not when the row was logged.
+# Excludes dates of birth, sign-up or last visit: they describe the user, not when the row was logged.
 TIME_LIKE = re.compile(
     r"(?!.*(birth|sign.?up|regist|install|first|last|prev|expir)).*(time|timestamp|date|[_. ](at|ts))"
 )
-# Digits under such a name are a code, or a quantity, unless it is both.
+# Integers are categories under a name that matches CODE, numbers under one that matches COUNT, and otherwise both.
 CODE = re.compile(
     r"c\d+|(.*(id|code|type|category|version)(?<!bid)(?<!paid)|(.*[_. -])?(ip|zip|pos|cat|key|hash|os|app|device|"
     r"channel|model|region|city|country|campaign|advertiser|site|user|ad|lat|lon|latitude|longitude))[_. -]?\d*"
@@ -33,12 +33,12 @@ CODE = re.compile(
 COUNT = re.compile(r"i\d+|(.*[_. -])?(counts?|cnt|num|total|sum|avg|mean|per)([_. -].*|\d*)")
 
 
-def usual(candidates: Iterable[str], names: Iterable[str]) -> list[str]:
-    """Those of the normalised names that are among the candidates, punctuation aside, the best first."""
+def find_names(candidates: Iterable[str], names: Iterable[str]) -> list[str]:
+    """The normalised names that match a candidate, ignoring punctuation, in the candidates' order."""
     bare = {re.sub(r"[\W_]", "", name): name for name in sorted(names, reverse=True)}
     return [bare[candidate] for candidate in candidates if candidate in bare]
 
 
 def label_at(names: Sequence[str], stated: str | None) -> int | None:
-    labels = [normalise(stated)] if stated else usual(LABELS, names)
+    labels = [normalise(stated)] if stated else find_names(LABELS, names)
     return next((names.index(label) for label in labels if label in names), None)

@@ -1,4 +1,4 @@
-"""What each feature's hash is: MurmurHash3 (x86, 32 bits), seeded by its field's name. See docs/hashing.md."""
+"""Feature hashing: MurmurHash3 (x86, 32 bits), seeded by the field's name. See docs/hashing.md."""
 
 import mmh3
 import numpy as np
@@ -16,7 +16,7 @@ def seed_of(name: str) -> int:
 
 
 def hash_of(name: str, value: bytes | int) -> int:
-    """The hash of a field's tidied text, or of its bin or hour. A missing value is the empty text."""
+    """The hash of a field's normalised text, or of its bin or hour. A missing value is the empty text."""
     text = value if isinstance(value, bytes) else value.to_bytes(CODE_SIZE, "little")
     return mmh3.hash(text, seed_of(name), signed=False)
 
@@ -69,7 +69,7 @@ def before_last_word(size: U32) -> U32:
 
 @inline
 def hash_last_word(state: U32, low: U32, high: U32, rest: U32, size: U32) -> U32:
-    """The hash of a text, given its last `rest` bytes padded with zeros. With no branch, a loop runs it on vectors."""
+    """The hash of a text, given its last `rest` bytes padded with zeros. It is branch-free, so loops vectorise."""
     first, second = _scramble(low), _scramble(high)
     state = _absorb(state, first) if rest >= U32(4) else U32(state ^ first)
     state = _absorb(state, second) if rest >= U32(8) else U32(state ^ second)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from onlinectr.notes import stored
 
-BIN_SHIFT = 50  # the bits of a float64 that its bin leaves out, as a rule: four bins to each doubling
+BIN_SHIFT = 50  # the bits of a float64 that its bin drops by default: four bins to each doubling
 
 
 def normalise(name: str) -> str:
@@ -72,7 +72,7 @@ class Schema:
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)
 
     def without_categories(self) -> "Schema":
-        """A schema that finds the same bad rows sooner, since no cell is a bad category."""
+        """A schema that finds the same bad rows faster: a categorical cell is never invalid."""
         numeric = tuple(name for name in self.numeric if name not in self.categorical)
         return replace(self, categorical=(), numeric=numeric, ignored=tuple(sorted({*self.ignored, *self.categorical})))
 

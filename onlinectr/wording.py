@@ -1,18 +1,21 @@
-"""Text and metrics as people are shown them, in the terminal and on a page."""
+"""Formats text and numbers for messages, the terminal and the report."""
 
 from collections.abc import Iterable
 
+MAX_CHARACTERS = 40
+MAX_NAMES = 30
+
 
 def printable(text: str) -> str:
-    """The text with whatever could move a cursor, colour a screen or turn a line round spelled out."""
+    """Escape control characters, which could move the cursor, change colours or reverse the text's direction."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def shortened(text: str, most: int = 40) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
+def shortened(text: str) -> str:
+    return text if len(text) <= MAX_CHARACTERS else text[: MAX_CHARACTERS - 3] + "..."
 
 
-def figure(value: float | None, form: str = ".4f") -> str:
+def metric_text(value: float | None, form: str = ".4f") -> str:
     return "-" if value is None else format(value, form)
 
 
@@ -26,16 +29,11 @@ def percentage(share: float, places: int) -> str:
     return f"{share:.{places}%}" if share >= least else f"<{least:.{places}%}"
 
 
-LONGEST = 40
-MOST = 30
-
-
-def shown(text: bytes | str) -> str:
-    text = text.decode(errors="replace") if isinstance(text, bytes) else text
-    return repr(text if len(text) <= LONGEST else text[:LONGEST] + "...")
+def quoted(text: bytes | str) -> str:
+    return repr(shortened(text.decode(errors="replace") if isinstance(text, bytes) else text))
 
 
 def listed(names: Iterable[str]) -> str:
     names = [name for name in names if name]
-    more = f" and {len(names) - MOST:,} more" if len(names) > MOST else ""
-    return ", ".join(map(shown, names[:MOST])) + more
+    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(map(quoted, names[:MAX_NAMES])) + more

@@ -15,15 +15,15 @@ from onlinectr.errors import DataError
 from onlinectr.formats.arrow import Arrow, Records
 from onlinectr.formats.blocks import rows_per_block
 from onlinectr.formats.limits import SAMPLE_ROWS
-from onlinectr.formats.tables import Ready, Table
+from onlinectr.formats.tables import MemoryLog, Table
 from onlinectr.schema import normalise
-from onlinectr.wording import shown
+from onlinectr.wording import quoted
 
 SOURCE = "<frame>"
 UNIFORM = "string", "bytes", "boolean", "empty"  # columns of objects that Arrow converts without coercing any
 
 
-def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Array]) -> Ready:
+def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Array]) -> MemoryLog:
     """A column that isn't `wanted` is left empty, to save its conversion. Those `beside` replace their namesakes."""
     if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
         frame = frame.copy() if len(frame) < SAMPLE_ROWS else frame  # so few may be kept, and the caller's may change
@@ -41,8 +41,8 @@ def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Ar
             try:
                 arrays.append(convert(column) if wanted(title) else pa.nulls(len(column)))
             except (pa.ArrowException, TypeError, OverflowError) as error:
-                raise DataError(f"{SOURCE}: the column {shown(title)} can't be read: {error}") from error
-    return Ready(SOURCE, functools.partial(_open, pa.table(arrays, titles)), rereadable=True)
+                raise DataError(f"{SOURCE}: the column {quoted(title)} can't be read: {error}") from error
+    return MemoryLog(SOURCE, functools.partial(_open, pa.table(arrays, titles)), rereadable=True)
 
 
 def _open(table: pa.Table) -> Table:

@@ -21,7 +21,7 @@ from onlinectr.model import Model
 from onlinectr.options.config import EVAL, FIT, LIVE, Config, Sections, check_names, names_in
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.outputs.files import check_apart
+from onlinectr.outputs.files import check_paths
 from onlinectr.pipeline.readers import open_reader
 from onlinectr.reading.base import BatchReader
 from onlinectr.runs import fit as fitting
@@ -171,7 +171,7 @@ def _simple(value: Any) -> Any:
 def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:
     """Rows in memory are strict by default, since the caller can fix them."""
     config = _config(options, [name for name in names_in(*sections.values()) if name not in names_in(LIVE)])
-    check_apart([log.name for log in logs if files], config.outputs())
+    check_paths([log.name for log in logs if files], config.outputs())
     return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
 
 

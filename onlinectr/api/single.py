@@ -23,7 +23,7 @@ from onlinectr.features.pipeline import lay_out
 from onlinectr.formats.base import Located
 from onlinectr.formats.blocks import LF
 from onlinectr.formats.jsonlines import ROW, locate_objects
-from onlinectr.formats.jsonwalk import SOUND
+from onlinectr.formats.jsonwalk import VALID
 from onlinectr.learners.adpredictor import EIGHT, to_logits
 from onlinectr.learners.adpredictor import predict as predict_adpredictor
 from onlinectr.learners.contract import blank
@@ -86,9 +86,9 @@ def predicting(online: OnlineModel, plan: EncodingPlan, located: Located) -> Use
     """FTRL or the default mix, with no features but the encoder's own, needs only one kernel."""
     model, cells, batched = online.model, located.cells, as_batch(online.predict, plan, located)
     plain = len(model.features.names) == 1 + len(model.schema.fields)
-    if not plain or model.ensemble.names not in (("ftrl",), DEFAULT) or plan.clock.format:
+    if not plain or model.ensemble.names not in (("ftrl",), DEFAULT) or plan.time_format.format:
         return batched
-    out = plan.room(1)
+    out = plan.allocate(1)
     for array in out:
         array.fill(0)
     examples = model.features.apply(Batch("", located.lines, *out[:5]))
@@ -119,11 +119,11 @@ def locate_row(data: Array, keys: Array, starts: Array, ends: Array, rows: Array
     """A digest of which keys are unknown or absent. It is 0 for what is no object, or has no feature."""
     data[size] = LF
     locate_objects(data[: size + 1 + PADDING], keys, starts, ends, rows)
-    digest, present = rows[0].strange, False
+    digest, present = rows[0].unknown, False
     for column in features:
         digest = digest * U64(0x9E3779B97F4A7C15) + U64(ends[0, column] == 0)
         present |= ends[0, column] != 0
-    return digest | U64(1 << 62) if present and rows[0].verdict == SOUND else U64(0)
+    return digest | U64(1 << 62) if present and rows[0].status == VALID else U64(0)
 
 
 @kernel

@@ -86,9 +86,9 @@ def export(model_path: str, out: str | None) -> None:
     """Write a linear model's weights as JSON, to score in any language."""
     from onlinectr import store
     from onlinectr.inspection import export as exporting
-    from onlinectr.outputs.files import check_apart, create
+    from onlinectr.outputs.files import check_paths, create
 
-    check_apart([model_path], {"out": out})
+    check_paths([model_path], {"out": out})
     model = store.load(model_path)
     exporting.check(model)
     with contextlib.ExitStack() as files:

@@ -7,8 +7,8 @@ from onlinectr.errors import UsageError
 from onlinectr.options.config import INSPECT, Config
 from onlinectr.options.declare import flag
 from onlinectr.options.learning import Learning
-from onlinectr.report.tables import spelled, value_name
-from onlinectr.wording import counted, figure, percentage
+from onlinectr.report.tables import option_text, value_name
+from onlinectr.wording import counted, metric_text, percentage
 
 COLUMNS_SHOWN = PARTS_SHOWN = 40
 
@@ -54,7 +54,7 @@ def options(summary: Summary) -> Iterator[str]:
     if summary["negative_rate"] < 1:
         stated["negative_rate"] = summary["negative_rate"]
     return labelled(
-        "options", " ".join(f"{flag(name)} {spelled(value, ',')}".strip() for name, value in stated.items())
+        "options", " ".join(f"{flag(name)} {option_text(value, ',')}".strip() for name, value in stated.items())
     )
 
 
@@ -106,7 +106,7 @@ def explanation(found: Summary) -> Iterator[str]:
     yield f"Line {found['line']}: probability {found['probability']:.6g}, from a logit that is the sum of these parts:"
     *parts, last = found["parts"]
     rest = parts[PARTS_SHOWN:]
-    body = [[*named(one), f"{one['part']:+z.4f}", figure(one["doubt"])] for one in [*parts[:PARTS_SHOWN], last]]
+    body = [[*named(one), f"{one['part']:+z.4f}", metric_text(one["doubt"])] for one in [*parts[:PARTS_SHOWN], last]]
     if rest:  # the last part stays in view, since it may be that of the learners that are no sum
         body.insert(-1, [f"({len(rest):,} more)", "", f"{sum(one['part'] for one in rest):+.4f}", ""])
     yield from table([["column", "value", "part", "doubt"], *body, ["logit", "", f"{found['logit']:+.4f}", ""]], left=2)

@@ -10,7 +10,7 @@ from onlinectr.cli.summary import Summary, print_summary
 from onlinectr.cli.terminal import print_json, say, show
 from onlinectr.options.config import Config
 from onlinectr.report.tables import METRICS
-from onlinectr.wording import figure
+from onlinectr.wording import metric_text
 
 REFRESH_SECONDS = 0.5
 ROLLING = ("logloss", "ne", "auc", "calibration")
@@ -53,7 +53,7 @@ def status(summary: Summary) -> list[str]:
     counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
     lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]
     for part, title in (("recent", "last"), ("progressive", "all")):
-        metrics = ", ".join(f"{METRICS[key]} {figure(summary[part][key])}" for key in ROLLING)
+        metrics = ", ".join(f"{METRICS[key]} {metric_text(summary[part][key])}" for key in ROLLING)
         lines.append(f"{title} {summary[part]['rows']:,}: {metrics}")
     return lines
 

@@ -61,12 +61,12 @@ def command(name: str, sections: Sections, *examples: str) -> Callable[[Callable
 
 def check_paths(logs: Sequence[str], config: Config, *inputs: str | None) -> None:
     """Refuse to wait on a keyboard for a log, or to write over anything that the run reads."""
-    from onlinectr.outputs.files import check_apart, identity
+    from onlinectr.outputs.files import check_paths, identity
 
     if not logs and sys.stdin and sys.stdin.isatty():
         raise UsageError("no log was given: name a file, or pipe one in")
     read = [*(logs or ["-"]), *filter(None, inputs)]
-    check_apart(read, config.outputs())
+    check_paths(read, config.outputs())
     for path in [*read, *config.outputs().values()]:
         if identity(path) and identity(path) == identity(1):
             raise UsageError(f"standard output goes to {path}, which this run also uses; send it elsewhere")

@@ -6,7 +6,7 @@ from typing import Any
 
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.report import tables
-from onlinectr.wording import counted, figure, printable
+from onlinectr.wording import counted, metric_text, printable
 
 Summary = dict[str, Any]
 
@@ -30,7 +30,7 @@ def columns(summary: Summary) -> Iterator[str]:
         if isinstance(names, list) and len(names) > 30:
             names = [*names[:30], f"and {len(names) - 30} more"]
         if names:
-            yield from labelled(role, tables.spelled(names))
+            yield from labelled(role, tables.option_text(names))
 
 
 def labelled(label: str, text: str) -> Iterator[str]:
@@ -60,7 +60,7 @@ def scores(summary: Summary, part: str) -> Iterator[str]:
 
 def confusion(summary: Summary) -> Iterator[str]:
     if matrix := (holdout := summary.get("holdout") or {}).get("confusion"):
-        yield f"At a threshold of {holdout['threshold']:g}: accuracy {figure(holdout['accuracy'])}"
+        yield f"At a threshold of {holdout['threshold']:g}: accuracy {metric_text(holdout['accuracy'])}"
         rows = zip(("no click", "click"), matrix, strict=True)
         body = ([name, *(f"{cell:,.0f}" for cell in row)] for name, row in rows)
         yield from table([["", "predicted no click", "predicted click"], *body])

@@ -6,7 +6,7 @@ from onlinectr.cli.parameters import check_paths, command, json_option
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.options.config import TUNE, Config
 from onlinectr.options.declare import flag
-from onlinectr.wording import figure
+from onlinectr.wording import metric_text
 
 PARTS = ("progressive", "holdout")
 
@@ -45,12 +45,13 @@ def spelled(options: dict[str, Any]) -> str:
 
 
 def percent(gain: float | None) -> str:
-    return figure(gain, "+.2%")
+    return metric_text(gain, "+.2%")
 
 
 def ranking(summary: dict[str, Any]) -> Iterator[str]:
     trials = summary["trials"]
-    losses = table([["progressive", "hold-out"], *([figure(one[part], ".5f") for part in PARTS] for one in trials)], 0)
+    rows = [[metric_text(one[part], ".5f") for part in PARTS] for one in trials]
+    losses = table([["progressive", "hold-out"], *rows], 0)
     yield f"Log loss of {len(trials)} models:"
     for line, options in zip(losses, ["options", *(spelled(one["options"]) for one in trials)], strict=True):
         yield f"{line}  {options}"
@@ -73,6 +74,6 @@ def verdict(summary: dict[str, Any], out: str | None) -> Iterator[str]:
     else:
         saved = f"It saves {best['progressive_gain']:.2%} of the untuned model's progressive loss"
         unconfirmed = "; --holdout-day or --holdout-last would confirm that."
-        yield saved + (f", and {figure(best['holdout_gain'], '.2%')} on the hold-out." if held else unconfirmed)
+        yield saved + (f", and {metric_text(best['holdout_gain'], '.2%')} on the hold-out." if held else unconfirmed)
     if out:
         yield f"Wrote {out}, for fit --config."

@@ -12,7 +12,7 @@ from onlinectr.errors import OnlinectrError
 from onlinectr.formats.base import Format, Keys
 from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
-from onlinectr.reading.prefetch import ahead
+from onlinectr.reading.prefetch import prefetched
 from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import Log
 from onlinectr.training import Scorer
@@ -64,7 +64,7 @@ class ClusterReader(Reader):
         self.close()
         with connect(self.address) as client:
             events = self.events(client, Job(self.layout, schema, self._labelled, self._keep_cells))
-            for event in ahead(events, BATCHES_AHEAD):
+            for event in prefetched(events, BATCHES_AHEAD):
                 if isinstance(event, Piece):
                     self.last, event = event, (event.batch, event.keys)
                 yield event

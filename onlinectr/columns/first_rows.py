@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Cells
-from onlinectr.column_names import IDS, INDEX, LABEL, LABELS, label_at, usual
+from onlinectr.column_names import IDS, INDEX, LABEL, LABELS, find_names, label_at
 from onlinectr.encoding.values import MISSING_WORDS
 from onlinectr.formats.base import Format
 from onlinectr.formats.limits import SAMPLE_ROWS, check_width
 from onlinectr.options.reading import Roles
-from onlinectr.wording import shown
+from onlinectr.wording import quoted
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,11 @@ class Column:
     def example(self, values: list[bytes]) -> str:
         value = min(values, key=self.values.__getitem__)
         _, source, line = self.values[value]
-        return f"{source}, line {line}: {self.title} has {shown(value)}"
+        return f"{source}, line {line}: {self.title} has {quoted(value)}"
 
 
 class FirstRows:
-    """Its columns are those of the first log, or every key in the rows where each names its own."""
+    """A sample of the first rows. Its columns are those of the first log or, for JSON, every key in the sample."""
 
     def __init__(self, first: Format, roles: Roles, labelled: bool) -> None:
         self.source, self.keyed, self.roles, self.labelled = first.source, first.keyed, roles, labelled
@@ -53,12 +53,12 @@ class FirstRows:
         return self.rows >= self.wanted
 
     def add(self, format: Format, block: Any) -> None:
-        if not self.rows and self._is_all_stated(format.surveyed(block, 1).names):
+        if not self.rows and self._is_all_stated(format.with_columns_of(block, 1).names):
             self.wanted = 1
-        format = format.surveyed(block, self.wanted - self.rows)
+        format = format.with_columns_of(block, self.wanted - self.rows)
         located = format.locate(block)
         taken = min(self.wanted - self.rows, len(located.lines))
-        rows = [row for row in range(taken) if row not in located.flaws]
+        rows = [row for row in range(taken) if row not in located.errors]
         places = [(self.rows + row, format.source, int(located.lines[row])) for row in rows]
         self._parts.append((located.cells[np.array(rows, np.int64)], places))
         if self.keyed:
@@ -68,12 +68,12 @@ class FirstRows:
         self.decimal_comma |= bool(taken and format.decimal_comma)
 
     def columns(self) -> dict[str, Column]:
-        """By their normalised names."""
+        """Each column's distinct values, by its normalised name."""
         names = sorted(self.titles) if self.keyed else list(self.titles)
         columns = {name: Column(self.titles[name]) for name in names}
         at = label_at(names, self.roles.label) if self.labelled and not self.roles.impressions else None
         for cells, places in self._parts:
-            if at is not None:  # a row of units or of totals has no say
+            if at is not None:  # leave out rows without a valid label, such as units or totals
                 labels = cells.column(names[at]) if names[at] in cells.names else []
                 rows = [row for row, label in enumerate(labels) if LABEL.fullmatch(label.decode("latin-1"))]
                 cells, places = cells[np.array(rows, np.int64)], [places[row] for row in rows]
@@ -82,7 +82,7 @@ class FirstRows:
         return self._with_late_keys(columns) if self.keyed else columns
 
     def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
-        """A null where other rows have an object is no column, and a key that was named may turn up later."""
+        """Drop keys that are only ever null or an object, and add those that options name but the sample lacks."""
         names = sorted(columns)
 
         def is_object(name: str) -> bool:
@@ -92,13 +92,13 @@ class FirstRows:
         columns = {name: column for name, column in columns.items() if column.values or not is_object(name)}
         for name, options in self.roles.by_column().items():
             if name not in columns and options[0] in ("categorical", "numeric", "multi", "ignore"):
-                log.warning("%s: no key %s in the first rows, though it may come later", self.source, shown(name))
+                log.warning("%s: no key %s in the first rows, though it may come later", self.source, quoted(name))
                 columns[name] = Column(name)
         return columns
 
     def _is_all_stated(self, names: tuple[str, ...]) -> bool:
-        """Whether no role depends on more than the names and a first row."""
+        """Whether the options and column names fix every role, so that one row is enough."""
         unstated = {name for name in names if not INDEX.fullmatch(name)} - set(self.roles.by_column())
         for stated, candidates in ((self.roles.label, LABELS), (self.roles.id, IDS)):
-            unstated -= set(() if stated else usual(candidates, unstated)[:1])
+            unstated -= set(() if stated else find_names(candidates, unstated)[:1])
         return bool(names) and not unstated and not self.roles.multi

@@ -1,4 +1,4 @@
-"""A column's values as keys for grouping, and the way from a key back to words."""
+"""Turns a column's values into integer keys for grouping, and keys back into display names."""
 
 import math
 
@@ -50,12 +50,12 @@ def hours(times: Array, period: int) -> Array:
     return keys
 
 
-def bin_name(key: int, shift: int, whole: bool) -> str:
-    """The numbers in a bin; if `whole`, just the integers."""
+def bin_name(key: int, shift: int, integers: bool) -> str:
+    """A bin's range as text; if `integers`, the range of the integers in it."""
     near, far = (np.array([key, key + 1], np.uint64) << shift).view(float).tolist()
     if near == 0:
         return "0"
-    if whole and abs(far) < 1e15:
+    if integers and abs(far) < 1e15:
         near, far = math.copysign(math.ceil(abs(near)), near), math.copysign(math.ceil(abs(far)) - 1, far)
         return " to ".join(f"{edge:.0f}" for edge in sorted({near, far}))
     digits = 4 + (BIN_SHIFT - shift) // 3
@@ -63,20 +63,20 @@ def bin_name(key: int, shift: int, whole: bool) -> str:
 
 
 def field_named(schema: Schema, name: str) -> Field:
-    """A column that is read both as values and as numbers means its values, and `column#bin` its bins."""
+    """Look up a field. For a column that is both categorical and numeric, `column#bin` selects the numeric one."""
     fields = (field for field in schema.fields if name in (field.column, field.name))
     return max(fields, default=Field(name, "value"))
 
 
 class ValueKeys:
-    """Groups a field's rows as the learners do. A column that is no feature is grouped by its text."""
+    """Groups a field's rows as the learners do. A column that isn't a feature is grouped by its text."""
 
     def __init__(self, schema: Schema, field: Field) -> None:
         self.schema = schema
         self.field = field
         self.index = schema.fields.index(field) if field in schema.fields else None
         self.shift = schema.shift(field.column)
-        self.whole = True  # every number so far is an integer
+        self.integers = True  # every number so far is an integer
 
     def keys(self, batch: Batch) -> Array:
         column = self.field.column
@@ -84,7 +84,7 @@ class ValueKeys:
             return hours(batch.times, 24)
         if self.field.kind == "bin":
             at = self.schema.numeric.index(column)
-            self.whole = self.whole and not (np.floor(batch.numbers[:, at]) < batch.numbers[:, at]).any()
+            self.integers = self.integers and not (np.floor(batch.numbers[:, at]) < batch.numbers[:, at]).any()
             return bins(batch.numbers, at, self.shift)
         if self.index is not None:
             return batch.hashes[:, self.index].copy()
@@ -93,9 +93,9 @@ class ValueKeys:
         return keys
 
     def name(self, key: int, cell: bytes) -> str:
-        """The words for a key, given a cell that has it. A missing value is the empty text."""
+        """The display name of a key, given a cell that has it. A missing value is the empty text."""
         if self.field.kind == "value":
             return "" if key == hash_of(self.field.name, b"") else cell.strip().decode(errors="backslashreplace")
         if key == MISSING:
             return ""
-        return f"{key:02}:00" if self.field.kind == "hour" else bin_name(key, self.shift, self.whole)
+        return f"{key:02}:00" if self.field.kind == "hour" else bin_name(key, self.shift, self.integers)

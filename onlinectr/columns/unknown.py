@@ -1,15 +1,15 @@
-"""Tells the user of columns that a log has and the model doesn't, and the reverse where that is no error."""
+"""Warns of columns that a log has and the model doesn't, and of the model's JSON keys that no row has."""
 
 import logging
 
 from onlinectr.column_names import INDEX
 from onlinectr.formats.base import Format, Keys
 from onlinectr.schema import Schema, normalise
-from onlinectr.wording import listed, shown
+from onlinectr.wording import listed, quoted
 
 log = logging.getLogger(__name__)
 
-MOST = 20  # keys that are reported, since a log may have no end of them
+MAX_REPORTED = 20  # unknown keys that are reported, since their number is unbounded
 
 
 class UnknownColumns:
@@ -19,20 +19,20 @@ class UnknownColumns:
         self.reported = 0
         self.absent: frozenset[str] | None = None
 
-    def meet_header(self, format: Format) -> None:
+    def check_header(self, format: Format) -> None:
         titles = [title for title in format.titles if self._is_new(title)]
         if titles:
             log.warning("%s: the model has no column %s, so it is left out", format.source, listed(titles))
 
-    def meet_keys(self, source: str, keys: Keys) -> None:
+    def check_keys(self, source: str, keys: Keys) -> None:
         self.absent = keys.absent if self.absent is None else self.absent & keys.absent
-        for title, line in keys.strange.items():
-            if self.reported < MOST and self._is_new(title):
+        for title, line in keys.unknown.items():
+            if self.reported < MAX_REPORTED and self._is_new(title):
                 self.reported += 1
                 log.warning(
                     "%s, line %d: the key %s came after the columns were fixed, so it is left out. "
                     "To learn from it, fit a new model that names it with --categorical, --numeric or --multi",
-                    *(source, line, shown(title)),
+                    *(source, line, quoted(title)),
                 )
 
     def finish(self) -> None:

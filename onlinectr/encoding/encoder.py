@@ -1,6 +1,6 @@
 """The one kernel that turns located cells into a batch's arrays, whatever format they came in.
 
-It takes a few rows at a time, so that their text stays in the nearest cache, and goes through them column by column,
+It takes a tile of rows at a time, so that their text stays in the L1 cache, and goes through them column by column,
 so that each loop does one thing and its branches are predictable.
 """
 
@@ -12,24 +12,24 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.encoding.times import read_time
 from onlinectr.encoding.values import (
-    JUNK,
+    INVALID,
     hash_value,
-    is_long_and_tidy,
-    may_need_tidying,
+    is_long_and_normal,
+    may_need_normalising,
+    parse_label,
+    parse_number,
     short_number,
     short_word,
-    spelled_label,
-    spelled_number,
 )
 from onlinectr.hashing import CODE_SIZE, absorb_word, before_last_word, bin_of, hash_last_word, hour_of
 from onlinectr.native.bytes import count_bits, lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
 from onlinectr.native.vectors import prefetch
 
-TILE = 64  # rows: a bit of a mask for each
-HEAVIEST = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
+TILE = 64  # rows, one for each bit of a mask
+MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
 
-# A step reads one column. Those up to HOUR fill a field. A LOOSE_BIN takes text for a missing number, not for a flaw.
+# A step reads one column. Those up to HOUR fill a field. LOOSE_BIN reads text as a missing number, not an error.
 VALUE, BIN, LOOSE_BIN, HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT = range(8)
 STEP = np.dtype([("kind", "i4"), ("column", "u4"), ("field", "u4"), ("number", "u4"), ("seed", "u4"), ("shift", "u4")])
 
@@ -48,25 +48,25 @@ class Encoded(NamedTuple):
     numbers: Array
     labels: Array
     weights: Array
-    times: Array  # comes in as NaN, or with a time that is known already
-    flaws: Array  # int32 [rows]: the step that failed, or -1
+    times: Array  # on entry, NaN or a time that strptime has already parsed
+    errors: Array  # int32 [rows]: the step that failed, or -1
 
 
 @kernel
 def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded) -> int:
-    """Fills `out`, and counts the rows with a flaw. `starts` and `ends` are C-contiguous."""
+    """Fill `out`, and return the number of invalid rows. `starts` and `ends` are C-contiguous."""
     firsts, sizes, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
     numbers, hashes = scratch(TILE, np.float64), scratch(TILE, U32)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
-    flawed, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step fetches its share of the next tile
+    bad_rows, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
     for top in range(0, len(starts), TILE):
         rows = min(TILE, len(starts) - top)
         for i in range(rows):
-            clicks[i], counts[i], weights[i], out.flaws[U64(top + i)] = 0, 1, 1, -1
+            clicks[i], counts[i], weights[i], out.errors[U64(top + i)] = 0, 1, 1, -1
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
-            _expect(data, starts, ends, out.hashes, top + TILE + index * share, share)
+            _prefetch_rows(data, starts, ends, out.hashes, top + TILE + index * share, share)
             for i in range(rows):
                 start, end = cell_bounds(starts, ends, top + i, column)
                 words[i], sizes[i] = word_at(data, start), end - start
@@ -80,19 +80,19 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 if kind >= LABEL:
                     for i in range(rows):
                         least = clicks[i] if kind == IMPRESSIONS else 0.0
-                        numbers[i] = numbers[i] if least <= numbers[i] <= HEAVIEST else JUNK
+                        numbers[i] = numbers[i] if least <= numbers[i] <= MAX_WEIGHT else INVALID
                     outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
                     for i in range(rows):
                         outcomes[i] = numbers[i]
-                junk = False
+                invalid = False
                 for i in range(rows):
-                    junk |= numbers[i] == JUNK
-                for i in range(rows if junk else 0):
-                    if numbers[i] == JUNK:
+                    invalid |= numbers[i] == INVALID
+                for i in range(rows if invalid else 0):
+                    if numbers[i] == INVALID:
                         numbers[i] = math.nan
-                        if kind != LOOSE_BIN and out.flaws[U64(top + i)] < 0:
-                            out.flaws[U64(top + i)] = index
-                            flawed += 1
+                        if kind != LOOSE_BIN and out.errors[U64(top + i)] < 0:
+                            out.errors[U64(top + i)] = index
+                            bad_rows += 1
                 if kind >= LABEL:
                     continue
                 for i in range(rows):
@@ -104,11 +104,11 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
-            untidy = _hash_short(words, sizes, rows, seed, hashes)
-            if kind == VALUE and count_bits(untidy) > TILE // 4:
-                untidy &= ~_hash_long(data, starts[top : top + rows, column], sizes, seed, recipe.point, hashes)
-            while untidy and kind == VALUE:
-                i, untidy = lowest_bit(untidy), untidy & (untidy - U64(1))
+            pending = _hash_short(words, sizes, rows, seed, hashes)
+            if kind == VALUE and count_bits(pending) > TILE // 4:
+                pending &= ~_hash_long(data, starts[top : top + rows, column], sizes, seed, recipe.point, hashes)
+            while pending and kind == VALUE:
+                i, pending = lowest_bit(pending), pending & (pending - U64(1))
                 start, end = cell_bounds(starts, ends, top + i, column)
                 hashes[U64(i)] = hash_value(data, start, end, seed, recipe.point)
             for i in range(rows):
@@ -116,13 +116,13 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         for i in range(rows):
             real = clicks[i] + (counts[i] - clicks[i]) / recipe.negative_rate
             out.labels[U64(top + i)] = clicks[i] / real if real > 0 else 0
-            out.weights[U64(top + i)] = min(weights[i] * real, HEAVIEST)
-    return flawed
+            out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
+    return bad_rows
 
 
 @inline
-def _expect(data: Array, starts: Array, ends: Array, hashes: Array, first: int, rows: int) -> None:
-    """Start to bring some rows into the cache. Going by columns hides from the processor what will be needed next."""
+def _prefetch_rows(data: Array, starts: Array, ends: Array, hashes: Array, first: int, rows: int) -> None:
+    """Prefetch some rows. The hardware prefetcher can't follow a column-by-column access pattern."""
     last = first + rows
     if last < len(starts):
         for at in range(first * starts.shape[1], last * starts.shape[1], 16):
@@ -141,32 +141,32 @@ def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int,
 
 @inline
 def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
-    """Hashes each cell as if it were short and tidy, and gives a mask of those that may not be."""
-    halves, untidy = words.view(U32), scratch(TILE, np.uint8)
+    """Hash each cell as if it were short and already normalised. Returns a mask of those that may not be."""
+    halves, pending = words.view(U32), scratch(TILE, np.uint8)
     lows, highs = scratch(TILE, U32), scratch(TILE, U32)
     for i in range(rows):
         low_pad, high_pad = _padding(sizes[i])
         low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
         lows[i], highs[i] = low ^ low_pad, high ^ high_pad
-        untidy[i] = may_need_tidying(low, high, sizes[i])
+        pending[i] = may_need_normalising(low, high, sizes[i])
     for i in range(rows):
         hashes[i] = hash_last_word(seed, lows[i], highs[i], sizes[i], sizes[i])
-    return _mask(untidy, rows)
+    return _mask(pending, rows)
 
 
 @inline
 def _hash_long(data: Array, starts: Array, sizes: Array, seed: U32, point: int, hashes: Array) -> U64:
-    """Hashes cells side by side, a word at a time. Gives a mask of the long ones whose hashes are now right."""
+    """Hash cells in parallel, eight bytes at a time. Returns a mask of the long ones whose hashes are final."""
     firsts, lasts = scratch(TILE, U32), scratch(TILE, U32)
     words, done, rows = scratch(TILE, U64), scratch(TILE, np.uint8), len(starts)
     halves, total, longest = words.view(U32), 0, 0
     for i in range(rows):
         hashes[i], lasts[i] = seed, before_last_word(sizes[i])
         total, longest = total + lasts[i], max(longest, lasts[i])
-    longest = min(longest, 3 * total // rows)  # all would wait for one far longer than the rest
+    longest = min(longest, 3 * total // rows)  # one very long cell would hold up the whole tile
     for i in range(rows):
         firsts[i] = start = starts[i]
-        done[i] = is_long_and_tidy(data, start, start + I64(sizes[i]), point) & (lasts[i] <= longest)
+        done[i] = is_long_and_normal(data, start, start + I64(sizes[i]), point) & (lasts[i] <= longest)
     for at in range(0, longest, 8):
         for i in range(rows):
             words[i] = word_at(data, I64(firsts[i]) + min(at, I64(lasts[i])))
@@ -199,17 +199,15 @@ def _mask(flags: Array, rows: int) -> U64:
 def _read_numbers(
     data: Array, starts: Array, sizes: Array, words: Array, rows: int, kind: int, point: int, numbers: Array
 ) -> None:
-    spelled = scratch(TILE, np.uint8)
+    slow = scratch(TILE, np.uint8)
     for i in range(rows):
         number, plain = short_number(words[i], sizes[i])
-        numbers[i], spelled[i] = number, not (plain & ((kind != LABEL) | (number <= 1)))
-    rest = _mask(spelled, rows)
+        numbers[i], slow[i] = number, not (plain & ((kind != LABEL) | (number <= 1)))
+    rest = _mask(slow, rows)
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
         start, end = I64(starts[i]), I64(starts[i]) + sizes[i]
-        numbers[i] = (
-            spelled_label(data, start, end, point) if kind == LABEL else spelled_number(data, start, end, point)
-        )
+        numbers[i] = parse_label(data, start, end, point) if kind == LABEL else parse_number(data, start, end, point)
 
 
 @inline

@@ -45,20 +45,20 @@ def split_lists(
 
 @inline
 def _next_item(data: Array, at: int, end: int, spaced: bool) -> tuple[int, int, int]:
-    """Where an item starts and stops, and where the next is looked for."""
+    """Where an item starts and stops, and where to look for the next."""
     while at < end and byte_at(data, at) <= SPACE:
         at += 1
     start, quote = at, byte_at(data, at)
     if at < end and ((quote == QUOTE) | (quote == APOSTROPHE)):
         at += 1
-        while at < end and not (byte_at(data, at) == quote and (at + 1 == end or _parts(byte_at(data, at + 1), True))):
+        while at < end and not (byte_at(data, at) == quote and (at + 1 == end or _splits(byte_at(data, at + 1), True))):
             at += 1
         return start + 1, at, at + 2
-    while at < end and not _parts(byte_at(data, at), spaced):
+    while at < end and not _splits(byte_at(data, at), spaced):
         at += 1
     return start, at, at + 1
 
 
 @inline
-def _parts(byte: int, spaced: bool) -> bool:
+def _splits(byte: int, spaced: bool) -> bool:
     return (byte == COMMA) | (byte == SEMICOLON) | (byte == BAR) | (spaced & (byte == SPACE))

@@ -1,4 +1,4 @@
-"""Settles how a column's times are written, from a sample of them or from --time-format."""
+"""Determines a time column's format, from a sample of them or from --time-format."""
 
 import contextlib
 import math
@@ -23,14 +23,14 @@ from onlinectr.encoding.times import (
 from onlinectr.errors import UsageError
 from onlinectr.native.bytes import PADDING
 
-# Between them these show which number is which, in a format that the kernel reads as strptime does.
+# If the kernel parses both of these as strptime does, it can be used for that format.
 PROBES = datetime(2011, 2, 3, 16, 5, 6, 250000, UTC), datetime(2020, 10, 10, 10, 20, 30, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
 class TimeFormat:
     style: int = PLAIN
-    format: str | None = None  # only one that no style reads: strptime is slow
+    format: str | None = None  # set only if no style of the kernel can parse it, since strptime is slow
 
     @classmethod
     def of(cls, time_format: str | None, style: str = STYLES[PLAIN]) -> Self:
@@ -40,11 +40,11 @@ class TimeFormat:
             return cls(EPOCH)
         try:
             texts = [probe.strftime(time_format) for probe in PROBES]
-            meant = [_strptime(text, time_format) for text in texts]
+            expected = [_strptime(text, time_format) for text in texts]
         except Exception as error:  # a repeated directive raises re.error
             raise UsageError(f"--time-format: {error}") from None
         for index in reversed(range(SPREADSHEET)):
-            if read_times([text.encode() for text in texts], index) == meant and _settles(index, texts):
+            if read_times([text.encode() for text in texts], index) == expected and _is_needed(index, texts):
                 return cls(index)
         return cls(PLAIN, time_format)
 
@@ -57,8 +57,8 @@ class TimeFormat:
         return [times[cell] for cell in cells]
 
 
-def _settles(style: int, texts: list[str]) -> bool:
-    """Whether a style is called for: one that makes no difference to a format would mislead on other spellings."""
+def _is_needed(style: int, texts: list[str]) -> bool:
+    """Whether the format needs this style. An unneeded style could misread times that are written another way."""
     cells = [text.encode() for text in texts]
     return style == PLAIN or read_times(cells, style) != read_times(cells, PLAIN)
 
@@ -75,10 +75,10 @@ def read_times(cells: Sequence[bytes], style: int) -> list[float]:
 
 
 def styles_that_read(cells: Sequence[bytes], name: str) -> list[int]:
-    """The styles that read the most of some distinct times, if that is over half. Two or more mean doubt."""
+    """The styles that parse the most of these distinct times, if that is over half. Several mean it is ambiguous."""
     readings = [read_times(cells, style) for style in range(len(STYLES))]
     counts = [sum(map(math.isfinite, times)) for times in readings]
-    # Any number is an epoch time, so that style must do far better than the others to be believed.
+    # Any number is an epoch time, so that style is chosen only if all the others fail.
     best = max(counts[:EPOCH])
     if 2 * best <= len(cells):
         return [EPOCH] if 2 * counts[EPOCH] > len(cells) else []

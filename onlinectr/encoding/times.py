@@ -1,6 +1,6 @@
 """Reads one cell as a time, in seconds since 1970: UTC where it has a zone, else as written.
 
-Most spellings say what they are. A column's style settles those that don't.
+Most formats are unambiguous. The column's `style` decides the others, such as 01/02/2014.
 """
 
 import math
@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.encoding.values import JUNK, LOWER, MINUS, PLUS, POINT, ZERO, as_word, is_digit, spelled_number, trim
+from onlinectr.encoding.values import INVALID, LOWER, MINUS, PLUS, POINT, ZERO, as_word, is_digit, parse_number, trim
 from onlinectr.native.bytes import byte_at, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 
@@ -17,7 +17,7 @@ COLON, COMMA = b":,"
 STYLES = ("plain", "YYMMDDHH", "YYYYMMDD", "day first", "month first", "year first", "spreadsheet", "epoch")
 PLAIN, YYMMDDHH, YYYYMMDD, DAY_FIRST, MONTH_FIRST, YEAR_FIRST, SPREADSHEET, EPOCH = range(len(STYLES))
 
-# Words are known by their first three letters. Months come first, so that a month's index is its number.
+# Words are recognised by their first three letters. Months come first, so that a month's index is its number.
 WORD_LIST = (
     b"? jan feb mar apr may jun jul aug sep oct nov dec am pm t z utc gmt mon tue wed thu fri sat sun st nd rd th at"
 )
@@ -25,23 +25,25 @@ WORDS = np.array([as_word(word) for word in WORD_LIST.split()])
 AM, PM = 13, 14
 DAYS_BEFORE = np.cumsum([0, 0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 SPREADSHEET_EPOCH = 25569  # the day number that spreadsheets give to 1970-01-01
+DATE, DATE_SLACK = as_word(b"0000-00-"), as_word(b"\x76\x76\x76\x76\x7f\x76\x76\x7f")
+DAY, DAY_SLACK = as_word(b"00\x0000:00"), as_word(b"\x76\x76\x00\x76\x76\x7f\x76\x76")
 
 
 @kernel
 def read_time(data: Array, start: int, end: int, style: int) -> float:
-    """Seconds, NaN or JUNK."""
+    """Seconds, NaN or INVALID."""
     start, end = trim(data, start, end)
     if start == end:
         return math.nan
     if end - start > 64:
-        return JUNK
-    number = spelled_number(data, start, end, COMMA) if byte_at(data, start + 4) != MINUS or end < start + 5 else JUNK
-    if number == JUNK:
+        return INVALID
+    number = parse_number(data, start, end, COMMA) if byte_at(data, start + 4) != MINUS or end < start + 5 else INVALID
+    if number == INVALID:
         return _from_words(data, start, end, style)
     if style == SPREADSHEET and 20000 < number < 80000:
         return math.floor((number - SPREADSHEET_EPOCH) * 86400 + 0.5)
     if style != EPOCH and number < 1e8:
-        return _from_eight_digits(int(number), style) if number == math.floor(number) and number > 0 else JUNK
+        return _from_eight_digits(int(number), style) if number == math.floor(number) and number > 0 else INVALID
     if style != EPOCH:
         for scale in (1e0, 1e2, 1e4, 1e7):  # YYYYMMDDHH, and with minutes, seconds and milliseconds
             if 20e8 * scale <= number < 21e8 * scale:
@@ -52,32 +54,32 @@ def read_time(data: Array, start: int, end: int, style: int) -> float:
     for per_second in (1e0, 1e3, 1e6, 1e9):
         if 0 <= number < 1e10 * per_second:
             return number / per_second
-    return JUNK
+    return INVALID
 
 
 @inline
 def _from_eight_digits(digits: int, style: int) -> float:
     first, second, third, fourth = digits // 10**6, digits // 10**4 % 100, digits // 100 % 100, digits % 100
-    hourly = _midnight(2000 + first, second, third) + _clock(fourth, 0, 0) if first else JUNK
+    hourly = _midnight(2000 + first, second, third) + _clock(fourth, 0, 0) if first else INVALID
     daily = _midnight(100 * first + second, third, fourth)
-    if style == YYMMDDHH or (style != YYYYMMDD and daily == JUNK):
+    if style == YYMMDDHH or (style != YYYYMMDD and daily == INVALID):
         return hourly
-    return daily if style == YYYYMMDD or hourly == JUNK else JUNK
+    return daily if style == YYYYMMDD or hourly == INVALID else INVALID
 
 
 @inline
 def _midnight(year: int, month: int, day: int) -> float:
     if not (1900 < year < 2100 and 1 <= month <= 12):  # in which every fourth year is a leap year
-        return JUNK
+        return INVALID
     leap, before = year & 3 == 0, DAYS_BEFORE[U64(month)]
     if not 1 <= day <= DAYS_BEFORE[U64(month + 1)] - before + (leap and month == 2):
-        return JUNK
+        return INVALID
     return 86400.0 * (365 * (year - 1970) + ((year - 1969) >> 2) + before + (leap and month > 2) + day - 1)
 
 
 @inline
 def _clock(hour: int, minute: int, second: int) -> float:
-    return 3600.0 * hour + 60 * minute + second if hour < 24 and minute < 60 and second <= 60 else JUNK
+    return 3600.0 * hour + 60 * minute + second if hour < 24 and minute < 60 and second <= 60 else INVALID
 
 
 @inline
@@ -96,22 +98,18 @@ def _pair(word: U64, at: int) -> int:
 
 @inline
 def _fits(word: U64, pattern: U64, slack: U64) -> bool:
-    """Whether each byte differs from the pattern's by at most 0x7F less the slack's."""
+    """Whether each byte, XORed with the pattern's, is at most 0x7F minus the slack's byte."""
     return not ((word ^ pattern) | ((word ^ pattern) + slack)) & U64(0x8080808080808080)
-
-
-DATE, DATE_SLACK = as_word(b"0000-00-"), as_word(b"\x76\x76\x76\x76\x7f\x76\x76\x7f")
-DAY, DAY_SLACK = as_word(b"00\x0000:00"), as_word(b"\x76\x76\x00\x76\x76\x7f\x76\x76")
 
 
 @inline
 def _from_words(data: Array, at: int, end: int, style: int) -> float:
-    """A date and a clock in any order, with a month's name, AM or PM, and a zone."""
+    """A date and a time of day in any order, with a month's name, AM or PM, and a zone."""
     date, clock = scratch(3, np.int64), scratch(3, np.int64)
     date[0] = date[1] = date[2] = clock[0] = clock[1] = clock[2] = 0
     dates, clocks, month, half, fraction, zone = 0, 0, 0, 0, 0.0, 0.0
     one, two = word_at(data, at), word_at(data, at + 8)
-    if end - at >= 16 and _fits(one, DATE, DATE_SLACK) and _fits(two, DAY, DAY_SLACK):  # ISO 8601, the short way
+    if end - at >= 16 and _fits(one, DATE, DATE_SLACK) and _fits(two, DAY, DAY_SLACK):  # fast path for ISO 8601
         date[0], date[1], date[2] = 100 * _pair(one, 0) + _pair(one, 2), _pair(one, 5), _pair(two, 0)
         clock[0], clock[1] = _pair(two, 3), _pair(two, 6)
         dates, clocks, at = 3, 2, at + 16
@@ -128,7 +126,7 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
             elif not dates and size == 8:
                 date[0], date[1], date[2], dates = number // 10**4, number // 100 % 100, number % 100, 3
             elif complete or dates == 3:
-                return JUNK
+                return INVALID
             else:
                 date[U64(dates)], dates = number, dates + 1
         elif ord("a") <= byte | LOWER <= ord("z"):
@@ -140,7 +138,7 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
             while index and WORDS[U64(index)] != word:
                 index -= 1
             if not index:
-                return JUNK
+                return INVALID
             month, half = index if index < AM else month, index if AM <= index <= PM else half
         elif after == at + 1 or not clocks:
             after = at + 1
@@ -153,20 +151,20 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
             if after < end and byte_at(data, after) == COLON:
                 minutes, after = _digits(data, after + 1, end)
             if hours > 14 or minutes > 59:
-                return JUNK
+                return INVALID
             zone = (3600.0 * hours + 60 * minutes) * (1 if byte == PLUS else -1)
         else:
             after = at + 1
         at = after
     if dates + (month > 0) != 3 or (half and not 1 <= clock[0] <= 12):
-        return JUNK
+        return INVALID
     hour = clock[0] % 12 + 12 * (half == PM) if half else clock[0]
     return _date(date[0], date[1], date[2], month, style) + _clock(hour, clock[1], clock[2]) + fraction - zone
 
 
 @inline
 def _date(first: int, second: int, third: int, named_month: int, style: int) -> float:
-    """The midnight of three numbers, or of two and a month's name."""
+    """The start of the day given by three numbers, or by two and a month's name."""
     year_first = first > 99 or style == YEAR_FIRST
     if named_month:
         year, month, day = (first, named_month, second) if year_first else (second, named_month, first)
@@ -177,5 +175,5 @@ def _date(first: int, second: int, third: int, named_month: int, style: int) -> 
     elif style == MONTH_FIRST or (third > 99 and second > 12):
         year, month, day = third, first, second
     else:
-        return JUNK
+        return INVALID
     return _midnight(year if year > 99 else year + (2000 if year < 69 else 1900), month, day)

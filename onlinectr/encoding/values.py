@@ -1,4 +1,4 @@
-"""Reads one cell as a number, a label or a category, so that every spelling of a value gives the same."""
+"""Parses one cell as a number, a label or a category. Equivalent forms, such as 260 and 260.0, give one result."""
 
 import math
 import sys
@@ -11,12 +11,12 @@ from onlinectr.native.bytes import byte_at, lowest_bit, scratch, word_at
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
 
 SPACE, PLUS, MINUS, POINT, ZERO, E = b" +-.0e"
-LOWER = 0x20  # the bit that makes a letter small
+LOWER = 0x20  # the bit that makes a letter lower case
 
 MISSING_WORDS = (b"null", b"NULL", b"NA", b"N/A", b"n/a", b"#N/A", b"<NA>", b"NaN", b"nan", b"NaT", b"None", b"\\N")
-JUNK = math.inf  # what a cell reads as when it is no number, label or time at all; a missing one reads as NaN
-LONGEST_NUMBER = 32  # bytes of a category that is respelled
-TIDY_ROOM = 160  # for one with the largest exponent written out
+INVALID = math.inf  # the result for a cell that can't be parsed; a missing one gives NaN
+LONGEST_NUMBER = 32  # a longer category is never normalised as a number
+BUFFER_SIZE = 160  # bytes for a normalised number, with the largest exponent written out
 LARGEST = sys.float_info.max
 POWERS = np.array([float(f"1e{power}") for power in range(309)])
 
@@ -56,7 +56,7 @@ def _is_among(word: U64, words: tuple[U64, ...]) -> bool:
 
 @inline
 def trim(data: Array, start: int, end: int) -> tuple[int, int]:
-    """A cell without its padding. A word for "missing" leaves nothing."""
+    """A cell without its padding. A word for "missing", such as NULL, gives an empty cell."""
     while start < end and byte_at(data, start) <= SPACE:
         start += 1
     while start < end and byte_at(data, end - 1) <= SPACE:
@@ -70,7 +70,7 @@ def trim(data: Array, start: int, end: int) -> tuple[int, int]:
 def short_number(word: U64, size: U32) -> tuple[float, bool]:
     """The number in a cell's first bytes, or NaN if it is empty, and whether the cell is only up to eight digits.
 
-    It has no branch. Neighbouring digits are joined into pairs, and pairs into fours.
+    It is branch-free. Neighbouring digits are joined into pairs, and pairs into fours.
     """
     digits = (word ^ U64(0x3030303030303030)) << (U64(64 - 8 * I64(size)) & U64(63)) if size else U64(0)
     plain = (size <= U32(8)) & ((digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080) == U64(0))
@@ -80,19 +80,19 @@ def short_number(word: U64, size: U32) -> tuple[float, bool]:
 
 
 @kernel
-def spelled_number(data: Array, start: int, end: int, point: int) -> float:
-    """A finite number, NaN or JUNK. `point` is a decimal mark that is allowed beside the full stop."""
+def parse_number(data: Array, start: int, end: int, point: int) -> float:
+    """A finite number, NaN or INVALID. `point` is a decimal mark that is allowed beside the full stop."""
     at, end = trim(data, start, end)
     if at == end:
         return math.nan
     sign = byte_at(data, at)
     at += (sign == MINUS) | (sign == PLUS)
-    whole, power, digits, past_point = 0, 0, 0, False
+    mantissa, power, digits, past_point = 0, 0, 0, False
     while at < end:
         byte = byte_at(data, at)
         if is_digit(byte):
-            if whole < 10**17:
-                whole, power = whole * 10 + byte - ZERO, power - past_point
+            if mantissa < 10**17:
+                mantissa, power = mantissa * 10 + byte - ZERO, power - past_point
             else:
                 power += not past_point
             digits += 1
@@ -103,7 +103,7 @@ def spelled_number(data: Array, start: int, end: int, point: int) -> float:
         at += 1
     if not digits:
         word = (word_at(data, at) | LOWER_WORD) & MASKS[min(U64(end - at), U64(8))]
-        return math.nan if end - at <= 8 and ((word == INF) | (word == INFINITY)) else JUNK
+        return math.nan if end - at <= 8 and ((word == INF) | (word == INFINITY)) else INVALID
     if at + 1 < end and byte_at(data, at) | LOWER == E:
         negative = byte_at(data, at + 1) == MINUS
         at += 1 + (at + 2 < end and (negative or byte_at(data, at + 1) == PLUS))
@@ -112,31 +112,33 @@ def spelled_number(data: Array, start: int, end: int, point: int) -> float:
             exponent, at = min(exponent * 10 + byte_at(data, at) - ZERO, 10**7), at + 1
         power += -exponent if negative else exponent
     if at < end:
-        return JUNK
-    while whole > 2**53 and whole % 10 == 0:  # a float holds fewer digits exactly
-        whole, power = whole // 10, power + 1
+        return INVALID
+    while mantissa > 2**53 and mantissa % 10 == 0:  # a float holds fewer digits exactly
+        mantissa, power = mantissa // 10, power + 1
     scale = POWERS[U64(min(abs(power), 308))]
-    number = min(whole * scale, LARGEST) if power >= 0 else whole / scale / POWERS[U64(min(max(-power - 308, 0), 308))]
+    number = (
+        min(mantissa * scale, LARGEST) if power >= 0 else mantissa / scale / POWERS[U64(min(max(-power - 308, 0), 308))]
+    )
     return -number if sign == MINUS else number
 
 
 @kernel
-def spelled_label(data: Array, start: int, end: int, point: int) -> float:
-    """1, 0 or JUNK."""
-    number = spelled_number(data, start, end, point)
+def parse_label(data: Array, start: int, end: int, point: int) -> float:
+    """1, 0 or INVALID."""
+    number = parse_number(data, start, end, point)
     if abs(number) == 1 or number == 0:
         return 1.0 if number == 1 else 0.0
     start, end = trim(data, start, end)
     word = (word_at(data, start) | LOWER_WORD) & MASKS[min(U64(end - start), U64(8))]
-    return 1.0 if _is_among(word, YES) else 0.0 if _is_among(word, NO) else JUNK
+    return 1.0 if _is_among(word, YES) else 0.0 if _is_among(word, NO) else INVALID
 
 
 @inline
-def may_need_tidying(low: U32, high: U32, size: U32) -> bool:
-    """False only if a cell is short and `hash_value` would hash it as it is. It has no branch.
+def may_need_normalising(low: U32, high: U32, size: U32) -> bool:
+    """False only if a cell is short and `hash_value` would hash it as it is. It is branch-free.
 
-    `low` and `high` are its first eight bytes, padded with ones. Spaces, points and signs lie below the digits. So does
-    the innocent "-" of a negative integer, but flipping one bit of the first byte puts that above the others.
+    `low` and `high` are its first eight bytes, padded with ones. Spaces, points and signs have lower codes than digits.
+    A leading "-" needs no normalising, so one bit of the first byte is flipped to move it out of that range.
     """
     marks = (U32((low ^ U32(2)) - U32(0x2F2F2F2F)) & ~low) | (U32(high - U32(0x2F2F2F2F)) & ~high)
     capitals = U32(low & U32(0xDFDFDFFF))
@@ -147,30 +149,30 @@ def may_need_tidying(low: U32, high: U32, size: U32) -> bool:
 
 
 @inline
-def is_long_and_tidy(data: Array, start: int, end: int, point: int) -> bool:
-    """True only if a cell is over eight bytes and `hash_value` would hash it as it is. It has no branch."""
+def is_long_and_normal(data: Array, start: int, end: int, point: int) -> bool:
+    """True only if a cell is over eight bytes and `hash_value` would hash it as it is. It is branch-free."""
     size, end = end - start, max(end, start + 3)
     padded = (byte_at(data, start) <= SPACE) | (byte_at(data, end - 1) <= SPACE)
-    return (size > 8) & ~padded & ((size > LONGEST_NUMBER) | ~_may_be_respelled(data, end, point))
+    return (size > 8) & ~padded & ((size > LONGEST_NUMBER) | ~_may_be_rewritten(data, end, point))
 
 
 @kernel
 def hash_value(data: Array, start: int, end: int, seed: U32, point: int) -> U32:
-    """The hash of a category, once it is tidied as docs/hashing.md says."""
+    """The hash of a category, normalised as docs/hashing.md describes."""
     start, end = trim(data, start, end)
-    tidy, size = scratch(TIDY_ROOM, np.uint8), 0
+    buffer, size = scratch(BUFFER_SIZE, np.uint8), 0
     if end - start <= 5 and _is_among(short_word(data, start, end), BOOLEANS):
         size = end - start
         for index in range(size):
-            tidy[index] = byte_at(data, start + index) | LOWER
-    elif 2 < end - start <= LONGEST_NUMBER and _may_be_respelled(data, end, point):
-        size = _respell(data, start, end, point, tidy)
-    return hash_text(tidy if size else data, 0 if size else start, size or end, seed)
+            buffer[index] = byte_at(data, start + index) | LOWER
+    elif 2 < end - start <= LONGEST_NUMBER and _may_be_rewritten(data, end, point):
+        size = _rewrite_number(data, start, end, point, buffer)
+    return hash_text(buffer if size else data, 0 if size else start, size or end, seed)
 
 
 @inline
-def _may_be_respelled(data: Array, end: int, point: int) -> bool:
-    """False for most text, with no branch: it has a last 0, or a sign where an exponent's would be."""
+def _may_be_rewritten(data: Array, end: int, point: int) -> bool:
+    """A branch-free filter that rules out most text: a cell must end in 0 or in what could be a signed exponent."""
     near, far = byte_at(data, end - 2), byte_at(data, end - 3)
     signed = (near == PLUS) | (near == MINUS) | (far == PLUS) | (far == MINUS)
     return (byte_at(data, end - 1) == ZERO) | signed | (point != POINT)
@@ -188,8 +190,8 @@ def skip_digits(data: Array, at: int, end: int) -> int:
 
 
 @inline
-def _respell(data: Array, start: int, end: int, point: int, out: Array) -> int:
-    """Writes a number in its plain spelling and gives the size, or 0 if the cell is to stay as it is."""
+def _rewrite_number(data: Array, start: int, end: int, point: int, out: Array) -> int:
+    """Write a number in its canonical form and return the size, or 0 if the cell needs no change."""
     first = start + (byte_at(data, start) == MINUS)
     mark = skip_digits(data, first, end)
     if (mark == first) | (mark == end):

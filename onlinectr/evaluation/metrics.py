@@ -54,7 +54,7 @@ def add_confusion(matrix: Array, probabilities: Array, labels: Array, weights: A
 
 
 def count(value: float) -> int | float:
-    """A weighted count, whole where it is whole to the precision of a row's float32 label."""
+    """A weighted count, as an integer if it is one to within float32 precision."""
     return round(value) if abs(value - round(value)) <= 1e-7 * value else float(value)
 
 
@@ -66,7 +66,7 @@ def constant_loss(rate: float, clicks: float, weight: float) -> float | None:
 
 
 class Tally:
-    """All that is kept of one series of predictions."""
+    """The histogram and running sums from which the metrics of one series of predictions are computed."""
 
     def __init__(self) -> None:
         self.bins = np.zeros((2 * HALF + 1, 3))
@@ -127,7 +127,7 @@ class Tally:
 
 
 class Scorecard:
-    """A tally for a model and one for each of its members. A lone member is the model, and shares its tally."""
+    """A tally for the model (`whole`) and one for each learner in it. A single learner shares the model's."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.whole = Tally()
@@ -151,7 +151,7 @@ class Scorecard:
 
 @inline
 def added_loss(loss: float, product: float, p: float, y: float, c: float) -> tuple[float, float]:
-    """The two after a row with prediction p, label y and weight c."""
+    """Add a row with prediction p, label y and weight c. The total log loss is `loss - log(product)`."""
     if c == 1 and y * (1 - y) == 0:
         product *= abs(1 - y - p)  # one logarithm then serves hundreds of rows
         if product < 1e-200:

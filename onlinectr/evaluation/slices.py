@@ -28,7 +28,7 @@ from onlinectr.native.bytes import word_at
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
 from onlinectr.schema import Schema, normalise
-from onlinectr.wording import listed, shown
+from onlinectr.wording import listed, quoted
 
 LISTED = 200  # slices of a column; the others are given as one
 TEXT_BYTES = 128  # of a value's name
@@ -56,7 +56,7 @@ class Slices:
         self.values = ValueKeys(schema, field_named(schema, normalise(title)))
         self.column = self.values.field.column
         if self.column.endswith("#bin") and (plain := self.column.removesuffix("#bin")) in schema.columns:
-            raise UsageError(f"--by {title}: {shown(schema.title(plain))} is not numeric, so it has no bins")
+            raise UsageError(f"--by {title}: {quoted(schema.title(plain))} is not numeric, so it has no bins")
         self.groups = Groups()
         self.texts = np.zeros((TEXT_BYTES // 8, REST), np.uint64)  # word by word, so short names lie close
         self.sizes = np.zeros(REST, np.int32)
@@ -64,7 +64,7 @@ class Slices:
     def check(self, batch: Batch) -> None:
         if self.column not in (cells := cells_of(batch)).names:
             raise DataError(
-                f"{batch.source} has no column {shown(self.title)} for --by. Its columns are {listed(cells.titles)}"
+                f"{batch.source} has no column {quoted(self.title)} for --by. Its columns are {listed(cells.titles)}"
             )
 
     def add(self, batch: Batch, probabilities: Array) -> None:

@@ -1,1 +1,1 @@
-"""Each input format, which locates the cells in a block of a log."""
+"""The input formats. Each locates the cells in a block of a log."""

@@ -1,4 +1,4 @@
-"""Arrow record batches, as Parquet gives them. Each cell becomes the text that CSV would have."""
+"""Parquet, and other Arrow record batches. Each cell is converted to the text that it would have in CSV."""
 
 import contextlib
 import tempfile
@@ -18,13 +18,16 @@ from onlinectr.formats.base import Format, Located
 from onlinectr.formats.blocks import Text, rows_per_block
 from onlinectr.native.bytes import PADDING, lowest_bit
 from onlinectr.native.jit import I64, U64, inline, kernel
-from onlinectr.sources.logs import Log, named_failures
+from onlinectr.sources.logs import Log, read_errors
+
+LIMIT = 1e15  # below it, the encoder gives an integer the same hash however it is written
+INTEGER_BYTES = 16  # bytes of an integer below LIMIT, with its sign
 
 
 @dataclass(frozen=True)
 class Records:
     batch: pa.RecordBatch
-    before: int  # rows: they stand for both the bytes and the lines of a Place
+    before: int  # rows before this batch; used as both the offset and the line of a Place
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,11 @@ class Arrow(Format):
         data, bounds = np.concatenate([*pieces, np.zeros(PADDING, np.uint8)]), np.ascontiguousarray(bounds.T)
         cells, after = Cells(self.names, self.titles, data, bounds[:-1], bounds[1:]), block.before + rows
 
-        def written(row: int) -> bytes:
+        def row_text(row: int) -> bytes:
             values = {title: cells.cell(row, name) for name, title in zip(self.names, self.titles, strict=True)}
             return orjson.dumps(values, default=lambda text: text.decode(errors="replace"))
 
-        return Located(cells, np.arange(block.before + 1, after + 1), Place(after, after), written)
+        return Located(cells, np.arange(block.before + 1, after + 1), Place(after, after), row_text)
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -68,8 +71,8 @@ def _as_text(column: pa.Array) -> pa.Array:
         return _as_text(column.dictionary_decode())
     if pa.types.is_integer(kind) or kind == pa.float64():
         numbers = column.to_numpy(zero_copy_only=False).astype(np.float64)  # a null is NaN
-        offsets, text = np.empty(len(column) + 1, np.int32), np.empty(len(column) * WIDEST, np.uint8)
-        if write_whole(numbers, offsets, text):
+        offsets, text = np.empty(len(column) + 1, np.int32), np.empty(len(column) * INTEGER_BYTES, np.uint8)
+        if write_integers(numbers, offsets, text):
             return pa.Array.from_buffers(pa.binary(), len(column), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
     elif kind == pa.large_string() or kind == pa.large_binary():
         column = pa.concat_arrays([column])  # Arrow refuses to cast a slice that lies over 2 GiB into its column
@@ -92,10 +95,10 @@ def _as_text(column: pa.Array) -> pa.Array:
 @contextlib.contextmanager
 def open_parquet(log: Log, text: Text) -> Iterator[tuple[Arrow, Iterator[Records]]]:
     with contextlib.ExitStack() as stack:
-        if (file := text.stream.seekable_file()) is None:  # its index is at its end
+        if (file := text.stream.seekable_file()) is None:  # a Parquet file's index is at its end
             file = stack.enter_context(tempfile.TemporaryFile())
             file.writelines(text.rest())
-        with named_failures(log.name):
+        with read_errors(log.name):
             parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
             arrow = Arrow.of(log.name, parquet.schema_arrow)
         yield arrow, _records(log, parquet, rows_per_block(len(arrow.titles)))
@@ -103,7 +106,7 @@ def open_parquet(log: Log, text: Text) -> Iterator[tuple[Arrow, Iterator[Records
 
 def _records(log: Log, parquet: pq.ParquetFile, rows: int) -> Iterator[Records]:
     before = 0
-    with named_failures(log.name):
+    with read_errors(log.name):
         for batch in parquet.iter_batches(rows, use_threads=False):
             skipped = min(max(log.start.line - before, 0), len(batch))
             log.consumed = (log.size or 0) * (before + len(batch)) // parquet.metadata.num_rows
@@ -112,13 +115,9 @@ def _records(log: Log, parquet: pq.ParquetFile, rows: int) -> Iterator[Records]:
             before += len(batch)
 
 
-WIDEST = 16  # bytes of a whole number below the limit, with its sign
-LIMIT = 1e15  # below it, the encoder takes all spellings of a whole number for one
-
-
 @kernel
-def write_whole(numbers: Array, offsets: Array, text: Array) -> bool:
-    """Write each number's digits, and nothing for NaN. Gives up at a number that isn't whole."""
+def write_integers(numbers: Array, offsets: Array, text: Array) -> bool:
+    """Write each number's digits, and nothing for NaN. Returns False at the first non-integer."""
     at = offsets[0] = 0
     for row, number in enumerate(numbers):
         if number == number:
@@ -136,7 +135,7 @@ def write_whole(numbers: Array, offsets: Array, text: Array) -> bool:
 
 @inline
 def _write_digits(text: Array, at: int, number: U64, least: int) -> int:
-    """Write up to eight digits, and say where they end. All are split off at once, so no branch depends on the size."""
+    """Write up to eight digits, and return where they end. They are computed in parallel, without branches."""
     fours = number // U64(10000) | number % U64(10000) << U64(32)
     hundreds = fours * U64(10486) >> U64(20) & U64(0x0000007F0000007F)
     twos = hundreds | (fours - hundreds * U64(100)) << U64(16)

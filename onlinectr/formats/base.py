@@ -1,4 +1,4 @@
-"""What every format gives the encoder: where each cell lies."""
+"""The base class of the input formats, and the cell positions that each passes to the encoder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,9 +11,9 @@ from onlinectr.schema import normalise
 
 @dataclass(frozen=True, slots=True)
 class Keys:
-    """How the keys in some rows differ from the columns, where each row names its own."""
+    """How the keys of some JSON rows differ from the expected columns."""
 
-    strange: dict[str, int] = field(default_factory=dict)  # no column: each with its first line
+    unknown: dict[str, int] = field(default_factory=dict)  # keys that aren't columns, each with its first line
     absent: frozenset[str] = frozenset()  # columns that none of the rows has
 
 
@@ -24,19 +24,19 @@ class Located:
     cells: Cells
     lines: Array  # int64 [rows]
     end: Place
-    written: Callable[[int], bytes]  # a row as the log has it
-    flaws: dict[int, str] = field(default_factory=dict)  # why a row's cells can't be trusted
+    row_text: Callable[[int], bytes]  # a row's raw text
+    errors: dict[int, str] = field(default_factory=dict)  # by row: why it is malformed
     keys: Keys = field(default_factory=Keys)
 
 
 @dataclass(frozen=True)
 class Format:
-    """How one log is written. It can be pickled, and `locate` depends on nothing else."""
+    """The parser for one log. It can be pickled, and `locate` uses no other state."""
 
     source: str
-    titles: tuple[str, ...]  # the columns' names as the log spells them; an index column's is empty
+    titles: tuple[str, ...]  # the columns' names as the log writes them; an index column's is empty
 
-    keyed: ClassVar[bool] = False  # whether each row names its own columns, so that `titles` may be any that are wanted
+    keyed: ClassVar[bool] = False  # whether each row names its columns, as in JSON; `titles` then selects the keys
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -46,8 +46,8 @@ class Format:
     def decimal_comma(self) -> bool:
         return False
 
-    def surveyed(self, block: Any, rows: int) -> Self:
-        """The format with all the columns of a block's first rows."""
+    def with_columns_of(self, block: Any, rows: int) -> Self:
+        """A copy whose `titles` are all the columns found in a block's first rows."""
         return self
 
     def locate(self, block: Any) -> Located:

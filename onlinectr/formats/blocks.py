@@ -1,4 +1,4 @@
-"""Cuts a stream of text into blocks of whole rows, each of which can be parsed apart from the others."""
+"""Cuts a stream of text into blocks of whole rows, each of which can be parsed independently."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ BLOCK_CELLS = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    text: Array  # uint8: whole rows, the last with a line end too, and then PADDING bytes of anything
+    text: Array  # uint8: whole rows, each with a line end, and then PADDING arbitrary bytes
     start: Place
     end: Place
     quoted: bool  # whether there may be a quote in it
@@ -36,7 +36,7 @@ class Block:
         return self.end.line - self.start.line
 
 
-# Given whole lines with quotes, padded as in a block, how many of the bytes are whole rows.
+# Given padded lines that contain quotes, returns how many of the bytes form complete rows.
 WholeRows = Callable[[Array], int]
 
 
@@ -45,7 +45,7 @@ def rows_per_block(columns: int) -> int:
 
 
 class Text:
-    """The unread part of a stream. Lines can be looked at before they are taken."""
+    """A buffer over a stream. `peek` and `lines` look ahead; `take` and `next_block` consume."""
 
     def __init__(self, source: str, stream: Stream) -> None:
         self.source, self.stream = source, stream
@@ -53,7 +53,7 @@ class Text:
         self.ended = False
         self._buffer = np.empty(PADDING, np.uint8)
         self._begin = self._end = 0
-        self._added = 0  # 1 once a line end has been put after a last line without one
+        self._added = 0  # 1 if a line end was appended to an unterminated last line
 
     def peek(self, size: int) -> bytes:
         """The next bytes: fewer than `size` only at the end."""
@@ -62,14 +62,14 @@ class Text:
         return self._buffer[self._begin : min(self._begin + size, self._end)].tobytes()
 
     def rest(self) -> Iterator[bytes]:
-        """All the unread bytes, for a format that isn't text after all."""
+        """All the unread bytes, for a binary format."""
         yield self._buffer[self._begin : self._end - self._added].tobytes()
-        room = memoryview(bytearray(BLOCK_BYTES))
-        while not self.ended and (size := self.stream.readinto(room)):
-            yield bytes(room[:size])
+        buffer = memoryview(bytearray(BLOCK_BYTES))
+        while not self.ended and (size := self.stream.readinto(buffer)):
+            yield bytes(buffer[:size])
 
     def lines(self) -> Iterator[bytes]:
-        """The next lines, with their ends. None of them is taken."""
+        """The next lines, with their ends. None is consumed."""
         at, line = 0, self.place.line + 1
         while True:
             unread = self._buffer[self._begin + at : self._end].data
@@ -100,27 +100,27 @@ class Text:
 
     def next_block(self, columns: int, whole_rows: WholeRows | None = None) -> Block | None:
         """None at the end. A row is a line, unless `whole_rows` says otherwise."""
-        most = rows_per_block(columns)
+        limit = rows_per_block(columns)
         while True:
             unread = self._buffer[self._begin : self._end + PADDING]
             held = self._end - self._begin
             undecided = held and not self.ended and unread[held - 1] == CR  # it may be half of a CRLF
-            size, lines, quoted = count_lines(unread, held - int(undecided), most)
+            size, lines, quoted = count_lines(unread, held - int(undecided), limit)
             if quoted and size and whole_rows and not (self.ended and size == held):
                 whole = whole_rows(unread[: size + PADDING])
-                size, lines = whole, lines - count_lines(unread[whole:], size - whole, most)[1]
+                size, lines = whole, lines - count_lines(unread[whole:], size - whole, limit)[1]
             if size:
                 start = self.place
                 self.take(size, lines)
                 return Block(unread[: size + PADDING], start, self.place, quoted)
             if held > 2 * ROW_BYTES:
-                raise too_long(self.source, self.place.line + 1 + count_lines(unread, held, most)[1])
+                raise too_long(self.source, self.place.line + 1 + count_lines(unread, held, limit)[1])
             if self.ended:
                 return None
             self._read()
 
     def _read(self) -> None:
-        """Blocks are views of the buffer, so it is only ever added to, or left for a new one."""
+        """Blocks are views of the buffer, so it is only appended to or replaced, never overwritten."""
         if len(self._buffer) - self._end < PADDING + BLOCK_BYTES // 8:
             unread = self._buffer[self._begin : self._end]
             self._buffer = np.empty(len(unread) + BLOCK_BYTES + PADDING, np.uint8)
@@ -136,17 +136,17 @@ class Text:
 
 
 @kernel
-def count_lines(text: Array, size: int, most: int) -> tuple[int, int, bool]:
-    """The bytes and the number of the whole lines, which stop soon after `most`, and whether a quote was seen."""
+def count_lines(text: Array, size: int, limit: int) -> tuple[int, int, bool]:
+    """Scan about `limit` complete lines at most. Returns their size, their number, and whether a quote was seen."""
     at, lines, quotes = 0, 0, U64(0)
-    while at + 64 < size and lines < most:
+    while at + 64 < size and lines < limit:
         ends = matches(text, at, (LF,))
         if matches(text, at, (CR, QUOTE)):
             ends |= matches(text, at, (CR,)) & ~matches(text, at + 1, (LF,))
             quotes |= matches(text, at, (QUOTE,))
         lines += count_bits(ends)
         at += 64
-    while at < size and lines < most:
+    while at < size and lines < limit:
         byte = byte_at(text, at)
         at += 1
         lines += byte == LF or (byte == CR and (at == size or byte_at(text, at) != LF))

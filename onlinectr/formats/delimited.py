@@ -1,4 +1,4 @@
-"""CSV and its kin."""
+"""CSV, TSV and other delimited text."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Located
 from onlinectr.formats.blocks import Block
 from onlinectr.formats.limits import too_long
-from onlinectr.formats.splitting import HEADER, OVERSHOOT, TOO_LONG, locate_cells, sketch_slot, skip_rows
+from onlinectr.formats.splitting import HEADER, OVERSHOOT, TOO_LONG, filter_slot, locate_cells, skip_rows
 from onlinectr.native.bytes import PADDING
 from onlinectr.schema import normalise
 
@@ -27,18 +27,16 @@ class Delimited(Format):
         return self.delimiter == ord(";")
 
     @cached_property
-    def sketch(self) -> Array:
-        """A table that says at a glance that a cell is not one of the columns' names."""
+    def name_filter(self) -> Array:
+        """A Bloom filter of the column names, which quickly rules out that a row is a repeated header."""
         table = np.zeros(128 << len(self.titles).bit_length(), np.bool_)
         for title in filter(None, self.titles):
-            text = title.encode()
-            table[sketch_slot(np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), 0, len(text), len(table))] = (
-                True
-            )
+            data = np.frombuffer(bytearray(title.encode() + bytes(PADDING)), np.uint8)
+            table[filter_slot(data, 0, len(data) - PADDING, len(table))] = True
         return table
 
     def whole_rows(self, text: Array) -> int:
-        # No well-formed row runs on into a line whose first quote is followed by text, so a row starts there.
+        # A line whose first quote is followed by text can't continue a well-formed row, so it starts a new one.
         sure_start = re.compile(rb'\n[^"\r\n]*"[^"\r\n %s]' % re.escape(bytes([self.delimiter])))
         size = len(text) - PADDING
         found = sure_start.search(text.data, max(size - 8192, 0), size)
@@ -50,25 +48,25 @@ class Delimited(Format):
         data = block.text.copy() if block.quoted else block.text  # cells are unquoted in place
         starts, ends = np.empty((2, block.lines * width + OVERSHOOT), np.int32)
         lines, spans = np.empty(block.lines, np.int64), np.empty((block.lines, 3), np.int32)
-        rows, odd = locate_cells(data, self.delimiter, width, self.sketch, starts, ends, lines, spans)
+        rows, unusual = locate_cells(data, self.delimiter, width, self.name_filter, starts, ends, lines, spans)
         starts, ends = (bounds[: rows * width].reshape(rows, width) for bounds in (starts, ends))
         cells, lines, spans = Cells(self.names, self.titles, data, starts, ends), lines[:rows], spans[:rows]
         lines += block.start.line
 
-        def written(row: int) -> bytes:
+        def row_text(row: int) -> bytes:
             return block.text[spans[row, 0] : spans[row, 1]].tobytes().rstrip(b"\r\n")
 
-        flaws = {}
-        if odd:
+        errors = {}
+        if unusual:
             kept = np.ones(rows, bool)
             for row in np.flatnonzero(spans[:, 2] == HEADER).tolist():
                 kept[row] = not self._is_header(cells, row, lines[row])
             cells, lines, spans = cells[kept], lines[kept], spans[kept]
             for row in np.flatnonzero((spans[:, 2] != width) & (spans[:, 2] != HEADER)).tolist():
-                flaws[row] = self._flaw(spans[row, 2], lines[row]) + BACKSLASHES * (rb"\"" in written(row))
-        return Located(cells, lines, block.end, written, flaws)
+                errors[row] = self._error(spans[row, 2], lines[row]) + BACKSLASHES * (rb"\"" in row_text(row))
+        return Located(cells, lines, block.end, row_text, errors)
 
-    def _flaw(self, count: int, line: int) -> str:
+    def _error(self, count: int, line: int) -> str:
         if count == TOO_LONG:
             raise too_long(self.source, line)
         if count < 0:
@@ -82,7 +80,7 @@ class Delimited(Format):
             return True
         if 2 * len(set(names) & set(self.names) - {""}) > len(names):
             raise DataError(
-                f"{self.source}, line {line}: here is a second header, with other columns or another order. "
-                "Give each file as an argument of its own, and their columns are matched by name"
+                f"{self.source}, line {line}: this is a second header, with other columns or another order. "
+                "Pass each file as a separate argument, so that their columns are matched by name"
             )
         return False

@@ -1,4 +1,4 @@
-"""Finds the separator and the columns of delimited text. It looks no further ahead than it must, for a pipe's sake."""
+"""Finds the separator and the columns of delimited text. It reads ahead as little as possible, as a pipe may block."""
 
 import csv
 import itertools
@@ -15,14 +15,14 @@ from onlinectr.formats.delimited import Delimited
 from onlinectr.formats.limits import TITLE_LINES
 from onlinectr.options.reading import Layout
 from onlinectr.schema import normalise
-from onlinectr.wording import shown
+from onlinectr.wording import quoted
 
 log = logging.getLogger(__name__)
 
 DELIMITERS = ",\t;|"
 NUMBER = re.compile(r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*")
 BLANK = re.compile(rb'[\0-\x20,;|"]*')
-WITNESSES = 5  # rows that settle a doubt about the header above them
+CHECK_ROWS = 5  # rows that are examined to confirm an uncertain header
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Row:
     cells: list[str]
     delimiter: str
     first: int  # lines before it
-    last: int  # and those with its own
+    last: int  # lines up to its end
 
 
 def read_header(text: Text, layout: Layout, expected: Expected) -> tuple[Delimited, tuple[str, ...]]:
-    """Takes all that lies before the first data row. Also gives the names used for a log without a header."""
+    """Consume everything before the first data row. Returns the format, and the names assumed if there is no header."""
     delimiters = (layout.delimiter or "") + DELIMITERS
     tables: list[Row] = []
     for line, content in enumerate(itertools.islice(text.lines(), TITLE_LINES + 1)):
@@ -88,13 +88,13 @@ def _is_header(text: Text, row: Row, above: list[Row], layout: Layout, expected:
         return 2 * len(known.intersection(names)) > len(known)
     if (at := label_at(names, expected.label)) is None:
         return False
-    # A data row may hold a usual name too, as with a flag of Y and N or an event called "click".
+    # A data row may also contain a conventional label name, as with a flag of Y and N or an event called "click".
     in_table = any(len(other.cells) == len(names) and all(other.cells[1:]) for other in above)
     if not expected.label and (_is_flagged_data(row) or (in_table and (names[at] == "y" or _has_numbers(row)))):
         return False
-    # A title or a row of group names may hold the label's name by chance, but then no labels come before the header.
+    # A title line may contain the label's name by chance. If so, the real header comes before any label value.
     widths = []
-    for cells in itertools.islice(_rows_after(text, row), WITNESSES):
+    for cells in itertools.islice(_rows_after(text, row), CHECK_ROWS):
         if 0 <= len(cells) - len(names) <= 1 and any(
             LABEL.fullmatch(cell) for cell in cells[at : at + 1 + (len(cells) > len(names))]
         ):
@@ -107,7 +107,7 @@ def _is_header(text: Text, row: Row, above: list[Row], layout: Layout, expected:
 
 
 def _has_numbers(row: Row) -> bool:
-    """Other than names that count up from 0 or 1, as pandas gives to the columns of an array."""
+    """Whether a row has numbers, other than the column names 0, 1, 2... that pandas gives to an array."""
     numbers = [float(cell) for cell in row.cells if NUMBER.fullmatch(cell)]
     counting = list(range(len(numbers) + 1))
     return bool(numbers) and (len(numbers) < 2 or numbers not in (counting[:-1], counting[1:]))
@@ -131,14 +131,14 @@ def _names_for(cells: list[str], layout: Layout, expected: Expected) -> tuple[st
 
 
 def _first_of_table(source: str, rows: list[Row], layout: Layout) -> Row:
-    """The header of a log in which no name was known, for the sake of a message that lists its columns."""
+    """The header of a log in which no name was recognised, so that an error message can list its columns."""
     if not rows:
         raise DataError(f"{source} has no header in its first {TITLE_LINES} lines")
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     row = next(row for row in rows if len(row.cells) >= width - 1 and len(row.cells) >= min(width, 2))
     if width == 1:
         raise DataError(
-            f"{source}: no comma, tab, semicolon or | parts the columns of {shown(row.cells[0])}. "
+            f"{source}: no comma, tab, semicolon or | separates the columns of {quoted(row.cells[0])}. "
             "Name the separator with --delimiter"
         )
     numbers = [bool(NUMBER.fullmatch(cell)) for cell in row.cells]
@@ -159,7 +159,7 @@ def _below_header(text: Text, header: Row, expected: Expected) -> Delimited:
 
 
 def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]:
-    """The header's names, with an empty one for an index or a last separator that only the rows have."""
+    """The header's names, plus an empty one for an index column or trailing separator that only the rows have."""
     titles = tuple(cell.strip() for cell in header.cells)
     rows = _rows_after(text, header)
     first = next(rows, header.cells)
@@ -167,7 +167,7 @@ def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]
         return titles[: len(first)]
     if len(first) != len(titles) + 1:
         return titles
-    sample = [first, *itertools.islice(rows, WITNESSES - 1)]
+    sample = [first, *itertools.islice(rows, CHECK_ROWS - 1)]
     longer = [cells for cells in sample if len(cells) == len(first)]
     if 2 * len(longer) <= len(sample):
         return titles

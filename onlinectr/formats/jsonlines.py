@@ -1,6 +1,6 @@
-"""JSON Lines: an object a line, with nested keys as dotted names.
+"""JSON Lines: one object per line, with nested keys as dotted names.
 
-A kernel finds the cells. orjson names the keys, and says what is wrong with a line that the kernel refuses.
+A kernel finds the cells. orjson is used only to list the keys, and to explain why the kernel rejected a line.
 """
 
 import re
@@ -16,16 +16,16 @@ from onlinectr.batch import Array, Cells
 from onlinectr.encoding.values import SPACE
 from onlinectr.formats.base import Format, Keys, Located
 from onlinectr.formats.blocks import CR, LF, Block
-from onlinectr.formats.jsonwalk import MALFORMED, SOUND, key_table, walk_object
+from onlinectr.formats.jsonwalk import MALFORMED, VALID, key_table, walk_object
 from onlinectr.formats.limits import JSON_DEPTH, ROW_BYTES, PastLimit, check_width, too_long
 from onlinectr.native.bytes import PADDING, byte_at, lowest_bit, matches
 from onlinectr.native.jit import U64, kernel
 from onlinectr.schema import normalise
 
-ROW = np.dtype([("line", "i8"), ("start", "i8"), ("end", "i8"), ("verdict", "i8"), ("strange", "u8")])
-# A string, or else a number that orjson may refuse although the kernel takes it.
+ROW = np.dtype([("line", "i8"), ("start", "i8"), ("end", "i8"), ("status", "i8"), ("unknown", "u8")])
+# A string, or else a number that orjson may reject although the kernel accepts it.
 UNUSUAL = re.compile(r'("(?:[^"\\]|\\.)*+")|-?(?:NaN|Infinity|\d[-+.\deE]*)')
-MOST_STRANGE = 20  # sets of unknown keys that are named for each block
+MAX_UNKNOWN = 20  # sets of unknown keys that are reported for each block
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class JsonLines(Format):
     def keys(self) -> Array:
         return key_table([(name, at) for names in (self.names, self.titles) for at, name in enumerate(names)])
 
-    def surveyed(self, block: Block, rows: int) -> Self:
+    def with_columns_of(self, block: Block, rows: int) -> Self:
         titles: dict[str, str] = {}
         located = self.locate(block)
         for row in range(min(rows, len(located.lines))):
-            if row not in located.flaws:
-                for title, _ in _leaves(located.written(row)):
+            if row not in located.errors:
+                for title, _ in _leaves(located.row_text(row)):
                     titles.setdefault(normalise(title), title)
                 check_width(self.source, len(titles))
         return replace(self, titles=tuple(titles.values()))
@@ -55,24 +55,24 @@ class JsonLines(Format):
         for row in np.flatnonzero(rows["end"] - rows["start"] >= ROW_BYTES):
             raise too_long(self.source, lines[row])
 
-        def written(row: int) -> bytes:
+        def row_text(row: int) -> bytes:
             return block.text[rows[row]["start"] : rows[row]["end"]].tobytes()
 
-        flawed = np.flatnonzero(rows["verdict"] != SOUND).tolist()
-        flaws = {row: self._flaw(rows[row]["verdict"], written(row), lines[row]) for row in flawed}
-        strange: dict[str, int] = {}
-        suspects = np.flatnonzero(rows["strange"])
-        firsts = np.sort(suspects[np.unique(rows["strange"][suspects], return_index=True)[1]])
-        for row in firsts[:MOST_STRANGE] if self.titles else ():
-            for title, value in _leaves(written(row)):
+        bad_rows = np.flatnonzero(rows["status"] != VALID).tolist()
+        errors = {row: self._error(rows[row]["status"], row_text(row), lines[row]) for row in bad_rows}
+        unknown: dict[str, int] = {}
+        suspects = np.flatnonzero(rows["unknown"])
+        firsts = np.sort(suspects[np.unique(rows["unknown"][suspects], return_index=True)[1]])
+        for row in firsts[:MAX_UNKNOWN] if self.titles else ():
+            for title, value in _leaves(row_text(row)):
                 if value is not None and title not in self.titles:
-                    strange.setdefault(title, int(lines[row]))
+                    unknown.setdefault(title, int(lines[row]))
         unseen = np.flatnonzero(~cells.ends[:8].any(axis=0))
         absent = frozenset(self.names[at] for at in unseen[~cells.ends[:, unseen].any(axis=0)])
-        return Located(cells, lines, block.end, written, flaws, Keys(strange, absent))
+        return Located(cells, lines, block.end, row_text, errors, Keys(unknown, absent))
 
-    def _flaw(self, verdict: int, text: bytes, line: int) -> str:
-        if verdict != MALFORMED:
+    def _error(self, status: int, text: bytes, line: int) -> str:
+        if status != MALFORMED:
             raise PastLimit(self.source, line, f"the JSON is nested deeper than the limit of {JSON_DEPTH}")
         try:
             orjson.loads(text)
@@ -82,7 +82,7 @@ class JsonLines(Format):
 
 
 def _leaves(line: bytes) -> Iterator[tuple[str, Any]]:
-    """The dotted names and the values in a line that the kernel took."""
+    """The dotted names and the values in a line that the kernel accepted."""
     try:
         return _flatten(orjson.loads(line), "")
     except orjson.JSONDecodeError:
@@ -103,7 +103,7 @@ def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 @kernel
 def locate_objects(data: Array, keys: Array, starts: Array, ends: Array, rows: Array) -> int:
-    """Fills in the cells and a ROW for each line that isn't blank, and counts those. An absent cell ends at 0."""
+    """Fill in the cells and a ROW for each non-blank line, and return their count. An absent cell ends at 0."""
     size = len(data) - PADDING
     at, line, count = 0, 1, 0
     while at < size:
@@ -119,8 +119,8 @@ def locate_objects(data: Array, keys: Array, starts: Array, ends: Array, rows: A
                 starts[count, column] = ends[count, column] = 0
             row = rows[count]
             row.line, row.start, row.end = line, first, end
-            row.verdict, strange = walk_object(data, first, end, keys, starts[count], ends[count])
-            row.strange = strange if row.verdict == SOUND else U64(0)
+            row.status, unknown = walk_object(data, first, end, keys, starts[count], ends[count])
+            row.unknown = unknown if row.status == VALID else U64(0)
             count += 1
         at, line = end + 1 + (byte_at(data, end) == CR and byte_at(data, end + 1) == LF), line + 1
     return count

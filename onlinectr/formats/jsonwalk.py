@@ -1,7 +1,6 @@
-"""Finds the values of one JSON object in its own bytes, so that a number keeps its spelling, as it would in CSV.
+"""Locates the values of one JSON object in place, so that a number keeps its exact text, as it would in CSV.
 
-It takes what the JSON grammar does, and also the NaN and Infinity that Python writes. Like the CSV reader, it doesn't
-mind what bytes a string holds.
+It accepts standard JSON, the NaN and Infinity that Python writes, and (like the CSV reader) any bytes in a string.
 """
 
 from collections.abc import Sequence
@@ -9,28 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.encoding.values import (
-    LOWER,
-    LOWER_WORD,
-    MASKS,
-    MINUS,
-    PLUS,
-    POINT,
-    SPACE,
-    ZERO,
-    E,
-    as_word,
-    is_digit,
-    skip_digits,
-)
+from onlinectr.encoding.values import LOWER, LOWER_WORD, MASKS, as_word, is_digit, skip_digits
 from onlinectr.formats.limits import JSON_DEPTH
 from onlinectr.native.bytes import PADDING, byte_at, lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 
 QUOTE, BACKSLASH, COLON, COMMA, BRACE, BRACKET, TAB, U = b'"\\:,{[\tu'
-CLOSER = 2  # from a brace or a bracket to its partner
+SPACE, PLUS, MINUS, POINT, ZERO, E = b" +-.0e"
+CLOSER = 2  # added to the code of { or [, it gives that of } or ]
 LEVELS = JSON_DEPTH + 1
-SOUND, MALFORMED, TOO_DEEP = range(3)
+VALID, MALFORMED, TOO_DEEP = range(3)
 
 KEY = np.dtype([("hash", "u8"), ("column", "i8")])
 ROOT = U64(0x243F6A8885A308D3)
@@ -40,10 +27,10 @@ ESCAPES = np.zeros(256, np.uint8)
 ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 
 
-def key_table(spellings: Sequence[tuple[str, int]]) -> Array:
+def key_table(names: Sequence[tuple[str, int]]) -> Array:
     """A hash table from dotted names, in any ASCII case, to their columns."""
-    table = np.full(4 << len(spellings).bit_length(), np.array((0, -1), KEY))
-    for name, column in spellings:
+    table = np.full(4 << len(names).bit_length(), np.array((0, -1), KEY))
+    for name, column in names:
         text = name.encode()
         add_key(table, np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), len(text), column)
     return table
@@ -67,7 +54,7 @@ def _slot(table: Array, hashed: U64) -> U64:
 
 @inline
 def _hash_key(data: Array, at: int, end: int, parent: U64) -> U64:
-    """A key below its parent hashes as the two do with a dot between."""
+    """Hash a nested key so that it equals the hash of the dotted name "parent.key"."""
     while at < end and byte_at(data, at) == SPACE:
         at += 1
     while at < end and byte_at(data, end - 1) == SPACE:
@@ -85,25 +72,25 @@ def _hash_key(data: Array, at: int, end: int, parent: U64) -> U64:
 
 @inline
 def walk_object(data: Array, at: int, end: int, keys: Array, starts: Array, ends: Array) -> tuple[int, U64]:
-    """Sets the bounds of each column that the object has, and unescapes strings in place. A list is one cell.
+    """Set the bounds of each column that the object has, and unescape strings in place. A list is one cell.
 
-    Gives a verdict, and a digest of the keys that are no column, which is 0 if there are none.
+    Returns a status, and a digest of the unknown keys, which is 0 if there are none.
     """
     parents, openers = scratch(LEVELS, U64), scratch(LEVELS, np.int64)
-    depth, list_depth, list_start, key, strange = 0, 0, 0, ROOT, U64(0)
+    depth, list_depth, list_start, key, unknown = 0, 0, 0, ROOT, U64(0)
     at = _skip_spaces(data, at, end)
     if at == end or byte_at(data, at) != BRACE:
-        return MALFORMED, strange
+        return MALFORMED, unknown
     while True:
         if depth and openers[U64(depth)] == BRACE:
             if byte_at(data, at) != QUOTE:
-                return MALFORMED, strange
+                return MALFORMED, unknown
             stop, after = _read_string(data, at, end)
             if not list_depth:
                 key = _hash_key(data, at + 1, stop, parents[U64(depth)])
             at = _skip_spaces(data, after, end)
             if at >= end or byte_at(data, at) != COLON:
-                return MALFORMED, strange
+                return MALFORMED, unknown
             at = _skip_spaces(data, at + 1, end)
         byte, start, stop = byte_at(data, at), at, at
         if byte == QUOTE:
@@ -111,7 +98,7 @@ def walk_object(data: Array, at: int, end: int, keys: Array, starts: Array, ends
             start += 1
         elif (byte == BRACE) | (byte == BRACKET):
             if depth == JSON_DEPTH:
-                return TOO_DEEP, strange
+                return TOO_DEEP, unknown
             depth += 1
             parents[U64(depth)], openers[U64(depth)] = key, byte
             if byte == BRACKET and not list_depth:
@@ -126,21 +113,21 @@ def walk_object(data: Array, at: int, end: int, keys: Array, starts: Array, ends
         is_cell = byte != BRACE and not list_depth
         while True:
             if at > end:
-                return MALFORMED, strange
+                return MALFORMED, unknown
             if is_cell:
                 column = keys[_slot(keys, key)].column
                 if column >= 0:
                     starts[U64(column)], ends[U64(column)] = start, stop
                 elif start < stop:
-                    strange += key | U64(1)
+                    unknown += key | U64(1)
             at = _skip_spaces(data, at, end)
             if not depth or at == end:
-                return SOUND if not depth and at == end else MALFORMED, strange
+                return VALID if not depth and at == end else MALFORMED, unknown
             at += 1
             if byte_at(data, at - 1) == COMMA:
                 break
             if byte_at(data, at - 1) != openers[U64(depth)] + CLOSER:
-                return MALFORMED, strange
+                return MALFORMED, unknown
             is_cell = depth == list_depth
             if is_cell:
                 start, stop, list_depth = list_start, at, 0
@@ -157,7 +144,7 @@ def _skip_spaces(data: Array, at: int, end: int) -> int:
 
 @inline
 def _read_string(data: Array, at: int, end: int) -> tuple[int, int]:
-    """Where its text stops, and where what follows starts: past `end` if it is malformed."""
+    """The end of a string's text, and the position after its closing quote (past `end` if it is malformed)."""
     at += 1
     while at < end:
         marks = matches(data, at, (QUOTE, BACKSLASH))
@@ -169,7 +156,7 @@ def _read_string(data: Array, at: int, end: int) -> tuple[int, int]:
 
 @kernel
 def unescape(data: Array, at: int, end: int) -> tuple[int, int]:
-    """The rest of a string. It gets shorter, so its closing quote moves up and spaces follow, as a list allows."""
+    """Unescape the rest of a string in place. The gap after it is filled with spaces, so a list stays valid."""
     out = at
     while at < end and byte_at(data, at) != QUOTE:
         code, size = byte_at(data, at), 1
@@ -206,14 +193,14 @@ def _hex(data: Array, at: int) -> int:
 
 @inline
 def _past_digits(data: Array, at: int, end: int) -> int:
-    """Past one digit or more; past `end` if there is none."""
+    """The position after one or more digits, or one past `end` if there is none."""
     after = skip_digits(data, at, end)
     return after if after > at else end + 1
 
 
 @inline
 def _skip_scalar(data: Array, at: int, end: int) -> int:
-    """Past a number or a literal; past `end` if there is none."""
+    """The position after a number or a literal, or one past `end` if there is none."""
     negative = byte_at(data, at) == MINUS
     at += negative
     if not is_digit(byte_at(data, at)):

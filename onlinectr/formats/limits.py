@@ -1,4 +1,4 @@
-"""How much a log may hold. Each is far above real use, and keeps memory flat whatever the input."""
+"""Limits on the input. Each is far above real use, and keeps memory bounded."""
 
 from onlinectr.errors import DataError
 
@@ -11,7 +11,7 @@ SAMPLE_ROWS = 1000  # the first rows, from which the columns and their roles are
 
 
 class PastLimit(DataError):
-    """One row is past a limit."""
+    """A row exceeds a limit."""
 
     def __init__(self, source: str, line: int, reason: str) -> None:
         super().__init__(source, line, reason)

@@ -1,7 +1,7 @@
 """Splits delimited text into rows and cells.
 
 A quote opens a cell only at its start, spaces aside; anywhere else it is text. A row may span lines only if it is
-well formed. Otherwise its first line alone is a bad row, so that a stray quote never swallows the rows after it.
+well formed. Otherwise its first line alone is a bad row, so that a stray quote never absorbs the rows after it.
 """
 
 import numpy as np
@@ -13,22 +13,22 @@ from onlinectr.formats.limits import ROW_BYTES, ROW_LINES
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 
-STRIDE = 32  # rows that are split before any is finished
-FEWEST_HIDDEN = 8  # separators within quotes: fewer could fill their lines by chance
+STRIDE = 32  # rows whose cell ends are found before their starts are filled in
+MIN_QUOTED_SEPARATORS = 8  # separators inside quotes before the quoted text can be taken for whole rows
 OVERSHOOT = 8  # entries that splitting may write past a row's own
 
-# What a split gives in place of a count of cells.
+# Status codes, returned in place of a count of cells.
 UNCLOSED, UNFINISHED, HEADER, TOO_LONG = range(-1, -5, -1)
 UNQUOTED, WRAPPED, IRREGULAR = range(3)  # how a row is quoted
 
 
 @kernel
 def locate_cells(
-    data: Array, delimiter: int, width: int, sketch: Array, starts: Array, ends: Array, lines: Array, spans: Array
+    data: Array, delimiter: int, width: int, name_filter: Array, starts: Array, ends: Array, lines: Array, spans: Array
 ) -> tuple[int, int]:
-    """Fills in each row's cells, its line, and its (start, end, count of cells). Counts the rows and the odd ones."""
+    """Fill in each row's cells, line and span (start, end, cell count). Returns counts of all and unusual rows."""
     size = len(data) - PADDING
-    at, line, rows, odd = I64(0), 1, 0, 0
+    at, line, rows, unusual = I64(0), 1, 0, 0
     quoting = scratch(STRIDE, np.int64)
     while at < size:
         top = rows
@@ -40,7 +40,7 @@ def locate_cells(
                 spans[U64(rows), 0], spans[U64(rows), 1], spans[U64(rows), 2] = at, after, count
                 rows += 1
             at, line = after, line + spanned
-        # The rest waits until the ends are in the cache, since a vector load can't be served from several stores.
+        # Deferred until the stores to `ends` reach the cache: a vector load can't be forwarded from several stores.
         for cell in range(top * width + 1, rows * width):
             starts[U64(cell)] = ends[U64(cell - 1)] + 1
         for row in range(top, rows):
@@ -54,17 +54,17 @@ def locate_cells(
                 span[2] = TOO_LONG
             elif (
                 span[2] == width
-                and _may_be_name(data, starts, ends, first + width // 2, sketch)
-                and _may_be_name(data, starts, ends, first + min(1, width - 1), sketch)
+                and _may_be_name(data, starts, ends, first + width // 2, name_filter)
+                and _may_be_name(data, starts, ends, first + min(1, width - 1), name_filter)
             ):
                 span[2] = HEADER
-            odd += span[2] != width
-    return rows, odd
+            unusual += span[2] != width
+    return rows, unusual
 
 
 @kernel
 def skip_rows(data: Array, at: int, delimiter: int, width: int, ends: Array) -> int:
-    """Where the last row ends that later text can't change."""
+    """The end of the last complete row."""
     while at < len(data) - PADDING:
         count, after, _, _ = split_row(data, _skip_nuls(data, at), delimiter, width, ends, I64(0))
         if count == UNFINISHED:
@@ -75,20 +75,20 @@ def skip_rows(data: Array, at: int, delimiter: int, width: int, ends: Array) -> 
 
 @inline
 def _skip_nuls(data: Array, at: int) -> int:
-    """A writer leaves a run of them when its file is truncated under it."""
+    """Skip the NUL bytes that a writer leaves when its open file is truncated."""
     while not byte_at(data, at):
         at += 1
     return at
 
 
 @inline
-def _may_be_name(data: Array, starts: Array, ends: Array, cell: int, sketch: Array) -> bool:
-    return sketch[sketch_slot(data, I64(starts[U64(cell)]), I64(ends[U64(cell)]), len(sketch))]
+def _may_be_name(data: Array, starts: Array, ends: Array, cell: int, name_filter: Array) -> bool:
+    return name_filter[filter_slot(data, I64(starts[U64(cell)]), I64(ends[U64(cell)]), len(name_filter))]
 
 
 @kernel
-def sketch_slot(data: Array, start: int, end: int, slots: int) -> U64:
-    """A hash of a cell's first bytes, whatever their case and padding."""
+def filter_slot(data: Array, start: int, end: int, slots: int) -> U64:
+    """A hash of a cell's first bytes, ignoring case and padding."""
     while start < end and byte_at(data, start) == SPACE:
         start += 1
     while start < end and byte_at(data, end - 1) == SPACE:
@@ -99,7 +99,7 @@ def sketch_slot(data: Array, start: int, end: int, slots: int) -> U64:
 
 @inline
 def split_row(data: Array, at: int, delimiter: int, width: int, ends: Array, first: int) -> tuple[int, int, int, int]:
-    """Sets the cells' ends from `first` on. Gives their count, the next row's start, the lines and the quoting."""
+    """Set the cells' ends from `first` on. Returns their count, the next row's start, the lines and the quoting."""
     count, end, quoting = _split_by_masks(data, at, delimiter, width, ends, first)
     spanned = 1
     if quoting == IRREGULAR:
@@ -147,9 +147,9 @@ def _split_by_masks(data: Array, at: int, delimiter: int, width: int, ends: Arra
 
 @inline
 def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Array, first: int) -> tuple[int, int, int]:
-    """Split any row. Gives the count of cells, where its line end is, and the lines spanned."""
+    """Split any row, a byte at a time. Returns the count of cells, its line end's position and the lines spanned."""
     size, limit = len(data) - PADDING, at + ROW_BYTES
-    count, spanned, first_break, hidden = 0, 1, 0, 0
+    count, spanned, first_break, enclosed = 0, 1, 0, 0
     while True:
         while byte_at(data, at) == SPACE and delimiter != SPACE:
             at += 1
@@ -162,7 +162,7 @@ def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Arra
                 if at == size:
                     return UNFINISHED, first_break, 1
                 byte = byte_at(data, at)
-                hidden += byte == delimiter
+                enclosed += byte == delimiter
                 if byte == QUOTE:
                     at += 1
                     closed = at if byte_at(data, at) != QUOTE else -1
@@ -181,9 +181,9 @@ def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Arra
         if first_break and (count > width or (byte != delimiter and count < width)):
             return UNCLOSED, first_break, 1
         if byte != delimiter:
-            # Two stray quotes in one column enclose just the separators of the whole rows between them.
-            swallowed = hidden >= FEWEST_HIDDEN and hidden == (spanned - 1) * (width - 1)
-            return (UNCLOSED, first_break, 1) if swallowed else (count, at, spanned)
+            # Two stray quotes in the same column enclose exactly the separators of a whole number of rows.
+            stray = enclosed >= MIN_QUOTED_SEPARATORS and enclosed == (spanned - 1) * (width - 1)
+            return (UNCLOSED, first_break, 1) if stray else (count, at, spanned)
         at += 1
 
 
@@ -199,7 +199,7 @@ def _unquote(data: Array, starts: Array, ends: Array, first: int, last: int, quo
 
 @inline
 def _unescape(data: Array, start: int, end: int) -> int:
-    """Moves a quoted cell's text up to its start, and gives its new end."""
+    """Unquote a cell in place, and return its new end."""
     at = start
     while at < end and byte_at(data, at) == SPACE:
         at += 1

@@ -1,4 +1,4 @@
-"""Opens a log as a table: tells its format by its content, and reads up to its first data row."""
+"""Opens a log as a table: detects its format from its content, and reads up to its first data row."""
 
 import codecs
 import contextlib
@@ -20,7 +20,7 @@ from onlinectr.sources.logs import MAGIC_SIZE, Log
 from onlinectr.wording import listed
 
 UTF16 = "is UTF-16 text. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
-FOREIGN = {
+UNSUPPORTED = {
     rb"\xff\xfe|\xfe\xff|\0[^\0]\0[^\0]|[^\0]\0[^\0]\0": UTF16,
     rb"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as CSV, or pipe it through `unzip -p`",
     rb"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
@@ -34,19 +34,19 @@ AS_LINES = "write it with pandas' to_json(orient='records', lines=True)"
 @dataclass(frozen=True)
 class Table:
     format: Format
-    next_block: Callable[[int], Any]  # given how many columns are wanted, which bounds its rows; None at the end
-    columns: tuple[str, ...] = ()  # the names that stood in for a header
+    next_block: Callable[[int], Any]  # takes the number of columns, which bounds a block's rows; None at the end
+    columns: tuple[str, ...] = ()  # the names assumed for a log without a header
 
 
-class Ready(Log):
-    """Rows in memory, which need no reading: `opener` gives their Table."""
+class MemoryLog(Log):
+    """Rows that are already in memory: `opener` returns their Table."""
 
 
 @contextlib.contextmanager
 def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table | None]:
-    """None for a log with nothing in it."""
+    """Yields None for an empty log."""
     with contextlib.ExitStack() as stack:
-        table = log.opener() if isinstance(log, Ready) else _read(log, layout, expected, stack)
+        table = log.opener() if isinstance(log, MemoryLog) else _read(log, layout, expected, stack)
         if table:
             check_width(log.name, len(table.format.names))
             if twice := [name for name, count in Counter(table.format.names).items() if name and count > 1]:
@@ -57,9 +57,9 @@ def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table |
 def _read(log: Log, layout: Layout, expected: Expected, stack: contextlib.ExitStack) -> Table | None:
     text = Text(log.name, stack.enter_context(log.open()))
     head = text.peek(MAGIC_SIZE)
-    for magic, complaint in FOREIGN.items():
+    for magic, message in UNSUPPORTED.items():
         if re.match(magic, head):
-            raise DataError(f"{log.name} {complaint}")
+            raise DataError(f"{log.name} {message}")
     return _parquet(log, text, stack) if re.match(PARQUET, head) else _textual(log, text, layout, expected)
 
 
@@ -93,13 +93,13 @@ def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table 
 def _is_json(text: Text) -> bool:
     if text.peek(1) == b"[" and re.match(rb"\[[\s{\]]", text.peek(2)):
         raise DataError(
-            f"{text.source} is one JSON array, not an object a line. Pipe it through `jq -c '.[]'`, or {AS_LINES}"
+            f"{text.source} is one JSON array, not one object per line. Pipe it through `jq -c '.[]'`, or {AS_LINES}"
         )
     line = next(text.lines()).strip()
     if line == b"{":
-        raise DataError(f"{text.source} is JSON spread over lines, not an object a line. Pipe it through `jq -c .`")
+        raise DataError(f"{text.source} is multi-line JSON, not one object per line. Pipe it through `jq -c .`")
     if re.match(WHOLE_TABLE, line) and not any(map(bytes.strip, itertools.islice(text.lines(), 1, 2))):
-        raise DataError(f"{text.source} is a whole table in one JSON object. For an object a line, {AS_LINES}")
+        raise DataError(f"{text.source} is a whole table in one JSON object. For one object per line, {AS_LINES}")
     if line.startswith((b"//", b"#", b"```")) or (line.endswith(b"}") and not line.startswith(b"{")):
         line = next(itertools.islice(text.lines(), 1, None), b"").strip()  # after a comment or half a row
     return bool(re.match(rb'\{\s*["}]', line))
@@ -107,14 +107,14 @@ def _is_json(text: Text) -> bool:
 
 class Probe(NamedTuple):
     titles: tuple[str, ...]
-    stand_ins: tuple[str, ...]  # the names that stood in for a header
+    assumed_columns: tuple[str, ...]  # the names assumed for a log without a header
 
 
 def probe(logs: Iterable[Log], layout: Layout, known: str | None) -> Probe | None:
-    """The columns of the first log with a row. `known` is one of them, unless a usual label is."""
+    """The columns of the first log with a row. Its header is found by `known`, or else by a usual label name."""
     expected = Expected(known and normalise(known), frozenset(), frozenset())
     for log in logs:
         with open_table(log, layout, expected) as table:
             if table and (block := table.next_block(COLUMNS)) is not None:
-                return Probe(table.format.surveyed(block, SAMPLE_ROWS).titles, table.columns)
+                return Probe(table.format.with_columns_of(block, SAMPLE_ROWS).titles, table.columns)
     return None

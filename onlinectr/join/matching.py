@@ -1,7 +1,7 @@
 """Matches clicks to impressions by a 64-bit key, in one table of early clicks and of the latest impressions learned.
 
-Clicks are taken in by the kernel that labels impressions, just ahead of their need, so the labels don't depend on how
-either log was cut into batches. Times are compared by the least of each GROUP rows, which one wild time can't move.
+The kernel that labels impressions inserts clicks only as it needs them, so labels don't depend on batch boundaries.
+Each log's watermark is the minimum time of a GROUP of rows, so that one wrong timestamp can't advance it.
 """
 
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from onlinectr.native.jit import U64, inline, kernel
 
 GROUP = 1024
 REMEMBERED = 1 << 18  # impressions; a click for an earlier one counts as an orphan, not as late
-DISORDER = 3600.0  # seconds, beside the wait, by which a row may be out of order
-STALE = -1  # as a label: the clicks of this impression's time have been forgotten
+DISORDER = 3600.0  # seconds, on top of the wait, by which a row may be out of order
+STALE = -1  # in place of a label: the impression is so old that its click would have been evicted
 
 # The low bits of an entry's key say what it is. Its value is a click's time, or an impression's number.
 ENTRY = np.dtype([("key", "u8"), ("value", "f8")])
@@ -26,7 +26,7 @@ STATE = np.dtype([(name, "f8") for name in COUNTS + GAUGES])
 
 
 class Events(NamedTuple):
-    keys: Array  # uint64, with 0 for a row that takes no part
+    keys: Array  # uint64, with 0 for a row to ignore
     times: Array
 
     def after(self, count: int) -> "Events":
@@ -53,7 +53,7 @@ def put(entry: np.void, key: U64, kind: U64, value: float, state: np.void) -> No
 
 
 @inline
-def take_click(table: Array, state: np.void, key: U64, time: float) -> None:
+def insert_click(table: Array, state: np.void, key: U64, time: float) -> None:
     entry = find(table, key)
     kind = entry["key"] & KINDS
     if kind == 0:
@@ -92,7 +92,7 @@ def label(table: Array, state: np.void, key: U64, time: float, wait: float) -> i
 def match(
     table: Array, states: Array, shown: Events, clicks: Events, limits: tuple[float, float, bool], labels: Array
 ) -> tuple[int, int]:
-    """Label impressions until more clicks or more room are needed. Count the impressions and the clicks taken."""
+    """Label impressions until the clicks run out or the table is half full. Returns how many of each it consumed."""
     state, (wait, now, all_clicks), taken = states[0], limits, 0
     for row in range(len(shown.keys)):
         time = min(shown.times[row], now)
@@ -103,7 +103,7 @@ def match(
                 break
             if taken == len(clicks.keys):
                 return row, taken
-            take_click(table, state, clicks.keys[taken], clicks.times[taken])
+            insert_click(table, state, clicks.keys[taken], clicks.times[taken])
             taken += 1
         labels[row] = 0
         if shown.keys[row]:
@@ -126,7 +126,7 @@ class Matcher:
         self.state = self.states[0]
         self.state["click_horizon"] = self.state["floor"] = self.state["latest"] = -np.inf
         self.state["least_click"] = self.state["least_impression"] = np.inf
-        self.clicks = NO_EVENTS  # read, and not yet taken in
+        self.clicks = NO_EVENTS  # read, but not yet inserted
 
     def label(self, shown: Events, now: float, all_clicks: bool) -> Array:
         """The labels of as many of the impressions as the clicks so far decide."""
@@ -137,9 +137,9 @@ class Matcher:
             done, self.clicks = done + rows, self.clicks.after(taken)
             if 2 * self.state["used"] < len(self.table):
                 return labels[:done]
-            self.make_room()
+            self.evict()
 
-    def make_room(self) -> None:
+    def evict(self) -> None:
         kinds, values = self.table["key"] & KINDS, self.table["value"]
         orphans = (kinds == CLICK) & (values < self.state["floor"] - self.wait)
         forgotten = (kinds > CLICK) & (values <= self.state["impressions"] - REMEMBERED)
@@ -152,7 +152,7 @@ class Matcher:
         refill(self.table, entries)
 
     def counts(self, ended: bool) -> dict[str, int]:
-        """A click that is older than the impressions being learned has none to wait for."""
+        """The clicks by outcome. An unmatched click that is older than the latest labelled impression is an orphan."""
         times = self.table["value"][self.table["key"] & KINDS == CLICK]
         orphans = len(times) if ended else int(np.count_nonzero(times < self.state["latest"]))
         counts = {name: int(self.state[name]) for name in COUNTS}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Fault
-from onlinectr.column_names import IDS, LABELS, TIME_LIKE, TIMES, usual
+from onlinectr.column_names import IDS, LABELS, TIME_LIKE, TIMES, find_names
 from onlinectr.encoding.values import POINT, hash_value, trim
 from onlinectr.errors import DataError, UsageError
 from onlinectr.formats.tables import probe
@@ -24,7 +24,7 @@ from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log, logs_at
 from onlinectr.spool import Spool
-from onlinectr.wording import listed, shown
+from onlinectr.wording import listed, quoted
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def keyed(batch: Batch, key: str) -> Waiting:
     keys, cells = np.zeros(len(batch), U64), batch.cells
     if cells:
         if key not in cells.names:
-            raise DataError(f"{batch.source} has no column {shown(key)} for --join-on")
+            raise DataError(f"{batch.source} has no column {quoted(key)} for --join-on")
         hash_keys(cells.data, cells.starts, cells.ends, cells.names.index(key), keys)
     faults = dict(batch.faults)
     for row in np.flatnonzero(((keys == 0) | np.isnan(batch.times)) & batch.sound()).tolist():
@@ -84,8 +84,8 @@ def impression_reader(logs: Iterable[Log], config: Config) -> Reader:
     except DataError as error:
         error.args = (str(error).replace(" for --label.", " for --join-on."),)
         raise
-    label = normalise(roles.label or next(iter(usual(LABELS, found.guessed)), "click"))
-    row_id = normalise(roles.id) if roles.id else next(iter(usual(IDS, [key, found.id or key])), key)
+    label = normalise(roles.label or next(iter(find_names(LABELS, found.guessed)), "click"))
+    row_id = normalise(roles.id) if roles.id else next(iter(find_names(IDS, [key, found.id or key])), key)
     reader.schema = replace(
         found,
         label=label,
@@ -103,7 +103,7 @@ def click_schema(logs: Sequence[Log], layout: Layout, options: Joining) -> Schem
     if not (found := probe(logs, layout, key)):
         return None
     names = {normalise(title) for title in found.titles if title}
-    guesses = usual((*CLICK_TIMES, *TIMES), names) + sorted(filter(TIME_LIKE.fullmatch, names))
+    guesses = find_names((*CLICK_TIMES, *TIMES), names) + sorted(filter(TIME_LIKE.fullmatch, names))
     time = normalise(options.click_time or next(iter(guesses), ""))
     for name, option in ((key, "--join-on"), (time, "--click-time")):
         if name not in names:
@@ -172,7 +172,7 @@ class FileJoinReader(JoinReader):
         log.info(
             f"the last {self.pending:,} impressions are skipped: the log ends before their wait of {wait:g} s does"
         )
-        yield from (replace(batch, pending=True) for batch in iter(self.join.next_unripe, None))
+        yield from (replace(batch, pending=True) for batch in iter(self.join.next_pending, None))
         counts = self.summary()["join"]
         if (bad := counts["rejected"]) > max(NAMED, counts["clicks"] / 100):
             raise DataError(f"{bad:,} bad rows among {counts['clicks']:,} clicks are too many")

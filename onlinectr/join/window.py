@@ -1,4 +1,4 @@
-"""Gives impressions their labels from a second log, of clicks, by the time in the logs themselves."""
+"""Labels impressions from a separate click log, once their wait is over in event time (not wall-clock time)."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def too_coarse(source: str, unit: int, wait: float) -> DataError:
 
 @dataclass
 class LogClock:
-    """The impression log's time: the latest so far, less any row that the next one shows to be a leap."""
+    """The impression log's event time: the latest so far, ignoring a row that is far ahead of the next one."""
 
     settled: float = stored("settled", NEVER)
     last: float = stored("last", NEVER)
@@ -42,8 +42,8 @@ class LogClock:
 
     def read(self, source: str, times: Array, wait: float) -> None:
         chain = np.concatenate(([self.last], times))
-        believed = chain[:-1][chain[:-1] <= chain[1:] + wait + DISORDER]
-        self.settled, self.last = float(believed.max(initial=self.settled)), float(chain[-1])
+        plausible = chain[:-1][chain[:-1] <= chain[1:] + wait + DISORDER]
+        self.settled, self.last = float(plausible.max(initial=self.settled)), float(chain[-1])
         if self.unit > wait:
             self.unit = next((unit for unit in UNITS if unit <= self.unit and not (times % unit).any()), 0)
             self.rows, self.steps = self.rows + len(times), self.steps + int(np.count_nonzero(np.diff(chain)))
@@ -52,9 +52,9 @@ class LogClock:
 
 
 class Join:
-    """Each source gives its next rows, or None if it has none for now.
+    """The windowed join. `impressions` and `clicks` return their log's next rows, or None if there are none for now.
 
-    `all_clicks` says whether that means the click log's end, rather than that it is missing or being rotated.
+    `all_clicks` says whether None means the click log's end, rather than that it is missing or being rotated.
     """
 
     def __init__(
@@ -69,12 +69,12 @@ class Join:
         self.queue, self.wait = queue, wait
         self.matcher, self.clock = Matcher(wait), LogClock()
         self.head: Waiting | None = None  # the oldest waiting batch, out of the queue
-        self.taken = 0  # of its rows
+        self.taken = 0  # rows of `head` that have been released
         self.waiting = 0
 
     def next_batch(self) -> Batch | None:
         """The next impressions whose wait is over, with their labels."""
-        while not (ripe := self.ripe(self.clock.now)):
+        while not (due := self.count_due(self.clock.now)):
             if (item := self.impressions()) is None:
                 self.catch_up(self.clock.now)
                 return None
@@ -82,17 +82,17 @@ class Join:
             self.clock.read(batch.source, batch.times[keys != 0], self.wait)
             self.queue.push(item)
             self.waiting += len(batch)
-        return self.release(ripe)
+        return self.release(due)
 
-    def next_unripe(self) -> Batch | None:
-        """Once both logs have ended: the next impressions whose wait never will."""
-        if ripe := self.ripe(math.inf):
-            return self.release(ripe)
+    def next_pending(self) -> Batch | None:
+        """Once both logs have ended: the next impressions that were still waiting."""
+        if due := self.count_due(math.inf):
+            return self.release(due)
         self.catch_up(math.inf)
         return None
 
-    def ripe(self, now: float) -> int:
-        """How many of the head's rows are past their deadline. A row from beyond the log's time holds up no other."""
+    def count_due(self, now: float) -> int:
+        """How many of the head's rows are past their deadline. A row dated after `now` doesn't block the others."""
         if self.head is None:
             if not self.queue:
                 return 0
@@ -115,7 +115,7 @@ class Join:
         return replace(batch, labels=labels.clip(0), faults=batch.faults | stale) if len(labels) else None
 
     def catch_up(self, now: float) -> None:
-        """Take in the clicks so far, so that late ones are counted even while no impression is due."""
+        """Insert the clicks so far, so that late ones are counted even while no impression is due."""
         self.label(Events(np.zeros(1, np.uint64), np.array([now])), now)
 
     def label(self, shown: Events, now: float) -> Array:

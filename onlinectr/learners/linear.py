@@ -11,7 +11,7 @@ from onlinectr.learners.contract import Forecast, blank, zeros
 from onlinectr.learners.curves import SIGMOID, curve
 from onlinectr.learners.maths import LIMIT, bearable
 from onlinectr.native.jit import Compiled, inline
-from onlinectr.native.pairs import as_pairs, expect, stride
+from onlinectr.native.pairs import as_pairs, prefetch_slots, stride
 from onlinectr.native.vectors import LANES, Vector, lane, splat, store
 
 AHEAD = 6  # rows
@@ -68,7 +68,7 @@ class PairLearner:
 def look_ahead(table: Array, examples: Examples, r: int) -> None:
     slots = row(examples, min(r + AHEAD, len(examples.sizes) - 1))[0]
     for j in range(0, len(slots), stride(table)):
-        expect(table, slots, j)
+        prefetch_slots(table, slots, j)
 
 
 @inline

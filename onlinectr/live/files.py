@@ -1,4 +1,4 @@
-"""One file of a rotated log, and the mark by which it is known again under any name, copied or compressed."""
+"""One file of a rotated log, and its read offset, whose checksums identify it after a rename, copy or compression."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ CHUNK_BYTES = 1 << 20
 
 
 class CaughtUp(DataError):
-    """There is no more for now. Unlike an end of file, it leaves a half-written row unread."""
+    """There is no more data for now. Unlike an end of file, it leaves a half-written row unread."""
 
 
 class Line(NamedTuple):
@@ -44,7 +44,7 @@ class Handle:
 
 
 class Bytes(io.RawIOBase):
-    """A stretch of a file, with a position of its own."""
+    """A byte range of a file, with its own read position."""
 
     def __init__(self, handle: Handle, start: int, stop: int) -> None:
         self.handle, self.at, self.stop = handle, start, stop
@@ -63,19 +63,19 @@ class Bytes(io.RawIOBase):
 
 
 def read_up_to(stream: Stream, size: int) -> bytes:
-    room, filled = memoryview(bytearray(size)), 0
-    while filled < size and (read := stream.readinto(room[filled:])):
+    view, filled = memoryview(bytearray(size)), 0
+    while filled < size and (read := stream.readinto(view[filled:])):
         filled += read
-    return bytes(room[:filled])
+    return bytes(view[:filled])
 
 
 class LogFile:
-    """A file as it is at one moment. Its text starts after the NULs that a writer leaves in a truncated file."""
+    """A snapshot of a file. Its text starts after the NULs that a writer leaves in a truncated file."""
 
     def __init__(self, handle: Handle) -> None:
         self.handle, self.name = handle, handle.name
         self.stamp = Stamp.of(handle.descriptor)
-        self.hole = self.origin = 0  # the NULs that the file system knows of, and those after them
+        self.hole = self.origin = 0  # the size of a leading sparse hole, and the NULs after it
         with contextlib.suppress(OSError):
             self.hole = os.lseek(handle.descriptor, 0, os.SEEK_DATA)
         with self.open() as stream:
@@ -102,7 +102,7 @@ class LogFile:
         return os.pread(self.handle.descriptor, stop - start, self.hole + self.origin + start)
 
     def is_intact(self) -> bool:
-        """Whether it has not been truncated since, which a file that has grown again shows only by its content."""
+        """Whether the file hasn't been truncated since the snapshot. It may have regrown, so content is compared."""
         start = max(len(self.head) - 4 * PROBE_BYTES, 0)
         return self.compressed or self.at(start, len(self.head)) == self.head[start:]
 
@@ -135,7 +135,7 @@ class LogFile:
 
 
 class Tail(io.RawIOBase):
-    """A generation's text as far as `stop`, which ends in `CaughtUp`."""
+    """Reads a LogFile up to the offset `stop`, and then raises `CaughtUp`."""
 
     def __init__(self, file: LogFile, stop: float = math.inf) -> None:
         self.file, self.left, self.opened = file, stop, contextlib.ExitStack()
@@ -146,12 +146,12 @@ class Tail(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self.reads += 1
         most = PROBE_BYTES << 2 * min(self.reads, 8)  # the header is all that is wanted at first
-        room = memoryview(buffer)[: int(max(min(most, self.left), 0))]
+        view = memoryview(buffer)[: int(max(min(most, self.left), 0))]
         with self.unpacking():
-            size = self.stream.readinto(room) if len(room) else 0
+            size = self.stream.readinto(view) if len(view) else 0
         if not (size and self.file.is_intact()):
             raise CaughtUp
-        self.left, self.torn = self.left - size, room[size - 1] not in b"\r\n\0"
+        self.left, self.torn = self.left - size, view[size - 1] not in b"\r\n\0"
         return size
 
     def seek(self, offset: int, whence: int = os.SEEK_CUR) -> int:
@@ -163,7 +163,7 @@ class Tail(io.RawIOBase):
 
     @contextlib.contextmanager
     def unpacking(self) -> Iterator[None]:
-        """A damaged archive won't mend, and must not keep a service from the files after it."""
+        """Skip the rest of a damaged archive with a warning, so that it doesn't block the later files."""
         try:
             yield
         except DataError as error:
@@ -185,10 +185,10 @@ class Tail(io.RawIOBase):
 
 @dataclass(eq=False)
 class FileOffset:
-    """How far a file has been read, and checksums of what was read: a model file holds none of a log's text.
+    """How far a file has been read, and checksums that identify it (a model file stores none of a log's text).
 
-    All headers are alike, so the first checksum runs to the end of the first row. Each next one runs twice as far,
-    which lets a copy that was cut short be known too. The last is of the bytes just before `offset`.
+    Files share a header, so the first checksum covers the first row too. Each further one covers twice as many bytes,
+    so that a truncated copy is also recognised. `tail` covers the bytes just before `offset`.
     """
 
     offset: int = stored("offset", 0)
@@ -207,7 +207,7 @@ class FileOffset:
     def place(self) -> Place:
         return Place(self.offset, self.line)
 
-    def likeness(self, file: LogFile) -> int:
+    def match_score(self, file: LogFile) -> int:
         """How many checksums the file is long enough to have, or 0 if any of them differs."""
         heads = [(size, checksum) for size, checksum in self.heads if size <= len(file.head)]
         if not heads or any(zlib.crc32(file.head[:size]) != checksum for size, checksum in heads):

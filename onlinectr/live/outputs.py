@@ -6,7 +6,7 @@ import stat
 import zlib
 from typing import BinaryIO
 
-from onlinectr.outputs.files import naming
+from onlinectr.outputs.files import write_errors
 
 TAIL_BYTES = 1 << 10
 
@@ -23,7 +23,7 @@ class Resumable:
 
     def open(self, name: str, path: str) -> tuple[BinaryIO, bool]:
         """The file, and whether it has rows already."""
-        with naming(path):
+        with write_errors(path):
             regular = not os.path.exists(path) or stat.S_ISREG(os.stat(path).st_mode)
             file = self.files.enter_context(open(path, "a+b" if regular else "wb"))  # noqa: SIM115
         if not regular:

@@ -18,7 +18,7 @@ from onlinectr.join.reader import JoinReader, check_times, click_schema
 from onlinectr.join.window import LogClock
 from onlinectr.live.files import CaughtUp, FileOffset
 from onlinectr.live.follower import Follower
-from onlinectr.live.headers import tidied
+from onlinectr.live.headers import split_at_headers
 from onlinectr.live.tail import TailReader
 from onlinectr.model import Model
 from onlinectr.notes import Note, Notes, stored
@@ -68,7 +68,7 @@ def from_first_rows(follower: Follower, decide: Callable[[list[Log]], T]) -> T:
     try:
         return decide(logs)
     except DataError:
-        return decide([part for one in logs for part in tidied(one)])
+        return decide([part for one in logs for part in split_at_headers(one)])
 
 
 def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | None:
@@ -91,7 +91,7 @@ def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | Non
         raise
     except DataError:
         pass  # the run will meet it again, and deal with it then
-    model.layout = replace(config.layout, columns=config.layout.columns or found.stand_ins)
+    model.layout = replace(config.layout, columns=config.layout.columns or found.assumed_columns)
     return model
 
 
@@ -106,7 +106,7 @@ class LiveReader(BatchReader):
         self.model, offsets = model, OFFSETS.read(model.notes)
         self.tail = TailReader(Follower(path, offsets or []), read)
         if offsets is None and model.progressive.whole.rows:
-            self.tail.follower.leave_the_past()
+            self.tail.follower.skip_rotated()
             if "bookmark" in model.extras and (line := self.tail.skip_past(model.extras["bookmark"])):
                 log.info("the model was fitted on %s as far as line %d, and goes on from there", path, line - 1)
             else:
@@ -120,7 +120,7 @@ class LiveReader(BatchReader):
 
     def position(self) -> Notes:
         """Notes for the model, which differ whenever there is something new to save."""
-        return OFFSETS.entry(self.tail.follower.marks)
+        return OFFSETS.entry(self.tail.follower.positions)
 
     def checkpointing(self) -> contextlib.AbstractContextManager[None]:
         """The context in which the model is saved."""
@@ -173,7 +173,7 @@ class LiveJoinReader(LiveReader):
         return not follower.behind
 
     def position(self) -> Notes:
-        join, offsets = self.joined.join, self.clicks.follower.marks
+        join, offsets = self.joined.join, self.clicks.follower.positions
         journal = None if self.journal is None else self.journal.state(join.head is not None)
         state = JoinState(self.joined.key, offsets, journal, join.clock, join.taken, join.waiting, self.joined.rejected)
         return super().position() | JOIN_STATE.entry(state)

@@ -11,7 +11,7 @@ DATE = r"\d{4}-?\d\d-?\d\d[-_.:T\d]*Z?"
 
 
 def rotated(path: str) -> dict[str, Stamp]:
-    """Those beside clicks.log such as clicks.log.1, clicks.log-20240301.gz and clicks-2024-03-01.log."""
+    """The rotated files of clicks.log, such as clicks.log.1, clicks.log-20240301.gz and clicks-2024-03-01.log."""
     folder, base = os.path.split(path)
     stem, suffix = map(re.escape, os.path.splitext(base))
     pattern = re.compile(rf"{stem}{suffix}[-_.](\d+|{DATE}|old)|{stem}(\.\d+|[-_.]{DATE}){suffix}")
@@ -25,8 +25,8 @@ def rotated(path: str) -> dict[str, Stamp]:
     return found
 
 
-def strays(path: str, inode: int) -> list[str]:
-    """Where a file that has lost its name may be: beside the log under a like name, or under any with its inode."""
+def moved_files(path: str, inode: int) -> list[str]:
+    """Where a renamed file may be: the files in the log's folder that have a similar name or the same inode."""
     stem, found = os.path.splitext(os.path.basename(path))[0], []
     for folder in {os.path.dirname(path), os.path.dirname(os.path.realpath(path))}:
         with contextlib.suppress(OSError), os.scandir(folder or ".") as entries:
@@ -43,7 +43,7 @@ def listed(folder: str) -> list[str]:
 
 
 def age(name: str, stamp: Stamp) -> tuple[bool, int, int]:
-    """Puts the oldest first. Not all who compress a file keep its time, and logrotate numbers from the newest."""
+    """A sort key, oldest first. Compression may reset a file's time, and logrotate gives the newest file number 1."""
     return not COMPRESSED.search(name), stamp.modified, -number_of(name)
 
 

@@ -1,4 +1,4 @@
-"""A followed log as batches. Each time a file has grown, a new reader takes it from its mark to its present end."""
+"""A followed log as batches. Each time a file has grown, a new reader takes it from its position to its end."""
 
 import logging
 import math
@@ -16,7 +16,7 @@ from onlinectr.formats.limits import PastLimit
 from onlinectr.live.files import CaughtUp, FileOffset, Tail
 from onlinectr.live.follower import Entry, Follower
 from onlinectr.live.handover import find
-from onlinectr.live.headers import header_after, header_among, is_glued, past_banner, shifted
+from onlinectr.live.headers import follows_partial_row, header_after, header_among, past_banner, shifted
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema, normalise
@@ -37,7 +37,7 @@ class TailReader(BatchReader):
         return self
 
     def __next__(self) -> Batch:
-        """Stops whenever there is nothing new to read. The follower's marks are always just past the last batch."""
+        """Stops whenever there is nothing new to read. The follower's positions are just past the last batch."""
         while True:
             if self.batches and (batch := next(self.batches, None)) is not None:
                 return batch
@@ -61,14 +61,14 @@ class TailReader(BatchReader):
         self.follower.drain(entry, torn)
 
     def rows_of(self, entry: Entry, stop: float) -> Generator[Batch, None, bool]:
-        """A file's rows from its mark up to an offset. Gives whether half a row follows."""
+        """A file's rows from its position up to an offset. Gives whether half a row follows."""
         assert entry.file
         while True:
-            tail, mark = Tail(entry.file, stop), entry.mark or FileOffset()
-            titles = tuple(mark.titles) or self.follower.titles()
-            header = max(Place(*mark.header), past_banner(entry.file, set(map(normalise, titles))))
+            tail, position = Tail(entry.file, stop), entry.position or FileOffset()
+            titles = tuple(position.titles) or self.follower.titles()
+            header = max(Place(*position.header), past_banner(entry.file, set(map(normalise, titles))))
             tail.seek(header.offset)
-            start = Place(mark.offset - header.offset, mark.line - header.line)
+            start = Place(position.offset - header.offset, position.line - header.line)
             log = Log(entry.name, lambda tail=tail: tail, start=start)  # type: ignore[misc]
             try:
                 reader = self.read(log, titles)
@@ -87,12 +87,12 @@ class TailReader(BatchReader):
                 end.__traceback__ = None  # it and the reader's frames refer to each other, and would keep the file open
                 return tail.torn
             except DataError as error:
-                mark = entry.mark or mark
+                position = entry.position or position
                 if isinstance(error, PastLimit):
                     obstacle = Fault(header.line + error.line, error.reason, b"")
                 else:
-                    obstacle = header_after(entry.file, mark, reader.schema.columns)
-                if not obstacle or obstacle.line <= mark.line:
+                    obstacle = header_after(entry.file, position, reader.schema.columns)
+                if not obstacle or obstacle.line <= position.line:
                     raise
                 error.__traceback__ = None
             if not (yield from self.get_past(entry, obstacle, reader.schema)):
@@ -101,17 +101,17 @@ class TailReader(BatchReader):
     def get_past(self, entry: Entry, obstacle: Fault, schema: Schema) -> Generator[Batch, None, bool]:
         """Read up to a line at which a reader stops, and step over it. False if it has no end yet."""
         assert entry.file
-        if not (line := entry.file.line((entry.mark or FileOffset()).place, obstacle.line)):
+        if not (line := entry.file.line((entry.position or FileOffset()).place, obstacle.line)):
             return False
         yield from self.rows_of(entry, line.start)
-        if line.nuls and entry.mark and not obstacle.text:
-            entry.mark.offset, entry.mark.line = line.start + line.nuls, obstacle.line - 1
+        if line.nuls and entry.position and not obstacle.text:
+            entry.position.offset, entry.position.line = line.start + line.nuls, obstacle.line - 1
             return True
-        batch, mark = rejected(entry.name, schema, obstacle, line.stop), self.follower.begin(entry)
-        mark.advance(entry.file, batch)
-        if obstacle.text and not is_glued(obstacle.text, mark.titles):
+        batch, position = rejected(entry.name, schema, obstacle, line.stop), self.follower.begin(entry)
+        position.advance(entry.file, batch)
+        if obstacle.text and not follows_partial_row(obstacle.text, position.titles):
             logger.info("%s, line %d: a new header names the columns from here on", entry.name, obstacle.line)
-            mark.header = [line.start + line.nuls, obstacle.line - 1]
+            position.header = [line.start + line.nuls, obstacle.line - 1]
         else:
             yield batch
         return True

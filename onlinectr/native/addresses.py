@@ -1,4 +1,4 @@
-"""Vectors read by address, for a kernel whose rows lie in several arrays and would cost too much to copy together."""
+"""Vector loads from raw addresses, for kernels whose data is in several arrays and too costly to copy into one."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def read(builder: Any, start: Any, at: Any, count: int) -> Any:
 
 @intrinsic
 def address_of(_: Any, array: Any, at: Any) -> Any:
-    """Where flat element `at` of a float32 array lies."""
+    """The address of flat element `at` of a float32 array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(address(context, builder, array, arguments[0], arguments[1], FLOATS), arguments[1].type)

@@ -37,7 +37,7 @@ def byte_at(typing: Any, data: Any, at: Any) -> Typed:
 
 @intrinsic
 def word_at(typing: Any, data: Any, at: Any) -> Typed:
-    """Eight bytes, the first of them lowest."""
+    """Eight bytes, as a little-endian integer."""
 
     def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _load(context, builder, signature, args, I64, 8)
@@ -87,10 +87,10 @@ def scratch(typing: Any, size: Any, dtype: Any) -> Typed:
     def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         item = context.get_data_type(kind.dtype)
         width = I64(context.get_abi_sizeof(item))
-        room = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
-        room.align = 64
+        storage = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
+        storage.align = 64
         array = context.make_array(kind)(context, builder)
-        data = builder.bitcast(room, item.as_pointer())
+        data = builder.bitcast(storage, item.as_pointer())
         populate_array(array, data, [I64(size.literal_value)], [width], width, meminfo=None)
         return array._getvalue()
 

@@ -1,7 +1,7 @@
 """A disk cache for compiled kernels.
 
-numba's own misses edits in other files, fails on a read-only install and raises on a damaged entry. Here an entry is
-named by all that went into it and carries a checksum, so a stale or damaged one is simply a miss.
+numba's own cache misses edits in other files, fails on a read-only install and raises on a damaged entry. Here an entry
+is keyed by all its inputs and carries a checksum, so a stale or damaged one is simply a miss.
 """
 
 import contextlib
@@ -24,13 +24,13 @@ from platformdirs import user_cache_path
 log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parent.parent
-NO_CACHE = OSError, RuntimeError  # the second is platformdirs' answer to a user without a home
+NO_CACHE = OSError, RuntimeError  # platformdirs raises RuntimeError for a user without a home folder
 IMPORT = re.compile(rb"^from onlinectr\.([\w.]+) import", re.MULTILINE)
 
 
 @functools.cache
 def source_digest(path: Path) -> bytes:
-    """A digest of a module and, in turn, of each that it takes names from."""
+    """A digest of a module and, recursively, of the package's modules that it imports from."""
     source = path.read_bytes()
     imported = (PACKAGE.joinpath(*name.decode().split(".")).with_suffix(".py") for name in IMPORT.findall(source))
     return hashlib.sha256(source + b"".join(source_digest(module) for module in imported if module.exists())).digest()

@@ -1,7 +1,7 @@
-"""All numba policy.
+"""The decorators that compile functions, with all numba options in one place.
 
-Compiled code has no runtime: it can't allocate or return arrays, and in exchange counts no references, loads sooner and
-costs less to call. Its caller owns every array. Kernels take names from other modules as
+numba's runtime (NRT) is off: compiled code can't allocate or return arrays, but it counts no references, loads sooner
+and costs less to call. The caller owns every array. Kernels must import from other modules as
 `from onlinectr.module import name`, which is how the cache sees what they depend on.
 """
 

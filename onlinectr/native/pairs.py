@@ -1,4 +1,4 @@
-"""Vector access to a table in which each slot holds two numbers for each of K settings, with K = 1, 2, 4 or 8.
+"""Vector access to a table in which each slot holds two numbers for each of K = 1, 2, 4 or 8 hyperparameter settings.
 
 A vector covers 8 / K features: lane i is setting i % K of feature i // K. So no lane idles, whatever K is. K is part of
 the table's type (see `as_pairs`), and a kernel written once is compiled for each K that it meets.
@@ -81,8 +81,8 @@ def scatter(_: Any, table: Any, slots: Any, at: Any, first: Any, second: Any) ->
 
 
 @intrinsic
-def expect(_: Any, table: Any, slots: Any, at: Any) -> Any:
-    """Start to bring into the cache what `gather` would read."""
+def prefetch_slots(_: Any, table: Any, slots: Any, at: Any) -> Any:
+    """Prefetch what `gather` would read."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for place in places(context, builder, signature, arguments, LANES // settings_of(table)):

@@ -153,7 +153,7 @@ def fetch(builder: Any, pointer: Any) -> None:
 
 @intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start to bring flat element `at` into the cache."""
+    """Prefetch flat element `at`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         fetch(builder, address(context, builder, array, arguments[0], arguments[1], I32))

@@ -14,7 +14,7 @@ from onlinectr.options.declare import flag
 
 
 def identity(path: str | int) -> object:
-    """The same for any two names of one regular file, or of one that is yet to be made. None for a device or a pipe."""
+    """A key that is equal for any two paths to one regular file, existing or not. None for a device or a pipe."""
     try:
         status = os.fstat(0) if path == "-" else os.stat(path)
     except OSError:
@@ -22,7 +22,7 @@ def identity(path: str | int) -> object:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
-def check_apart(inputs: Sequence[str], outputs: Mapping[str, str | None]) -> None:
+def check_paths(inputs: Sequence[str], outputs: Mapping[str, str | None]) -> None:
     """Refuse, before any reading, outputs that can't be made or would overwrite an input or each other."""
     taken = {identity(path): "an input" for path in inputs}
     for name, path in outputs.items():
@@ -38,9 +38,9 @@ def check_apart(inputs: Sequence[str], outputs: Mapping[str, str | None]) -> Non
 
 @contextlib.contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` if all goes well.
+    """An atomic write: yields a temporary path, which replaces `path` on success.
 
-    It lies in a folder with a fixed name, so that the next run sweeps up whatever a killed one left.
+    It is in a folder with a fixed name, so that the next run removes whatever a killed one left.
     """
     path = Path(path).resolve()
     folder = path.with_name(f".{path.name}.draft")
@@ -66,7 +66,7 @@ def sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
+def write_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -74,20 +74,20 @@ def naming(path: str) -> Iterator[None]:
 
 
 class Output(io.FileIO):
-    """A file whose failures say which it is."""
+    """An output file whose errors name it."""
 
     def __init__(self, file: str | Path, title: str) -> None:
         self.title = title
-        with naming(title):
+        with write_errors(title):
             super().__init__(file, "w")
 
     def write(self, data: Any) -> int:
-        with naming(self.title):
+        with write_errors(self.title):
             return super().write(data)
 
 
 def create(path: str, files: contextlib.ExitStack, keep_on_failure: bool = False) -> BinaryIO:
     """An output that appears when `files` closes. A failed run leaves the old file, and no part of a new one."""
-    with naming(path):
+    with write_errors(path):
         file = path if keep_on_failure or not identity(path) else files.enter_context(replacing(path))
     return files.enter_context(io.BufferedWriter(Output(file, path)))

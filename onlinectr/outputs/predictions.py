@@ -38,7 +38,7 @@ def put_id(out: Array, at: int, cell: Array) -> int:
 
 @inline
 def put_number(out: Array, at: int, value: float) -> int:
-    """Fixed point. Nothing is written as 0, so a probability's logarithm is always finite."""
+    """Write in fixed point. The least value written is 1e-9, so a probability's logarithm is always finite."""
     whole, fraction = divmod(np.uint64(max(min(value, SCALE - 1) * SCALE + 0.5, 1)), np.uint64(SCALE))
     unit = np.uint64(1)
     while unit * np.uint64(10) <= whole:
@@ -88,12 +88,12 @@ def lines(ids: Ids | None, values: Array) -> memoryview:
     data, starts, ends = ids or (np.empty(0, np.uint8), np.empty(0, np.int32), np.empty(0, np.int32))
     out = np.empty(2 * int((ends - starts).sum()) + values.shape[1] * 4 + values.size * NUMBER_BYTES, np.uint8)
     data = data.view()
-    data.flags.writeable = False  # one compiled form, wherever the bytes came from
+    data.flags.writeable = False  # so that numba compiles one signature, wherever the bytes came from
     return out.data[: put_lines(out, data, starts, ends, values)]
 
 
 class PredictionFile:
-    """The first rows decide whether there is an id column, or `with_ids` for a file that has its header already."""
+    """Writes predictions. The first batch decides if there is an id column; when appending, pass `with_ids`."""
 
     def __init__(
         self, file: BinaryIO, schema: Schema, more: tuple[str, ...] = (), with_ids: bool | None = None

@@ -1,4 +1,4 @@
-"""CSV that people open, often in a spreadsheet."""
+"""CSV outputs that are safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ def write_rows(file: BinaryIO, rows: Iterable[Iterable[object]]) -> None:
 
 
 class NoiseFile:
-    """The first rows set the columns. `names` gives them for a file that has its header already."""
+    """Writes --noise-out. The first batch sets the columns; when appending, pass them as `names`."""
 
     def __init__(self, file: BinaryIO, names: Sequence[str] | None = None) -> None:
         self.file = file

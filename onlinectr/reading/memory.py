@@ -36,7 +36,7 @@ class MemoryReader(BatchReader):
 
     def __init__(self, layout: Layout, schema: Schema) -> None:
         self.layout, self.schema = layout, schema
-        self.clock = TimeFormat.of(layout.time_format, schema.time_style)
+        self.time_format = TimeFormat.of(layout.time_format, schema.time_style)
         self.plan = functools.lru_cache(16)(self._plan)
         self.unknown = UnknownColumns(schema)
         self.missed: set[str] = set()
@@ -65,22 +65,22 @@ class MemoryReader(BatchReader):
                 keys.append(found)
                 yield batch
         if self.warn and keys:
-            self.unknown.meet_header(table.format)
-            strange = {title: line for found in reversed(keys) for title, line in found.strange.items()}
-            self._meet_keys(rows.name, Keys(strange, frozenset.intersection(*(found.absent for found in keys))))
+            self.unknown.check_header(table.format)
+            unknown = {title: line for found in reversed(keys) for title, line in found.unknown.items()}
+            self._check_keys(rows.name, Keys(unknown, frozenset.intersection(*(found.absent for found in keys))))
 
     def _plan(self, format: Format, labelled: bool) -> EncodingPlan:
-        return EncodingPlan.of(format, self.schema, self.clock, labelled, False)
+        return EncodingPlan.of(format, self.schema, self.time_format, labelled, False)
 
-    def _meet_keys(self, source: str, keys: Keys) -> None:
+    def _check_keys(self, source: str, keys: Keys) -> None:
         """An absent key is a missing value, unless other keys stand where all of the model's should."""
         absent = keys.absent.intersection(self.schema.features)
-        if keys.strange and len(absent) == len(self.schema.features):
+        if keys.unknown and len(absent) == len(self.schema.features):
             raise DataError(
                 f"{source} has none of the keys {listed(map(self.schema.title, self.schema.features))}, "
-                f"which the model needs. Its keys are {listed(keys.strange)}"
+                f"which the model needs. Its keys are {listed(keys.unknown)}"
             )
-        self.unknown.meet_keys(source, keys)
+        self.unknown.check_keys(source, keys)
         if new := sorted(absent - self.missed):
             self.missed.update(new)
             log.warning("%s: no row has the key %s, which the model uses", source, listed(map(self.schema.title, new)))

@@ -1,4 +1,4 @@
-"""Matches a log's columns to a schema, and so makes a batch of any block of that log."""
+"""Matches a log's columns to a schema, and encodes that log's blocks as batches."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -26,11 +26,11 @@ from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys, Located
 from onlinectr.hashing import seed_of
 from onlinectr.schema import Schema
-from onlinectr.wording import listed, shown
+from onlinectr.wording import listed, quoted
 
-COMPLAINTS = {
+MESSAGES = {
     BIN: "is not a number (if the column holds categories, name it with --categorical)",
-    HOUR: "is not a time that can be read unaided (--time-format says how to read it)",
+    HOUR: "is not a time in a known format (give its format with --time-format)",
     LABEL: "is not a label such as 0 or 1 (if it counts clicks, name the column of --impressions)",
     CLICKS: "is not a count of clicks",
     IMPRESSIONS: "is not a count of impressions, at least as many as the clicks",
@@ -40,17 +40,17 @@ COMPLAINTS = {
 
 @dataclass(frozen=True)
 class EncodingPlan:
-    """It can be pickled, and what it makes of a block depends on nothing else."""
+    """All that is needed to encode a block of one log. It can be pickled, to be sent to a worker."""
 
     format: Format
     schema: Schema
-    clock: TimeFormat
+    time_format: TimeFormat
     recipe: Recipe
     lists: Array  # a LIST for each of `Schema.multi`
     keep_cells: bool
 
     @classmethod
-    def of(cls, format: Format, schema: Schema, clock: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
+    def of(cls, format: Format, schema: Schema, time_format: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
         if format.keyed:
             format = replace(format, titles=tuple(map(schema.title, schema.columns)))
         place = {name: index for index, name in enumerate(format.names)}
@@ -63,35 +63,35 @@ class EncodingPlan:
         recipe = Recipe(
             np.array([(kind, place[column], *rest) for kind, column, *rest in steps], STEP),
             ord("," if format.decimal_comma else "."),
-            clock.style,
+            time_format.style,
             float(schema.negative_rate) if labelled else 1.0,
         )
         lists = np.array([(place[name], seed_of(name), name in schema.spaced) for name in schema.multi], LIST)
-        return cls(format, schema, clock, recipe, lists, keep_cells)
+        return cls(format, schema, time_format, recipe, lists, keep_cells)
 
     def parse(self, block: Any) -> tuple[Batch, Keys]:
         located = self.format.locate(block)
         return self.batch(located), located.keys
 
-    def room(self, rows: int) -> Encoded:
+    def allocate(self, rows: int) -> Encoded:
         return Encoded(
             hashes=np.empty((rows, len(self.schema.fields)), np.uint32),
             numbers=np.empty((rows, len(self.schema.numeric))),
             labels=np.empty(rows, np.float32),
             weights=np.empty(rows, np.float32),
             times=np.full(rows, np.nan),
-            flaws=np.empty(rows, np.int32),
+            errors=np.empty(rows, np.int32),
         )
 
     def batch(self, located: Located) -> Batch:
-        cells, out = located.cells, self.room(len(located.lines))
-        if self.schema.time and self.clock.format:
-            out.times[:] = self.clock.by_format(cells.column(self.schema.time))
-        flaws = located.flaws
+        cells, out = located.cells, self.allocate(len(located.lines))
+        if self.schema.time and self.time_format.format:
+            out.times[:] = self.time_format.by_format(cells.column(self.schema.time))
+        errors = located.errors
         if encode(self.recipe, cells.data, cells.starts, cells.ends, out):
-            flawed = np.flatnonzero(out.flaws >= 0).tolist()
-            flaws = {row: self._complaint(located, row, out.flaws[row]) for row in flawed} | flaws
-        faults = {row: Fault(int(located.lines[row]), flaws[row], located.written(row)) for row in sorted(flaws)}
+            bad_rows = np.flatnonzero(out.errors >= 0).tolist()
+            errors = {row: self._message(located, row, out.errors[row]) for row in bad_rows} | errors
+        faults = {row: Fault(int(located.lines[row]), errors[row], located.row_text(row)) for row in sorted(errors)}
         if faults:
             bad = list(faults)
             out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
@@ -105,15 +105,15 @@ class EncodingPlan:
             end=located.end,
         )
 
-    def _complaint(self, located: Located, row: int, index: int) -> str:
+    def _message(self, located: Located, row: int, index: int) -> str:
         step, cells = self.recipe.steps[index], located.cells
         text = cells.cell(row, cells.names[step["column"]])
         title = cells.titles[step["column"]]
-        return f"{title}: {shown(text)} {COMPLAINTS[step['kind']]}" if text.strip() else f"{title} is empty"
+        return f"{title}: {quoted(text)} {MESSAGES[step['kind']]}" if text.strip() else f"{title} is empty"
 
 
 def _steps(schema: Schema, labelled: bool) -> list[tuple[int, str, int, int, int, int]]:
-    """As STEP, with each column by its name."""
+    """The encoder's steps, as STEP tuples but with column names in place of indices."""
     steps = []
     if labelled:
         steps.append((CLICKS if schema.impressions else LABEL, schema.label, 0, 0, 0, 0))

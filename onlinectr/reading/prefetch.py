@@ -9,10 +9,10 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Generator[Item, None, None], depth: int) -> Generator[Item, None, None]:
-    """The same items, and then the same error if there is one.
+def prefetched(items: Generator[Item, None, None], depth: int) -> Generator[Item, None, None]:
+    """Yield the same items, and re-raise any error of the generator.
 
-    The thread is a daemon, since it may be waiting on a pipe for ever. Once abandoned it ends at its next item.
+    The thread is a daemon, since it may block on a pipe for ever. If the consumer stops, it ends at its next item.
     """
     ready: queue.Queue[tuple[Item] | BaseException | None] = queue.Queue(depth)
     abandoned = threading.Event()

@@ -14,7 +14,7 @@ from typing import Any
 from onlinectr.batch import Batch
 from onlinectr.columns.first_rows import FirstRows
 from onlinectr.columns.leakage import LeakDetector
-from onlinectr.columns.roles import settle_roles
+from onlinectr.columns.roles import infer_schema
 from onlinectr.columns.unknown import UnknownColumns
 from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.errors import DataError
@@ -25,7 +25,7 @@ from onlinectr.formats.tables import Table, open_table
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.plan import EncodingPlan
-from onlinectr.reading.prefetch import ahead
+from onlinectr.reading.prefetch import prefetched
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
 
@@ -84,11 +84,11 @@ class Reader(BatchReader):
         with contextlib.closing(self.parsed()) as results:
             for result in results:
                 if isinstance(result, Format):
-                    unknown.meet_header(result)
+                    unknown.check_header(result)
                     continue
                 batch, keys = result
                 if len(batch):
-                    unknown.meet_keys(batch.source, keys)
+                    unknown.check_keys(batch.source, keys)
                     if leaks:
                         leaks.watch(batch)
                     yield batch
@@ -98,7 +98,7 @@ class Reader(BatchReader):
 
     def parsed(self) -> Generator[Format | Parsed, None, None]:
         """Each log's format and then its blocks, parsed a little ahead on other threads."""
-        with contextlib.closing(ahead(self._parse(self.schema), LOOK_AHEAD + self._parsers)) as results:
+        with contextlib.closing(prefetched(self._parse(self.schema), LOOK_AHEAD + self._parsers)) as results:
             for result in results:
                 self._waiting.pop()
                 yield result() if callable(result) else result
@@ -136,17 +136,17 @@ class Reader(BatchReader):
                 break
         if sample is None:
             raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
-        return settle_roles(sample, time_format=bool(self._layout.time_format))
+        return infer_schema(sample, time_format=bool(self._layout.time_format))
 
     def _parse(self, schema: Schema) -> Generator[Format | Parsed | Callable[[], Parsed], None, None]:
         self._width = len(schema.columns)
-        clock = TimeFormat.of(self._layout.time_format, schema.time_style)
+        time_format = TimeFormat.of(self._layout.time_format, schema.time_style)
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
         with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
             for table, block in itertools.chain(sampled, self._pieces):
                 self._waiting.append(None)
                 if block is None:
-                    plan = EncodingPlan.of(table.format, schema, clock, self._labelled, self._keep_cells)
+                    plan = EncodingPlan.of(table.format, schema, time_format, self._labelled, self._keep_cells)
                     yield table.format
                 elif self._parsers:
                     yield pool.submit(plan.parse, block).result

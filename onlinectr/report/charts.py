@@ -1,4 +1,4 @@
-"""The charts, as SVG. Their titles and legends are the page's, so that they wrap on a narrow screen."""
+"""The charts, as SVG. Their titles and legends are HTML, so that they wrap on a narrow screen."""
 
 import io
 import itertools
@@ -52,7 +52,7 @@ def blank() -> Axes:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axis.get_major_ticks(8)
-    # Fixed places for the labels spare matplotlib from measuring every tick.
+    # Fixed label positions spare matplotlib from measuring every tick.
     axes.xaxis.set_label_coords(0.5, -0.12)
     axes.yaxis.set_label_coords(-0.13, 0.5)
     axes.set_title("", y=1)
@@ -105,7 +105,7 @@ def draw_losses(axes: Axes, losses: Losses, stretches: Sequence[tuple[int, int]]
         axes.axvspan(*np.interp(stretch, losses.rows, places["progressive"]), color=FLAGGED, linewidth=0, zorder=0)
     axes.axhline(1, color=GREY, linewidth=1, linestyle=(0, (4, 3)))
     edges = np.concatenate(list(places.values()))
-    axes.set(xlim=(edges[0], edges[-1]), ylabel="log loss over the constant's")
+    axes.set(xlim=(edges[0], edges[-1]), ylabel="log loss / constant's log loss")
     if timed:
         by_time(axes)
     else:
@@ -161,7 +161,7 @@ def against_diagonal(axes: Axes, top: float, across: str, up: str) -> None:
 
 
 def boundary(regions: Regions) -> float:
-    """A half where the model ever crosses it, which a click model seldom does; otherwise its mean."""
+    """The contour to draw: 0.5 if the predictions cross it, which click models' seldom do; otherwise their mean."""
     probabilities = regions.probabilities
     return 0.5 if probabilities.min() < 0.5 < probabilities.max() else float(f"{probabilities.mean():.2g}")
 

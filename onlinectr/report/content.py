@@ -9,7 +9,7 @@ class Curve(NamedTuple):
     """One part of a run, "progressive" or "holdout", in windows."""
 
     edges: Array  # [windows + 1]: rows scored so far, or datetime64
-    ratios: Array  # [windows, series]: log loss over the constant's
+    ratios: Array  # [windows, series]: log loss divided by the constant predictor's
 
 
 class Losses(NamedTuple):

@@ -1,4 +1,4 @@
-"""The page. Run as a program, it reads a pickled `Content` from standard input and writes HTML."""
+"""Renders the HTML page. Run as a program, it reads a pickled `Content` from standard input and writes HTML."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from onlinectr.report import charts, tables
 from onlinectr.report.content import Content, Ranking
-from onlinectr.wording import counted, figure, printable
+from onlinectr.wording import counted, metric_text, printable
 
 MOST_CHARTS = 5
 ASKED_SLICES, CHOSEN_SLICES = 12, 5  # shown of each column
@@ -55,7 +55,7 @@ def history_charts(content: Content) -> Iterator[Chart]:
     legend += [("area", charts.FLAGGED, "flagged stretch")] * bool(stretches)
     caption = "Lower is better; at 1, nothing has been learned."
     if noise.get("kept") == "second":
-        caption = "Lower is better. The first pass, then the second's hold-out."
+        caption = "Lower is better. Training is from the first pass, and the hold-out from the second."
     yield Chart("Loss over time", caption, legend, charts.draw_losses, (losses, stretches))
     if clicks:
         period = {1: "hour", 24: "day"}.get(clicks.hours, f"{clicks.hours // 24} days")
@@ -67,7 +67,7 @@ def history_charts(content: Content) -> Iterator[Chart]:
 
 def ranking_charts(ranking: Ranking, auc: float | None) -> Iterator[Chart]:
     legend = [("dot", charts.MODEL, "rows, in up to ten groups"), ("dashes", charts.GREY, "perfect calibration")]
-    caption = "Under the diagonal is predicted too high." + " Bars are 95% intervals." * (ranking.intervals is not None)
+    caption = "Below the diagonal, predictions are high." + " Bars are 95% intervals." * (ranking.intervals is not None)
     yield Chart("Reliability", caption, legend, charts.draw_reliability, (ranking,))
     if auc is not None:
         legend = [("line", charts.MODEL, f"model, AUC {auc:.4f}"), ("dashes", charts.GREY, "chance")]
@@ -79,14 +79,14 @@ def all_charts(content: Content) -> Iterator[Chart]:
     if content.ranking:
         yield from ranking_charts(content.ranking, content.summary[tables.judged(content.summary)]["auc"])
     if regions := content.regions:
-        caption = "Clicks are likelier in orange." + " Other columns have a usual value." * (not regions.alone)
+        caption = "Clicks are likelier in orange." + " Other columns are held constant." * (not regions.alone)
         legend = [("dot", charts.OBSERVED, "click"), ("dot", charts.MODEL, "no click")]
         legend.append(("line", charts.INK, f"probability {charts.boundary(regions):g}"))
         yield Chart("Decision regions", caption, legend, charts.draw_regions, (regions,))
 
 
 class Page:
-    """Making one does all that can be done before the content is known."""
+    """The renderer. Its constructor does the slow set-up, which overlaps with training."""
 
     def __init__(self) -> None:
         environment = jinja2.Environment(
@@ -96,7 +96,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"figure": figure, "spelled": tables.spelled}
+        environment.filters |= {"metric_text": metric_text, "option_text": tables.option_text}
         self.template = environment.get_template("page.html")
         charts.set_style()
         self.blanks = [charts.blank() for _ in range(MOST_CHARTS)]

@@ -1,4 +1,4 @@
-"""Has a page drawn in another process.
+"""Renders the report in a subprocess.
 
 Importing matplotlib takes as long as learning two million rows, and on a thread it would hold up the learner just as
 long. A process does it while the log is read, and keeps matplotlib's global settings out of the caller's program.
@@ -18,12 +18,12 @@ from onlinectr.report.content import Content
 
 
 class RenderProcess:
-    """A run that fails leaves any earlier page as it was."""
+    """The subprocess, started when the run starts. A run that fails leaves any earlier page as it was."""
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
         if not os.access(self.path if self.path.exists() else self.path.parent, os.W_OK):
-            raise OnlinectrError(f"can't write {path}: there is no permission to")
+            raise OnlinectrError(f"can't write {path}: permission denied")
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "onlinectr.report.page"],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MPLBACKEND": "svg"},

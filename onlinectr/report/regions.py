@@ -16,14 +16,14 @@ POINTS = 400
 
 
 class Plane:
-    """Keeps the first rows of each part of a run. The latest part's are drawn."""
+    """Collects points for the decision regions: the first held-out rows, or else the first training rows."""
 
     def __init__(self) -> None:
         self.kept: dict[str, list[Batch]] = {}
 
     def add(self, part: str, rows: Batch) -> None:
-        if len(rows) and (room := POINTS - sum(map(len, self.kept.setdefault(part, [])))):
-            self.kept[part].append(replace(rows, cells=None)[np.arange(min(room, len(rows)))])
+        if len(rows) and (wanted := POINTS - sum(map(len, self.kept.setdefault(part, [])))):
+            self.kept[part].append(replace(rows, cells=None)[np.arange(min(wanted, len(rows)))])
 
     def regions(self, model: Model) -> Regions | None:
         schema, kept = model.schema, [*self.kept.values()][-1]
@@ -35,10 +35,10 @@ class Plane:
         margin = np.where(high > low, (high - low) * 0.04, 1 + abs(low) * 0.04)
         axes = np.linspace(low - margin, high + margin, STEPS).T
         steps = np.indices((STEPS, STEPS)).reshape(2, -1)[::-1]
-        # The learners have seen only whole numbers in some columns, and nothing of the bins between them.
+        # The learners have seen only integers in some columns, so the bins between those are untrained.
         values = np.where((points[known] % 1 == 0).all(axis=0)[:, None], axes.round(), axes)
-        usual = [commonest(field) for field in np.concatenate([rows.hashes for rows in kept]).T]
-        hashes = np.tile(np.array(usual, np.uint32), (STEPS**2, 1))
+        modes = [mode(field) for field in np.concatenate([rows.hashes for rows in kept]).T]
+        hashes = np.tile(np.array(modes, np.uint32), (STEPS**2, 1))
         for at, field in enumerate(schema.fields):
             if field.column in schema.numeric:
                 axis = schema.numeric.index(field.column)
@@ -56,7 +56,7 @@ class Plane:
         )
 
 
-def commonest(hashes: Array) -> int:
+def mode(hashes: Array) -> int:
     values, counts = np.unique(hashes, return_counts=True)
     return values[counts.argmax()]
 

@@ -1,4 +1,4 @@
-"""From running sums to the few points that each chart needs."""
+"""Reduces running sums to the points that each chart plots."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ from onlinectr.learners.ensemble import Scores
 from onlinectr.report.content import Clicks, Curve, Losses, Ranking
 from onlinectr.report.timeline import Timeline
 
-MOST_WINDOWS, FEWEST_WINDOWS = 60, 6
-MOST_PERIODS = 400
+MAX_WINDOWS, MIN_WINDOWS = 60, 6
+MAX_PERIODS = 400
 
 
 class History:
@@ -34,10 +34,10 @@ class History:
             self.hours[part].add(hours(rows.times, MISSING), rows, scores.probabilities)
 
     def losses(self, base_rate: float) -> Losses:
-        """Against time where the rows come in its order, and otherwise against their number."""
+        """The loss curves: against time if the rows are in time order, and otherwise against the row count."""
         rows = sum(timeline.rows for timeline in self.timelines.values())
         # More clicks make for both more windows and less noise in each.
-        most = np.clip(np.sqrt(rows * min(base_rate, 1 - base_rate)) / 3, FEWEST_WINDOWS, MOST_WINDOWS)
+        most = np.clip(np.sqrt(rows * min(base_rate, 1 - base_rate)) / 3, MIN_WINDOWS, MAX_WINDOWS)
         parts = {part: own.windows(max(round(most * own.rows / rows), 1)) for part, own in self.timelines.items()}
         times = np.concatenate([windows.times for windows in parts.values()])
         in_order = (np.diff(times) >= 0).all() and len(np.unique(times)) > len(times) / 3
@@ -63,7 +63,7 @@ class History:
         margin = (last - first) // 4 + 24
         near = (first - margin <= all_hours) & (all_hours <= last + margin)
         all_hours, sums = all_hours[near], sums[near]
-        width = 1 if np.ptp(all_hours) < MOST_PERIODS else 24 * int(np.ptp(all_hours) // (24 * MOST_PERIODS) + 1)
+        width = 1 if np.ptp(all_hours) < MAX_PERIODS else 24 * int(np.ptp(all_hours) // (24 * MAX_PERIODS) + 1)
         origin = all_hours.min() // width
         periods = all_hours // width - origin
         present = np.where(np.bincount(periods), 1, np.nan)
@@ -88,7 +88,7 @@ def follows(later: Array, earlier: Array) -> bool:
 
 
 def ranking(tally: Tally, countable: bool) -> Ranking | None:
-    """Only where weights are `countable` as impressions are there intervals."""
+    """The reliability and ROC curves. Intervals are given only if the weights are `countable` as impressions."""
     if not tally.weight:
         return None
     weights, clicks, predicted = tally.groups().T

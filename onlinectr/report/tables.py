@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onlinectr.wording import counted, figure, percentage, shortened
+from onlinectr.wording import counted, metric_text, percentage, shortened
 
 Entry = dict[str, Any]
 Table = list[list[str]]
@@ -17,14 +17,12 @@ METRICS = {
 }
 PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
 COST = "cost: the share of the log loss that is lost because the slice is predicted too high or too low"
-MARKED = "! the interval leaves out 1, as up to one in twenty does by chance"
-PARTIAL = (
-    "* some of this value's earlier rows may be among the others: the column has too many values to count them all"
-)
+MARKED = "! the interval excludes 1, which happens by chance for up to one slice in twenty"
+PARTIAL = "* this value's earlier rows may be counted under all others: the column has too many values to track"
 
 
-def spelled(value: object, comma: str = ", ") -> str:
-    """An option's value. That of a flag is nothing."""
+def option_text(value: object, comma: str = ", ") -> str:
+    """An option's value as text, which is empty for a flag."""
     return comma.join(map(str, value)) if isinstance(value, list | tuple) else "" if value is True else str(value)
 
 
@@ -52,9 +50,10 @@ def scores(summary: Entry, part: str) -> Table:
     lines = {"training rate" if "constant" in members else "constant": summary["constant"][part]} | members
     if len(members) > 1:
         lines["mix"] = summary[part]
-    table = [["", *METRICS.values()], *([name, *(figure(own[key]) for key in METRICS)] for name, own in lines.items())]
+    table = [["", *METRICS.values()]]
+    table += ([name, *(metric_text(own[key]) for key in METRICS)] for name, own in lines.items())
     if part == "progressive" and len(members) > 1:
-        weights = [figure(summary["learners"].get(name, {}).get("weight"), ".2f") for name in lines]
+        weights = [metric_text(summary["learners"].get(name, {}).get("weight"), ".2f") for name in lines]
         table = [[*row, weight] for row, weight in zip(table, ["weight", *weights], strict=True)]
     return table
 
@@ -64,7 +63,7 @@ def value_name(value: str) -> str:
 
 
 def miscalibrated(one: Entry) -> bool:
-    """Whether a slice's interval leaves out 1."""
+    """Whether a slice's interval excludes 1."""
     low, high = one["calibration_interval"] or (0, None)
     return low > 1 or (high is not None and high < 1)
 
@@ -76,7 +75,7 @@ def slices(summary: Entry, found: list[Entry], most: int) -> Table:
     for one in (listed := [one for one in found if one["value"] is not None][:most]):
         low, high = one["calibration_interval"] or (None, None)
         interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
-        metrics = figure(one["ne"], ".3f"), figure(one["calibration"], ".2f"), interval
+        metrics = metric_text(one["ne"], ".3f"), metric_text(one["calibration"], ".2f"), interval
         cost = percentage(one["cost"] / loss, 3), "!" * miscalibrated(one)
         table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *metrics, *cost])
     if others := found[len(listed) :]:
@@ -90,7 +89,7 @@ def slice_notes(columns: dict[str, list[Entry]], most: int) -> list[str]:
 
 
 def counts(groups: list[Entry]) -> list[str]:
-    """A few weighted clicks keep their fraction."""
+    """The cells for rows, clicks and expected clicks. A small weighted count keeps its fraction."""
     rows, clicks, expected = (sum(group[key] for group in groups) for key in ("rows", "clicks", "expected_clicks"))
     return [f"{rows:,}", f"{clicks:.3g}" if clicks < 100 else f"{clicks:,.0f}", f"{expected:,.1f}"]
 
@@ -127,17 +126,17 @@ def denoised(noise: Entry) -> Table:
     for name in ("first", "second"):
         own = noise[name]
         values = own["logloss"], own["auc"], own["outside_sources"]["logloss"], own["auc_unflagged"]
-        table.append([name, *map(figure, values)])
+        table.append([name, *map(metric_text, values)])
     return table
 
 
 def denoised_notes(noise: Entry) -> list[str]:
     return [
-        "* flattering: these rows were picked by their labels, which real traffic doesn't show in advance",
+        "* optimistic: these rows were picked by their labels, which real traffic doesn't show in advance",
         f"Kept the {noise['kept']} model: {noise['why']}.",
     ]
 
 
 def caveat(summary: Entry) -> str:
     chose = " and ".join((summary.get("holdout") or {}).get("chose", ()))
-    return chose and f"The hold-out chose the model for {chose}, so its metrics are a little optimistic."
+    return chose and f"The hold-out was used to select the model for {chose}, so its metrics are a little optimistic."

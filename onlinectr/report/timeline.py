@@ -25,25 +25,17 @@ class Windows(NamedTuple):
 def add_rows(
     sums: Array, probabilities: Array, members: Array, labels: Array, weights: Array, start: int, stop: int
 ) -> None:
-    """`sums` has a row for the model, then one for each member that is followed."""
+    """`sums` has a row for the model, then one for each learner that is plotted."""
     for series in range(len(sums)):
         own = members[series - 1] if series else probabilities
-        weight, clicks, loss, product = (
-            sums[series, WEIGHT],
-            sums[series, CLICKS],
-            sums[series, LOSS],
-            sums[series, PRODUCT],
-        )
+        weight, clicks = sums[series, WEIGHT], sums[series, CLICKS]
+        loss, product = sums[series, LOSS], sums[series, PRODUCT]
         for row in range(np.uint64(start), np.uint64(stop)):
             y, c = np.float64(labels[row]), np.float64(weights[row])
             weight, clicks = weight + c, clicks + c * y
             loss, product = added_loss(loss, product, np.float64(own[row]), y, c)
-        sums[series, WEIGHT], sums[series, CLICKS], sums[series, LOSS], sums[series, PRODUCT] = (
-            weight,
-            clicks,
-            loss,
-            product,
-        )
+        sums[series, WEIGHT], sums[series, CLICKS] = weight, clicks
+        sums[series, LOSS], sums[series, PRODUCT] = loss, product
 
 
 class Timeline:
@@ -58,10 +50,8 @@ class Timeline:
         start = 0
         while start < len(batch):
             if self.rows == WINDOWS * self.width:
-                self.sums[: WINDOWS // 2], self.sums[WINDOWS // 2 :] = (
-                    self.merged(np.arange(0, WINDOWS, 2)),
-                    (0, 0, 0, 1),
-                )
+                self.sums[: WINDOWS // 2] = self.merged(np.arange(0, WINDOWS, 2))
+                self.sums[WINDOWS // 2 :] = 0, 0, 0, 1
                 self.times[: WINDOWS // 2] = self.times[::2]
                 self.width *= 2
             window, filled = divmod(self.rows, self.width)
@@ -72,7 +62,7 @@ class Timeline:
             self.rows, self.latest, start = self.rows + stop - start, batch.times[stop - 1], stop
 
     def merged(self, firsts: Array) -> Array:
-        """The sums from each of `firsts` to the next, with LOSS made whole."""
+        """The sums from each of `firsts` to the next, with PRODUCT folded into LOSS."""
         sums = self.sums.copy()
         sums[..., LOSS] -= np.log(sums[..., PRODUCT])
         sums = np.add.reduceat(sums, firsts)

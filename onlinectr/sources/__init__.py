@@ -1,1 +1,1 @@
-"""Where bytes come from."""
+"""Files, pipes and URLs as streams of bytes."""

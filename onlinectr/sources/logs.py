@@ -18,13 +18,13 @@ from onlinectr.batch import Place
 from onlinectr.errors import DataError, UsageError
 
 STDIN = "<stdin>"
-MAGIC_SIZE = 6  # bytes that tell any compression
+MAGIC_SIZE = 6  # bytes that identify any compression format
 PIPE_SIZE = 1 << 20
-PIPE_PATIENCE = 0.002  # seconds for which a read gathers more from a pipe, so that a fast one gives full batches
+PIPE_WAIT = 0.002  # seconds for which a read waits for more from a pipe, so that a fast one gives full batches
 
 
 class Stamp(NamedTuple):
-    """What changes whenever a file does."""
+    """A file's identity and version, for detecting changes."""
 
     inode: int
     size: int
@@ -40,30 +40,30 @@ class Stamp(NamedTuple):
 class Log:
     """A named stream of bytes, compressed or not.
 
-    `opener` gives a binary stream with `readinto` and `close`. A read may block, and may return less than was asked,
-    whereupon the rows so far are handed on; a read of nothing is the end.
+    `opener` returns a binary stream with `readinto` and `close`. A read may block. After a short read the rows so far
+    are passed on, and an empty read is the end.
     """
 
     name: str
     opener: Callable[[], Any]
     rereadable: bool = False
     size: int | None = None  # bytes on disk
-    start: Place = field(default_factory=Place)  # where to go on from, once the header is read
+    start: Place = field(default_factory=Place)  # where to resume, once the header is read
     consumed: int = 0  # bytes on disk read so far
 
     @contextlib.contextmanager
     def open(self) -> Iterator["Stream"]:
         with contextlib.ExitStack() as stack:
-            with named_failures(self.name):
-                stored = Stored(self, stack.enter_context(contextlib.closing(self.opener())))
+            with read_errors(self.name):
+                raw = RawFile(self, stack.enter_context(contextlib.closing(self.opener())))
                 # With threads, xopen may run a program that takes a truncated file for a whole one.
-                plain = stack.enter_context(xopen(stored, "rb", threads=0))  # type: ignore[call-overload]
-            yield Stream(stored, plain)
+                plain = stack.enter_context(xopen(raw, "rb", threads=0))  # type: ignore[call-overload]
+            yield Stream(raw, plain)
 
 
 @contextlib.contextmanager
-def named_failures(name: str) -> Iterator[None]:
-    """Each decompressor and file system has errors of its own, with no base class in common."""
+def read_errors(name: str) -> Iterator[None]:
+    """Turn any failure into a DataError that names the log. Decompressors' errors have no common base class."""
     try:
         yield
     except DataError:
@@ -74,15 +74,15 @@ def named_failures(name: str) -> Iterator[None]:
         raise DataError(f"can't read {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-class Stored(io.RawIOBase):
-    """A log's bytes as they are stored, counted, and with the first few open to view however slowly they come."""
+class RawFile(io.RawIOBase):
+    """A log's raw bytes. It counts them, and buffers the first few so that xopen can detect the compression."""
 
     def __init__(self, log: Log, file: Any) -> None:
         self.log, self.file, self.head = log, file, b""
         log.consumed = 0
-        room = memoryview(bytearray(MAGIC_SIZE))
-        while len(self.head) < MAGIC_SIZE and (size := file.readinto(room[len(self.head) :])):
-            self.head += room[len(self.head) : len(self.head) + size]
+        view = memoryview(bytearray(MAGIC_SIZE))
+        while len(self.head) < MAGIC_SIZE and (size := file.readinto(view[len(self.head) :])):
+            self.head += view[len(self.head) : len(self.head) + size]
 
     def readable(self) -> bool:
         return True
@@ -104,29 +104,29 @@ class Stored(io.RawIOBase):
 class Stream:
     """An open log."""
 
-    stored: Stored
+    raw: RawFile
     plain: Any
 
     @property
     def compressed(self) -> bool:
-        return self.plain is not self.stored
+        return self.plain is not self.raw
 
     def readinto(self, buffer: memoryview) -> int:
-        with named_failures(self.stored.log.name):
+        with read_errors(self.raw.log.name):
             return self.plain.readinto(buffer)
 
     def seekable_file(self) -> Any:
-        """The file itself, if its bytes are the log's and can be read in any order."""
-        file = self.stored.file
+        """The underlying file, if it is uncompressed and seekable."""
+        file = self.raw.file
         return file if not self.compressed and hasattr(file, "seekable") and file.seekable() else None
 
     def skip(self, size: int) -> None:
-        if not self.stored.head and (file := self.seekable_file()):
+        if not self.raw.head and (file := self.seekable_file()):
             file.seek(size, os.SEEK_CUR)
-            self.stored.log.consumed += size
+            self.raw.log.consumed += size
             return
-        waste = memoryview(bytearray(PIPE_SIZE))
-        while size and (read := self.readinto(waste[:size])):
+        discarded = memoryview(bytearray(PIPE_SIZE))
+        while size and (read := self.readinto(discarded[:size])):
             size -= read
 
 
@@ -143,18 +143,18 @@ class Pipe(io.FileIO):
 
     def readinto(self, buffer: Any) -> int:
         select.select([self], [], [])  # the parent process may have left it non-blocking
-        room, filled = memoryview(buffer), 0
-        deadline = time.monotonic() + PIPE_PATIENCE
-        while size := super().readinto(room[filled:]):
+        view, filled = memoryview(buffer), 0
+        deadline = time.monotonic() + PIPE_WAIT
+        while size := super().readinto(view[filled:]):
             filled += size
             left = max(deadline - time.monotonic(), 0)
-            if filled == len(room) or not select.select([self], [], [], left)[0]:
+            if filled == len(view) or not select.select([self], [], [], left)[0]:
                 break
         return filled
 
 
 def logs_at(paths: Sequence[str]) -> list[Log]:
-    """The logs that a user named. None, or "-", is stdin, and one with "://" is a URL for fsspec."""
+    """The logs that a user named. No path, or "-", is stdin, and one with "://" is a URL for fsspec."""
     if list(paths).count("-") > 1:
         raise UsageError("stdin (-) can be read only once")
     return [_log_at(os.fspath(path)) for path in paths or ["-"]]
@@ -164,7 +164,7 @@ def _log_at(path: str) -> Log:
     if "://" in path:
         return _log_at_url(path)
     name = STDIN if path == "-" else path
-    with named_failures(name):
+    with read_errors(name):
         # Not sys.stdin's own buffer: a thread that waits on it holds a lock, which Python needs in order to exit.
         file = sys.stdin.fileno() if path == "-" else os.path.join(os.getcwd(), path)
         status = os.stat(file)
@@ -181,6 +181,6 @@ def _log_at_url(url: str) -> Log:
         from fsspec.core import url_to_fs
     except ImportError:
         raise DataError(f"{url} is a URL, which needs fsspec: install onlinectr[cluster]") from None
-    with named_failures(url):
+    with read_errors(url):
         files, path = url_to_fs(url)
         return Log(url, functools.partial(files.open, path, "rb"), rereadable=True, size=files.size(path))

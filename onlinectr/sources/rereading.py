@@ -1,4 +1,4 @@
-"""Reading a pipe more than once, through a copy on disk that has no name and so can't be left behind."""
+"""Lets a pipe be read more than once, by copying it to an unnamed temporary file."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import os
 import tempfile
 from typing import Any
 
-from onlinectr.sources.logs import Log, named_failures
+from onlinectr.sources.logs import Log, read_errors
 from onlinectr.spool import spooling
 
 
@@ -25,12 +25,12 @@ class Cursor(io.RawIOBase):
 def rereadable(log: Log, files: contextlib.ExitStack) -> Log:
     if log.rereadable:
         return log
-    room = memoryview(bytearray(1 << 20))
-    with named_failures(log.name):
+    buffer = memoryview(bytearray(1 << 20))
+    with read_errors(log.name):
         source = log.opener()
     with spooling(), contextlib.closing(source):
         copy = files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115 - `files` closes it
         with open(copy.fileno(), "wb", closefd=False) as writer:
-            while size := source.readinto(room):
-                writer.write(room[:size])
+            while size := source.readinto(buffer):
+                writer.write(buffer[:size])
     return Log(log.name, lambda: Cursor(copy), rereadable=True, size=copy.tell())

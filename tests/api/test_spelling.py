@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import onlinectr
-from onlinectr.formats.arrow import WIDEST, write_whole
+from onlinectr.formats.arrow import INTEGER_BYTES, write_integers
 
 DAYS = pd.Series(pd.to_datetime(["2014-10-21", "2014-10-22", None]))
 TIMES = DAYS + pd.Timedelta("90min")
@@ -102,7 +102,7 @@ def test_single_precision_keeps_its_short_spelling():
 def test_whole_numbers_are_written_as_python_writes_them():
     edges = [10**power + step for power in range(15) for step in (-1, 0, 1)] + [10**15 - 1]
     numbers = [*edges, *(-edge for edge in edges), *np.random.default_rng(0).integers(0, 10**10, 20_000).tolist()]
-    offsets, text = np.empty(len(numbers) + 1, np.int32), np.empty(len(numbers) * WIDEST, np.uint8)
-    assert write_whole(np.array(numbers, float), offsets, text)
+    offsets, text = np.empty(len(numbers) + 1, np.int32), np.empty(len(numbers) * INTEGER_BYTES, np.uint8)
+    assert write_integers(np.array(numbers, float), offsets, text)
     assert [text[start:end].tobytes().decode() for start, end in pairwise(offsets)] == list(map(str, numbers))
-    assert not any(write_whole(np.array([number]), offsets, text) for number in (0.5, 1e15, np.inf))
+    assert not any(write_integers(np.array([number]), offsets, text) for number in (0.5, 1e15, np.inf))

@@ -24,7 +24,7 @@ def begun(cli, monkeypatch):
     """A model that has learned a log's first 1,200 rows."""
     monkeypatch.setattr(following, "GRACE_SECONDS", 0.3)
     monkeypatch.setattr(following, "LONGEST_GRACE", 0.5)
-    monkeypatch.setattr(following, "SURVEY_SECONDS", 0.05)
+    monkeypatch.setattr(following, "SCAN_SECONDS", 0.05)
     LOG.write_bytes(HEADER + rows(0, 1200))
     catch_up(cli)
 

@@ -143,7 +143,7 @@ def test_criteo_needs_no_option_and_its_test_file_no_label():
         (PLAIN.replace(",", "~"), "--delimiter"),
         (PLAIN.replace("click", "bought"), "--label.*'bought'"),
         ("click,a,A\n1,2,3\n", "more than one column called 'a'"),
-        (PLAIN + VARIANTS["other order"], "line 10: here is a second header"),
+        (PLAIN + VARIANTS["other order"], "line 10: this is a second header"),
         ("click,a\n1,x\n1," + "x" * 2**20 + "\n", "line 3: .* 1 MiB"),
         (PLAIN + "x" * 2**23, "line 10: .* 1 MiB"),
         ("click," + ",".join(f"c{n}" for n in range(5000)) + "\n", "4,096"),

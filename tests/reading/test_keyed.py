@@ -133,7 +133,7 @@ def test_a_line_is_taken_just_when_it_is_json(text, value, at, mark):
     [
         (json.dumps(RECORDS, default=str), "JSON array.*jq -c"),
         (json.dumps(RECORDS, default=str, indent=1), "JSON array"),
-        (json.dumps(RECORDS[0], default=str, indent=1), "spread over lines"),
+        (json.dumps(RECORDS[0], default=str, indent=1), "multi-line JSON"),
         ('{"click":1,"a":' + "[" * 40 + "]" * 40 + "}", "line 1: .* deeper than the limit"),
         (json.dumps(dict.fromkeys(range(5000), 1)), "4,096"),
     ],
