@@ -1,6 +1,6 @@
 """What the noise flags catch, and what the second pass wins back, with and without planted noise.
 
-The last fifth of each log is held out. "Won back" is the second model's gain over the first on the genuine held-out
+The last fifth of each log is held out. "Achieved" is the second model's gain over the first on the genuine held-out
 rows, as a share of the gain from removing exactly the planted rows. Real logs come from $ONLINECTR_TEST_DATA.
 """
 
@@ -111,7 +111,7 @@ def quality(seeds: int, only: str, folder: Path) -> None:
             )
     harness.table(["nothing planted (worst seed)", "rows dropped", "clicks dropped", "second model's loss"], clean)
     harness.table(
-        ["log", "planted", "precision (worst)", "recall (worst)", "to be won", "won back", "second kept"], caught
+        ["log", "planted", "precision (worst)", "recall (worst)", "possible", "achieved", "second kept"], caught
     )
     titles = ["AUC: first", "second", "AUC, unflagged rows: first", "second", "NE: first", "second", "kept"]
     harness.table(["--noise-threshold 0.5", *titles], dropped)
