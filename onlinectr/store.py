@@ -16,9 +16,9 @@ from safetensors.numpy import save_file
 
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError
+from onlinectr.learners.contract import touched_slots
 from onlinectr.migrations import FORMAT, upgrade
 from onlinectr.model import Model
-from onlinectr.native.jit import kernel
 from onlinectr.notes import from_json, to_json
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
@@ -28,23 +28,6 @@ from onlinectr.schema import Schema
 ENTRY = "onlinectr"
 TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the file has that slot's row
 EXTRAS = "extras."
-
-
-@kernel
-def mark_touched(table: Array, touched: Array) -> None:
-    words, width = table.reshape(table.size), table.shape[1]
-    for slot in range(len(table)):
-        bits = np.uint32(0)
-        for word in range(width):
-            bits |= words[np.uint64(slot * width + word)]
-        touched[slot] = bits != 0
-
-
-def touched_slots(table: Array) -> Array:
-    """A mask of a table's rows that aren't all zeros."""
-    touched = np.empty(len(table), bool)
-    mark_touched(table.view(np.uint32), touched)
-    return touched
 
 
 def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:

@@ -16,7 +16,7 @@ from onlinectr.api.single import SingleRow, as_batch, predicting
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.formats.jsonlines import JsonLines
-from onlinectr.learners.table import chosen
+from onlinectr.learners.ensemble import chosen
 from onlinectr.model import Model
 from onlinectr.options.config import EVAL, FIT, LIVE, Config, Sections, check_names, names_in
 from onlinectr.options.learning import Learning

@@ -17,20 +17,19 @@ from onlinectr.api.online import OnlineModel
 from onlinectr.api.spelling import quick_json
 from onlinectr.batch import Array, Batch, Cells, Place
 from onlinectr.encoding.encoder import encode
-from onlinectr.features.base import follow
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import lay_out
+from onlinectr.features.prior import track_prior
 from onlinectr.formats.base import Located
 from onlinectr.formats.blocks import LF
 from onlinectr.formats.jsonlines import ROW, locate_objects
 from onlinectr.formats.jsonwalk import VALID
-from onlinectr.learners.adpredictor import EIGHT, to_logits
-from onlinectr.learners.adpredictor import predict as predict_adpredictor
-from onlinectr.learners.contract import blank
-from onlinectr.learners.ensemble import to_probabilities
-from onlinectr.learners.ftrl import predict as predict_ftrl
-from onlinectr.learners.mix import place, stack
-from onlinectr.learners.table import DEFAULT
+from onlinectr.learners.contract import empty_prediction
+from onlinectr.learners.ensemble import DEFAULT, to_probabilities
+from onlinectr.learners.linear.adpredictor import EIGHT, to_logits
+from onlinectr.learners.linear.adpredictor import predict as predict_adpredictor
+from onlinectr.learners.linear.ftrl import predict as predict_ftrl
+from onlinectr.learners.mix import stack, write_deltas
 from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import U64, kernel
 from onlinectr.reading.memory import checked
@@ -93,7 +92,7 @@ def predicting(online: OnlineModel, plan: EncodingPlan, located: Located) -> Use
         array.fill(0)
     examples = model.features.apply(Batch("", located.lines, *out[:5]))
     reading = plan.recipe, cells.data, cells.starts, cells.ends, out
-    features = examples, model.features.slots - 2, model.features.base.tally
+    features = examples, model.features.slots - 2, model.features.prior.tally
     score = _bound(score_row, (reading, features, *_scoring(model.ensemble, examples)))
     return lambda: score() or batched()
 
@@ -105,13 +104,16 @@ def _bound(function: Any, first: tuple[Any, ...], *later: Any) -> Callable[..., 
 
 def _scoring(ensemble: Any, examples: Examples) -> tuple[Any, ...]:
     """The state of each learner and of the mix, with room to work in."""
-    learners = [(one.state, one.scratch(examples.longest), blank(examples, one.settings)) for one in ensemble.learners]
+    learners = [
+        (one.state, one.scratch(examples.longest), empty_prediction(examples, one.settings))
+        for one in ensemble.learners
+    ]
     if not ensemble.mix:
         return learners[0], None
     state = ensemble.mix.state
-    leads, out = np.zeros((1, len(state.shares)), np.float32), np.zeros((1 + len(learners), 1), np.float32)
+    deltas, out = np.zeros((1, len(state.shares)), np.float32), np.zeros((1 + len(learners), 1), np.float32)
     ftrl, adpredictor = learners
-    return ftrl, ((*adpredictor, EIGHT), state, leads, out, np.zeros(len(state.shares)))
+    return ftrl, ((*adpredictor, EIGHT), state, deltas, out, np.zeros(len(state.shares)))
 
 
 @kernel
@@ -136,18 +138,18 @@ def score_row(reading: Any, features: Any, ftrl: Any, mix: Any) -> float:
     examples, hashed, tally = features
     encoded.weights[0] = 0  # so that nothing is learned
     lay_out(encoded.hashes, hashed, examples.starts, examples.sizes, examples.slots)
-    follow(tally, np.int64(0), examples.labels, encoded.weights, examples.bases)
+    track_prior(tally, np.int64(0), examples.labels, encoded.weights, examples.prior_logits)
     first = ftrl[2]
     predict_ftrl(ftrl[0], examples, ftrl[1], first)
     if mix is None:
         to_probabilities(first.logits[0])
         return np.float64(first.logits[0, 0])
-    adpredictor, state, leads, out, move = mix
+    adpredictor, state, deltas, out, move = mix
     second = adpredictor[2]
     predict_adpredictor(adpredictor[0], examples, adpredictor[1], second)
-    to_logits(adpredictor[3], second.logits, second.doubt)
-    place(first.logits, examples.bases, np.int64(0), leads)
-    place(second.logits, examples.bases, first.logits.shape[1], leads)
-    stack(state, leads, examples.bases, examples.labels, encoded.weights, out, move)
+    to_logits(adpredictor[3], second.logits, second.variance)
+    write_deltas(first.logits, examples.prior_logits, np.int64(0), deltas)
+    write_deltas(second.logits, examples.prior_logits, first.logits.shape[1], deltas)
+    stack(state, deltas, examples.prior_logits, examples.labels, encoded.weights, out, move)
     to_probabilities(out[0])
     return np.float64(out[0, 0])

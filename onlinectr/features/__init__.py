@@ -1,1 +1,1 @@
-"""From a batch to examples: crosses, counts, lists and scaled numbers, laid out for the learners."""
+"""From a batch to the learners' examples. A transform is a subclass of `Transform`, listed in `pipeline.py`."""

@@ -1,32 +1,50 @@
-"""How often a value has been seen so far, on a scale of doublings. It pools rare values, which say little alone."""
-
-from collections.abc import Sequence
+"""`--count`: how often a value has been seen so far, binned as floor(log2(1 + count)). Rare values share a weight."""
 
 import numpy as np
 
-from onlinectr.batch import Array
+from onlinectr.batch import Array, Batch
+from onlinectr.features.transform import Describe, Entry, ModelField, Transform, column_fields, find_field
 from onlinectr.hashing import hash_of
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
 
-TOP = 2**23  # float32 counts exactly up to here; commoner values share the last bin
+BINS = 24
+MAX_COUNT = 2 ** (BINS - 1)  # float32 counts exactly up to here; commoner values share the last bin
 
 
-class Counts:
-    def __init__(self, fields: Sequence[int], names: Sequence[str], bits: int) -> None:
-        self.fields = np.array(fields, np.uint64)
-        self.table = np.zeros((len(fields) << bits, 1), np.float32)
-        self.bins = np.array([hash_of(name, bin) for name in names for bin in range(24)], np.uint32)
+class Counts(Transform):
+    def prepare(self) -> list[ModelField]:
+        known = column_fields(self.schema)
+        counted = sorted({find_field(column, known, self.schema, "--count") for column in self.options.count})
+        fields = [self.field(self.earlier[at].column, "count") for at in counted]
+        self.counted = np.array(counted, np.uint64)
+        self.table = np.zeros((len(fields), self.mask + 1), np.float32)
+        self.bins = np.array([[hash_of(field.name, bin) for bin in range(BINS)] for field in fields], np.uint32)
+        return fields
 
-    def hashes(self, values: Array, weights: Array) -> Array:
-        """The hashes of floor(log2(1 + count)), from before each row's weight is added to its counts."""
-        seen = np.empty((len(values), len(self.fields)), np.float32)
-        count(self.table.reshape(len(self.fields), -1), self.fields, values, weights, seen)
-        return self.bins.take(np.frexp(1 + seen)[1] + (24 * np.arange(len(self.fields)) - 1))
+    def hashes(self, batch: Batch, weights: Array) -> Array:
+        seen = np.empty((len(batch), len(self.fields)), np.float32)
+        count(self.table, self.counted, batch.hashes, weights, seen)
+        return self.bins.take(np.frexp(1 + seen)[1] + (BINS * np.arange(len(self.fields)) - 1))
+
+    def arrays(self) -> dict[str, Array]:
+        return {"counts": self.table.reshape(-1, 1)}
+
+    def rewind(self) -> None:
+        self.table[:] = 0
+
+    def export(self, i: int) -> Entry:
+        slots = np.flatnonzero(counts := self.table[i])
+        return super().export(i) | {"of": self.counted[i], "slots": slots, "bins": np.frexp(1 + counts[slots])[1] - 1}
+
+    def describer(self, i: int, rows: Batch) -> Describe:
+        names = ["never seen", *(f"seen {2**bin - 1:,} to {2 ** (bin + 1) - 2:,} times" for bin in range(1, BINS))]
+        return lambda row, slot: names[np.argmax(self.bins[i] & self.mask == slot)]
 
 
 @kernel
 def count(table: Array, fields: Array, hashes: Array, weights: Array, seen: Array) -> None:
+    """Write each row's counts to `seen`, then add its weight to them."""
     mask = table.shape[1] - 1
     for i in range(len(fields)):
         counts = table[i]
@@ -35,4 +53,4 @@ def count(table: Array, fields: Array, hashes: Array, weights: Array, seen: Arra
             slot = hashes[r, fields[i]] & mask
             seen[r, i] = counts[slot]
             if weights[r] > 0:
-                counts[slot] = min(counts[slot] + weights[r], TOP)
+                counts[slot] = min(counts[slot] + weights[r], MAX_COUNT)

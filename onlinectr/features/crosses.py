@@ -1,34 +1,41 @@
-"""Crosses: one feature for each combination of two or three columns' values."""
+"""`--cross`: one feature for each combination of two or three fields' values."""
 
 import itertools
 from collections.abc import Container, Sequence
 
 import numpy as np
 
-from onlinectr.batch import Array
+from onlinectr.batch import Array, Batch
 from onlinectr.errors import UsageError
+from onlinectr.features.examples import Examples
+from onlinectr.features.transform import Entry, ModelField, Transform, column_fields, find_field
 from onlinectr.native.jit import kernel
 from onlinectr.schema import Schema, normalise
 
-MOST = 8128  # every pair of 128 columns
+MAX_CROSSES = 8128  # every pair of 128 columns
 A, B, C = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
-def own_fields(schema: Schema) -> dict[str, int]:
-    """The field that stands for each column: its value if it has one, else its bin or hour."""
-    return {field.column: at for at, field in enumerate(schema.fields)}  # "value" sorts last
+class Crosses(Transform):
+    def prepare(self) -> list[ModelField]:
+        crosses = resolve(self.options.cross, self.schema, self.earlier)
+        self.pairs = np.array([parts for parts in crosses if len(parts) == 2], np.uint32).reshape(-1, 2)
+        self.triples = np.array([parts for parts in crosses if len(parts) == 3], np.uint32).reshape(-1, 3)
+        return [self.crossed(parts) for parts in crosses]
 
+    def crossed(self, parts: tuple[int, ...]) -> ModelField:
+        names, titles = zip(*((self.earlier[at].name, self.earlier[at].title) for at in parts), strict=True)
+        return ModelField(":".join(names), ":".join(titles), "cross", parts=parts)
 
-def find(name: str, known: dict[str, int], schema: Schema, option: str) -> int:
-    if normalise(name) in schema.multi:
-        raise UsageError(f"{option}: {name!r} holds lists; only columns of single values can be used here")
-    if normalise(name) not in known:
-        raise UsageError(f"{option}: {name!r} is not a feature; the features are {', '.join(known)}")
-    return known[normalise(name)]
+    def write(self, examples: Examples, offsets: int | Array, batch: Batch, hashes: Array, weights: Array) -> None:
+        cross(hashes, self.pairs, self.triples, np.uint64(self.mask), examples.slots, examples.starts + offsets)
+
+    def export(self, i: int) -> Entry:
+        return {"parts": self.fields[i].parts}
 
 
 def parts_of(cross: str, known: Container[str]) -> list[str]:
-    """A name may hold colons itself, as `ga:city` does, so the cuts are sought that leave different known names."""
+    """Split at the colons that leave distinct known names, since a name such as `ga:city` may hold one itself."""
     pieces = cross.split(":")
     for count in 2, 1:
         for cuts in itertools.combinations(range(1, len(pieces)), count):
@@ -38,21 +45,21 @@ def parts_of(cross: str, known: Container[str]) -> list[str]:
     return pieces
 
 
-def resolve(crosses: Sequence[str], schema: Schema, names: Sequence[str]) -> list[tuple[int, ...]]:
-    """Each cross as rising positions in `names`, once, with pairs first. A part may be a column or a field's name."""
-    columns = own_fields(schema)
-    known = {name: at for at, name in enumerate(names)} | columns
+def resolve(crosses: Sequence[str], schema: Schema, earlier: Sequence[ModelField]) -> list[tuple[int, ...]]:
+    """Each cross as rising positions in `earlier`, once, with pairs first. A part names a column or a field."""
+    columns = column_fields(schema)
+    known = {field.name: at for at, field in enumerate(earlier) if not field.real_valued} | columns
     found: set[tuple[int, ...]] = set()
     for cross in crosses:
         if cross == "all":
-            found.update(itertools.islice(itertools.combinations(sorted(columns.values()), 2), MOST + 1))
+            found.update(itertools.islice(itertools.combinations(sorted(columns.values()), 2), MAX_CROSSES + 1))
             continue
-        parts = sorted(find(name, known, schema, "--cross") for name in parts_of(cross, known))
+        parts = sorted(find_field(name, known, schema, "--cross") for name in parts_of(cross, known))
         if len(parts) not in (2, 3) or len(set(parts)) < len(parts):
             raise UsageError(f"--cross: {cross!r} must name two or three different columns, as in site:ad, or be all")
         found.add(tuple(parts))
-    if len(found) > MOST:
-        raise UsageError(f"--cross: that is over {MOST:,} crosses; name the ones that you want")
+    if len(found) > MAX_CROSSES:
+        raise UsageError(f"--cross: that is over {MAX_CROSSES:,} crosses; name the ones that you want")
     return sorted(found, key=lambda parts: (len(parts), parts))
 
 

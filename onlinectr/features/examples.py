@@ -1,12 +1,12 @@
 """Rows as the learners read them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline
-from onlinectr.native.vectors import window
+from onlinectr.native.vectors import LANES, window
 
 
 class Examples(NamedTuple):
@@ -27,17 +27,31 @@ class Examples(NamedTuple):
     numbers: Array  # float64 [rows, Schema.numeric]: as they were read, NaN where missing
     labels: Array  # float32 [rows]: a share of clicks
     weights: Array  # float32 [rows]
-    bases: Array  # float32 [rows]: the logit of the click rate early in the log, from which a learner may start
-    boosts: Array  # float32 [rows]: what later rows count for against old ones; 1 without a half-life (`fading.py`)
+    prior_logits: Array  # float32 [rows]: the logit of the click rate early in the log (`prior.py`)
+    scales: Array  # float32 [rows]: the factor on each row's update; 1 without a half-life (`decay.py`)
 
     @property
     def rows(self) -> int:
         return len(self.sizes)
 
-    def spelled_out(self) -> tuple[Array, Array, Array]:
+    def frozen(self) -> "Examples":
+        """The same rows with weight 0, from which nothing is learned."""
+        return self._replace(weights=np.zeros_like(self.weights))
+
+    def expanded(self) -> tuple[Array, Array, Array]:
         """The row, value and field of each of `slots`, padding included."""
-        owners = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
-        return owners, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
+        rows = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
+        return rows, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
+
+
+def padded(size: Any) -> Any:
+    return -(-size // LANES) * LANES
+
+
+def ragged_layout(sizes: Array) -> tuple[Array, int, int]:
+    """For rows of these sizes: their starts, their total length and the greatest, with padding."""
+    ends = np.cumsum(lengths := padded(sizes))
+    return ends - lengths, int(ends.max(initial=0)), int(lengths.max(initial=LANES))
 
 
 @inline
@@ -45,8 +59,11 @@ def row(examples: Examples, r: int) -> tuple[Array, Array, Array]:
     """The slots, values and fields of one row. The padding lies just past their ends."""
     start, size = examples.starts[r], examples.sizes[r]
     shared = start * examples.step
-    return (
-        window(examples.slots, start, size),
-        window(examples.values, shared, size),
-        window(examples.fields, shared, size),
-    )
+    slots = window(examples.slots, start, size)
+    return slots, window(examples.values, shared, size), window(examples.fields, shared, size)
+
+
+@inline
+def row_ahead(examples: Examples, r: int, ahead: int) -> tuple[Array, Array, Array]:
+    """A later row, to prefetch."""
+    return row(examples, min(r + ahead, len(examples.sizes) - 1))

@@ -1,38 +1,54 @@
-"""Numbers as values: a signed log1p, standardised by the mean and spread of the rows before."""
+"""`--numeric-as scaled`: a number's signed log1p, standardised by the mean and variance of the rows before it."""
 
 import math
 
 import numpy as np
 
-from onlinectr.batch import Array
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import UsageError
+from onlinectr.features.examples import Examples
+from onlinectr.features.transform import Entry, ModelField, Transform
+from onlinectr.hashing import seed_of
 from onlinectr.native.jit import kernel
 
-FARTHEST = 4.0  # standard deviations: one wild number must not swamp a row
+CLIP = 4.0  # standard deviations: one outlier must not swamp a row
 
 
-class Scaler:
-    def __init__(self, columns: int) -> None:
-        self.moments = np.zeros((columns, 3))  # Welford's: total weight, mean, sum of squared deviations
+class Scaled(Transform):
+    def prepare(self) -> list[ModelField]:
+        columns = self.schema.numeric if self.options.numeric_as == "scaled" else ()
+        if self.options.numeric_as == "scaled" and not columns:
+            raise UsageError("--numeric-as scaled needs a numeric column, and none was found; name one with --numeric")
+        fields = [self.field(column, "scaled")._replace(real_valued=True) for column in columns]
+        self.seeds = np.array([seed_of(field.name) for field in fields], np.uint32)
+        self.moments = np.zeros((len(fields), 3))  # Welford's: total weight, mean, sum of squared deviations
+        return fields
 
-    def values(self, numbers: Array, weights: Array) -> Array:
-        """Scale each row, then add it to the moments by its weight. A missing number is 0: its bin marks it."""
-        scaled = np.copysign(np.log1p(np.abs(numbers)), numbers)
-        standardise(self.moments, weights, scaled)
-        return scaled
+    def hashes(self, batch: Batch, weights: Array) -> Array:
+        return np.broadcast_to(self.seeds, (len(batch), len(self.seeds)))
+
+    def write(self, examples: Examples, offsets: int | Array, batch: Batch, hashes: Array, weights: Array) -> None:
+        logs = np.copysign(np.log1p(np.abs(batch.numbers)), batch.numbers)
+        standardise(self.moments, weights, logs, examples.values, examples.starts + offsets)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"moments": self.moments}
+
+    def export(self, i: int) -> Entry:
+        weight, mean, squares = self.moments[i]
+        return super().export(i) | {"mean": mean, "scale": np.sqrt(weight / squares) if squares > 0 else 0.0}
 
 
 @kernel
-def standardise(moments: Array, weights: Array, numbers: Array) -> None:
+def standardise(moments: Array, weights: Array, numbers: Array, values: Array, starts: Array) -> None:
+    """Write each row's values from `starts[r]` on, then update the moments. A missing number is 0: its bin marks it."""
     for r in range(len(numbers)):
         for i in range(len(moments)):
-            x, weight, mean, squares = numbers[r, i], moments[i, 0], moments[i, 1], moments[i, 2]
-            numbers[r, i] = 0
-            if math.isnan(x):
-                continue
-            if squares > 0:
-                numbers[r, i] = max(-FARTHEST, min((x - mean) * math.sqrt(weight / squares), FARTHEST))
-            if weights[r] > 0:
-                share = weights[r] / (weight + weights[r])
+            x, total, mean, squares = numbers[r, i], moments[i, 0], moments[i, 1], moments[i, 2]
+            z = (x - mean) * math.sqrt(total / squares) if squares > 0 and not math.isnan(x) else 0.0
+            values[np.uint64(starts[r] + i)] = max(-CLIP, min(z, CLIP))
+            if weights[r] > 0 and not math.isnan(x):
+                share = weights[r] / (total + weights[r])
                 moments[i, 0] += weights[r]
                 moments[i, 1] += share * (x - mean)
-                moments[i, 2] += weight * share * (x - mean) * (x - mean)
+                moments[i, 2] += total * share * (x - mean) * (x - mean)

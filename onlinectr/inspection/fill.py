@@ -1,17 +1,17 @@
-"""How full a model's table is, and what that means for `--bits`.
+"""The load factor of a model's table, and what that means for `--bits`.
 
-n features thrown into m slots fill a share f = 1 - exp(-n / m) of them. That gives n, and f is also the chance that a
+n features hashed into m slots fill a share f = 1 - exp(-n / m) of them. That gives n, and f is also the chance that a
 feature shares its slot with another.
 """
 
 import math
 from typing import Any
 
+from onlinectr.learners.contract import touched_slots
 from onlinectr.model import Model
-from onlinectr.store import touched_slots
 
-ROOMY, CROWDED, SPARSE = 0.1, 0.25, 0.01
-FEWEST_BITS, MOST_BITS = 12, 30
+TARGET, CROWDED, SPARSE = 0.1, 0.25, 0.01  # load factors
+MIN_BITS, MAX_BITS = 12, 30
 
 
 def fill(model: Model) -> dict[str, Any] | None:
@@ -23,7 +23,7 @@ def fill(model: Model) -> dict[str, Any] | None:
     bits, slots = model.options.bits, 2**model.options.bits
     used = int(touched_slots(tables[0])[:slots].sum())
     features = -slots * math.log1p(-min(used, slots - 0.5) / slots)
-    roomy = min(max(math.ceil(math.log2(max(features, 1) / ROOMY)), FEWEST_BITS), MOST_BITS)
+    suggested = min(max(math.ceil(math.log2(max(features, 1) / TARGET)), MIN_BITS), MAX_BITS)
     return {
         "bits": bits,
         "slots": slots,
@@ -31,5 +31,5 @@ def fill(model: Model) -> dict[str, Any] | None:
         "fill": used / slots,
         "features": round(features),
         "colliding_features": round(features * used / slots),
-        "suggested_bits": bits if SPARSE <= used / slots <= CROWDED else roomy,
+        "suggested_bits": bits if SPARSE <= used / slots <= CROWDED else suggested,
     }

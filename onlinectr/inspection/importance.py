@@ -1,7 +1,7 @@
-"""How much log loss each column saves, for any kind of learner.
+"""Ablation importance: how much the log loss rises without each column, for any kind of learner.
 
-The rows are scored with the column and with it blanked. Each time, all logits are moved together to where they fit
-best, so a column gets credit only for telling rows apart, and none for acting as a second bias.
+The rows are scored with the column and with it ablated. Each time the intercept is refitted, so a column gets credit
+only for telling rows apart, and none for acting as a second bias.
 """
 
 from collections.abc import Collection
@@ -15,12 +15,12 @@ from onlinectr.inspection.terms import logits_of
 from onlinectr.model import Model
 from onlinectr.schema import Schema
 
-UNSEEN = 0x9E3779B9  # times a field's number, a hash that is as good as new
+UNSEEN = 0x9E3779B9  # times a field's number, a hash that the model has almost surely not seen
 NEWTON_STEPS = 16
 
 
-def blanked(schema: Schema, rows: Batch, columns: Collection[str], kinds: Collection[str]) -> Batch:
-    """The rows with the same new value in each field of these columns and kinds."""
+def ablated(schema: Schema, rows: Batch, columns: Collection[str], kinds: Collection[str]) -> Batch:
+    """The rows with one unseen value in each field of these columns and kinds."""
     hashes, numbers, times, lists = rows.hashes.copy(), rows.numbers.copy(), rows.times, rows.lists
     for at, field in enumerate(schema.fields):
         if field.column in columns and field.kind in kinds:
@@ -39,8 +39,8 @@ def loss_of(logits: Array, rows: Batch) -> float:
     return float(np.average(np.logaddexp(0, logits) - rows.labels * logits, weights=rows.weights))
 
 
-def levelled(logits: Array, rows: Batch) -> Array:
-    """The logits, moved by Newton's method until they predict as many clicks as there were."""
+def recalibrated(logits: Array, rows: Batch) -> Array:
+    """The logits, all shifted by Newton's method until they predict as many clicks as there were."""
     for _ in range(NEWTON_STEPS):
         p = 1 / (1 + np.exp(-logits))
         step = np.clip((rows.labels - p) @ rows.weights / (p * (1 - p) @ rows.weights), -1, 1)
@@ -50,17 +50,17 @@ def levelled(logits: Array, rows: Batch) -> Array:
     return logits
 
 
-def savings(model: Model, rows: Batch) -> dict[str, Any]:
+def ablation_importance(model: Model, rows: Batch) -> dict[str, Any]:
     schema, logits = model.schema, logits_of(model, rows)
-    whole = loss_of(levelled(logits, rows), rows)
+    whole = loss_of(recalibrated(logits, rows), rows)
 
-    def saved(columns: Collection[str], *kinds: str) -> float:
-        return loss_of(levelled(logits_of(model, blanked(schema, rows, columns, kinds)), rows), rows) - whole
+    def rise(columns: Collection[str], *kinds: str) -> float:
+        return loss_of(recalibrated(logits_of(model, ablated(schema, rows, columns, kinds)), rows), rows) - whole
 
-    columns = {schema.title(column): saved([column], "value", "bin", "hour") for column in schema.features}
+    columns = {schema.title(column): rise([column], "value", "bin", "hour") for column in schema.features}
     groups = {"numeric": (schema.numeric, "bin"), "categorical": (schema.categorical + schema.multi, "value")}
     return {
         "logloss": loss_of(logits, rows),
         "columns": dict(sorted(columns.items(), key=lambda item: -item[1])),
-        "groups": {name: saved(*group) for name, group in groups.items() if group[0]},
+        "groups": {name: rise(*group) for name, group in groups.items() if group[0]},
     }

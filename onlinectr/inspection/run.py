@@ -9,7 +9,7 @@ import numpy as np
 from onlinectr.batch import cells_of
 from onlinectr.errors import DataError
 from onlinectr.inspection.fill import fill
-from onlinectr.inspection.importance import savings
+from onlinectr.inspection.importance import ablation_importance
 from onlinectr.inspection.terms import explained, nonlinear, strongest
 from onlinectr.model import Model
 from onlinectr.options.config import Config
@@ -58,11 +58,12 @@ def examine(model: Model, logs: Sequence[Log], config: Config, on_progress: OnPr
     if not sample.seen:
         raise DataError("there is no usable row to inspect")
     _, rows = sample.rows()
+    both_classes = rows.labels @ rows.weights and (1 - rows.labels) @ rows.weights
     return {
         "log": {"rows": validator.rows, "examined": len(rows)},
         "features": strongest(model, rows, config.inspecting.top),
         "nonlinear": nonlinear(model),
-        "savings": savings(model, rows) if rows.labels @ rows.weights and (1 - rows.labels) @ rows.weights else None,
+        "savings": ablation_importance(model, rows) if both_classes else None,
     }
 
 

@@ -1,42 +1,46 @@
-"""What every learner does.
+"""The interface of a learner, and helpers for its arrays.
 
-A learner's module has `build(options: Learning, features: Features) -> Learner`, and a line in `table.py`.
+A new learner is a module with a class or function that takes `(options: Learning, features: Features)` and returns a
+`Learner`, and a line in `ensemble.LEARNERS`.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
+from onlinectr.features.transform import Entry
+from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import LANES
 
 CACHE_LINE = 64
 
 
-class Forecast(NamedTuple):
+class Prediction(NamedTuple):
     logits: Array  # float32 [rows, settings], finite
-    doubt: Array  # float32 [rows]: the variance of the first setting's logit; 0 from a learner that has no idea
+    variance: Array  # float32 [rows]: of the first setting's logit; 0 from a learner that doesn't estimate it
 
 
 class Learner(Protocol):
-    """Runs one or more settings of an algorithm side by side.
+    """Runs one or more settings of an algorithm (sets of hyperparameters) side by side.
 
-    A row's label never moves its own forecast, a row of weight 0 changes nothing, and how rows are cut into batches
+    A row's label never moves its own prediction, a row of weight 0 changes nothing, and how rows are cut into batches
     makes no difference to any bit.
     """
 
     settings: int
 
-    def learn(self, examples: Examples) -> Forecast:
-        """Forecast each row, then learn from it."""
+    def learn(self, examples: Examples) -> Prediction:
+        """Predict each row, then learn from it."""
 
-    def predict(self, examples: Examples) -> Forecast:
-        """Forecast each row and change nothing, so that threads may share the learner."""
+    def predict(self, examples: Examples) -> Prediction:
+        """Predict each row and change nothing, so that threads may share the learner."""
 
     def arrays(self) -> dict[str, Array]:
-        """All state, live: to copy into these arrays is to load. An untouched slot of a table is all zeros."""
+        """The live state, by tensor name in the model file, which loading copies into. An unused slot is all zeros."""
 
 
 @runtime_checkable
@@ -46,8 +50,11 @@ class Linear(Protocol):
     def terms(self, examples: Examples) -> tuple[Array, Array]:
         """Each feature's term of the logit, and that term's variance: two of float32 [len(examples.slots), settings].
 
-        A row's terms add up to what `predict` gives. The bias takes the row's base.
+        A row's terms add up to what `predict` gives. The bias's term includes the prior logit.
         """
+
+    def export(self, prior_logit: np.float32) -> Iterator[Entry]:
+        """Each setting's entry in the `members` of `export`'s JSON, as docs/export.md describes it."""
 
 
 def zeros(*shape: int) -> Array:
@@ -58,7 +65,24 @@ def zeros(*shape: int) -> Array:
     return raw[start : start + size].view(np.float32).reshape(shape)
 
 
-def blank(examples: Examples, settings: int) -> Forecast:
-    """Room for a forecast. A kernel may store a whole vector at any row's logits, if it goes through rows in order."""
+@kernel
+def mark_touched(table: Array, touched: Array) -> None:
+    words, width = table.reshape(table.size), table.shape[1]
+    for slot in range(len(table)):
+        bits = np.uint32(0)
+        for word in range(width):
+            bits |= words[np.uint64(slot * width + word)]
+        touched[slot] = bits != 0
+
+
+def touched_slots(table: Array) -> Array:
+    """A mask of a table's rows that aren't all zeros."""
+    touched = np.empty(len(table), bool)
+    mark_touched(table.view(np.uint32), touched)
+    return touched
+
+
+def empty_prediction(examples: Examples, settings: int) -> Prediction:
+    """Output arrays, padded so that a kernel that goes through the rows in order may store a whole vector at each."""
     logits = np.empty(examples.rows * settings + LANES, np.float32)[:-LANES].reshape(examples.rows, settings)
-    return Forecast(logits, np.zeros(examples.rows, np.float32))
+    return Prediction(logits, np.zeros(examples.rows, np.float32))

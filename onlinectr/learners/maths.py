@@ -1,11 +1,18 @@
-"""Functions of vectors that learners share. Each is good to a few float32 roundings."""
+"""Functions that learners' kernels share. Those of vectors are accurate to a few float32 roundings."""
 
 import math
+from collections.abc import Callable
 
+import numpy as np
+
+from onlinectr.batch import Array
 from onlinectr.native.jit import inline
-from onlinectr.native.vectors import Vector, nearest, power_of_two, where
+from onlinectr.native.pairs import look_up
+from onlinectr.native.vectors import LANES, Vector, load, nearest, power_of_two, splat, total, where
 
 LIMIT = 16.0  # of a logit: the widest at which a float32 probability is still short of 1
+STEPS = 256  # intervals in a tabulated function
+ROUNDER = 2**23 + 2**22 + STEPS // 2  # adding this in float32 rounds, and leaves the index in the low bits
 
 
 @inline
@@ -24,19 +31,59 @@ def clip(x: Vector, limit: Vector) -> Vector:
 
 
 @inline
+def dot(a: Array, a_at: int, b: Array, b_at: int, size: int) -> float:
+    sums = splat(0)
+    for at in range(0, size, LANES):
+        sums += load(a, a_at + at) * load(b, b_at + at)
+    return total(sums)
+
+
+@inline
 def sigmoid(logit: Vector) -> Vector:
     return 1 / (1 + exp(clip(-logit, LIMIT)))
 
 
 @inline
-def bearable(weight: float, y: float, p: Vector, reach: Vector) -> Vector:
-    """As much of a row's weight as one step can take without overshooting the row's own click rate.
+def capped_weight(weight: float, y: float, p: Vector, sensitivity: Vector) -> Vector:
+    """The importance-aware update: as much of a row's weight as one step can take without moving p past y.
 
-    `reach` is how far the row's logit moves for each unit of gradient. The way from p to y is measured with one click
-    and one non-click added to both, and from below, by ln(a / b) >= 2 (a - b) / (a + b). A weight up to 1 stays whole,
-    and so does any whose step is small, which keeps sampled logs calibrated.
+    `sensitivity` is how far the row's logit moves for each unit of gradient. The distance from p to y in logits is
+    smoothed by one click and one non-click, and bounded below by ln(a / b) >= 2 (a - b) / (a + b). A weight up to 1 is
+    never reduced, nor is one whose step is small, which keeps sampled logs calibrated.
     """
     clicks = weight * (y + p)
     others = weight * ((1 - p) + 1 - y)
-    share = (2 / (clicks + 2) + 2 / (others + 2)) / reach
+    share = (2 / (clicks + 2) + 2 / (others + 2)) / sensitivity
     return where(share < 1, max(weight * share, min(weight, 1)), weight)
+
+
+def tabulate(function: Callable[[Array], Array], limit: float) -> Array:
+    """A function from -limit to limit as piecewise cubics, each through four Chebyshev points: quick to evaluate."""
+    offsets = np.cos(np.pi * (np.arange(4) + 0.5) / 4) / 2
+    heights = function((np.arange(STEPS + 1) + offsets[:, None] - STEPS / 2) * (2 * limit / STEPS))
+    return np.linalg.solve(np.vander(offsets, increasing=True), heights).T.astype(np.float32, order="C")
+
+
+@inline
+def interpolate(table: Array, knots: Array, limit: float, x: Vector) -> Vector:
+    """A tabulated function of each setting's x, constant beyond the limit. `table` says how many settings there are."""
+    position = clip(x, limit) * (STEPS / 2 / limit)
+    knot = position + ROUNDER
+    a, b, c, d = look_up(table, knots, knot)
+    rest = position - (knot - ROUNDER)
+    return (a + rest * b) + (rest * rest) * (c + rest * d)
+
+
+SIGMOID = tabulate(lambda logit: 1 / (1 + np.exp(-logit)), LIMIT)
+
+
+@inline
+def step_due(rows: int) -> bool:
+    """Whether to update the mix's shares or AdPredictor's priors after this many rows: often at first, then rarely."""
+    return rows & (31 if rows < 2**14 else 127 if rows < 2**18 else 1023) == 0
+
+
+@inline
+def sampled(rows: int) -> bool:
+    """Whether the next row counts toward such an update. After the first million, a quarter do."""
+    return rows < 2**20 or rows & 0xC0 == 0

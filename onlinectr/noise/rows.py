@@ -22,7 +22,7 @@ def trials(batch: Batch, schema: Schema) -> Array:
 
 @kernel
 def flag_rows(
-    state: Array, probabilities: Array, doubt: Array, labels: Array, counts: Array, threshold: float, flags: Array
+    state: Array, probabilities: Array, variance: Array, labels: Array, counts: Array, threshold: float, flags: Array
 ) -> None:
     """`threshold` is NaN for the default rule."""
     seen, recent = int(state[SEEN]), state[RECENT]
@@ -38,7 +38,7 @@ def flag_rows(
         for at in range(row, stop if near else row):
             p, y, c = np.float64(probabilities[at]), labels[at], counts[at]
             if p < low or 1 - p < high:
-                margin = math.exp(math.sqrt(doubt[at])) if default else 1
+                margin = math.exp(math.sqrt(variance[at])) if default else 1
                 odd_click, odd_miss = margin * p < low, margin * (1 - p) < high
                 flags[at] = c > 0 and ((odd_click and y == 1) or (odd_miss and y == 0))
                 state[BY_CHANCE] += c * (p * odd_click + (1 - p) * odd_miss)
@@ -62,5 +62,5 @@ class RowFlags:
         flags, counts = np.zeros(len(batch), bool), trials(batch, self.schema)
         if self.schema.impressions:
             counts = np.where(counts > 1, 0, counts)  # a row of many impressions has no one label
-        flag_rows(self.state, scores.probabilities, scores.doubt, batch.labels, counts, self.threshold, flags)
+        flag_rows(self.state, scores.probabilities, scores.variance, batch.labels, counts, self.threshold, flags)
         return flags

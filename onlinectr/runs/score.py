@@ -37,7 +37,7 @@ def predict(
         reader = open_reader(logs, config, newest(), labelled=False, keep_cells=schema.id is not None)
         for routed, _, scores in score(scorer_for(reader, config, newest), validator.route(reader, Status.HELD_OUT)):
             values = np.full((1 + uncertainty, len(routed.batch)), np.nan, np.float32)
-            for column, metrics in zip(values, (scores.probabilities, scores.doubt), strict=False):
+            for column, metrics in zip(values, (scores.probabilities, scores.variance), strict=False):
                 column[routed.mask(Status.HELD_OUT)] = metrics
             file.write(ids_of(routed.batch, schema.id), values)
             on_progress(Progress("predicting", logs, validator.rows))

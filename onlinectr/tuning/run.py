@@ -101,7 +101,7 @@ def verdict(chosen: TuningPlan, results: list[Result]) -> Summary:
     best = next(result for result in ranked if (result.holdout or 0) <= (baseline.holdout or 0))
     crosses = [
         {"cross": after.options.cross[-1], **gains(before, after)}
-        for before, after in itertools.pairwise(of[step] for step in chosen.ladder)
+        for before, after in itertools.pairwise(of[step] for step in chosen.selection)
     ]
     return {
         "trials": [entry(result) for result in ranked],

@@ -1,6 +1,6 @@
 """Running models side by side over one stream of rows.
 
-A trial is the options of one model, or of up to eight plain FTRLs that share a table. Heats know nothing of each other,
+A trial is the options of one model, or of up to eight plain FTRLs that share a table. Trials share no state,
 so a trial's losses are the same wherever it runs, and whichever others run with it.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.features.pipeline import Features
-from onlinectr.learners import ftrl
 from onlinectr.learners.ensemble import to_probabilities
+from onlinectr.learners.linear.ftrl import Ftrl, setting_of
 from onlinectr.model import Model
 from onlinectr.native.vectors import LANES
 from onlinectr.options.learning import Learning
@@ -53,24 +53,20 @@ class GridTrial:
     def __init__(self, trial: Trial, schema: Schema) -> None:
         self.trial = trial
         self.features = Features(schema, trial[0])
-        self.learner = ftrl.Ftrl([setting_of(trial[i % len(trial)]) for i in range(LANES)], self.features)
+        self.learner = Ftrl([setting_of(trial[i % len(trial)]) for i in range(LANES)], self.features)
         self.progressive = [Tally() for _ in trial]
 
     def learn(self, batch: Batch) -> None:
-        enter(self.progressive, self.learner.learn(self.features.learn(batch)).logits, batch)
+        add_losses(self.progressive, self.learner.learn(self.features.learn(batch)).logits, batch)
 
     def results(self, held: Iterable[Routed]) -> list[Result]:
         holdout = [Tally() for _ in self.trial]
         for batch, _ in held:
-            enter(holdout, self.learner.predict(self.features.apply(batch)).logits, batch)
+            add_losses(holdout, self.learner.predict(self.features.apply(batch)).logits, batch)
         return list(map(result_of, self.trial, self.progressive, holdout))
 
 
-def setting_of(options: Learning) -> ftrl.Setting:
-    return ftrl.Setting(**{name: value for name, value in options.stated().items() if name in ftrl.Setting._fields})
-
-
-def enter(tallies: Sequence[Tally], logits: Array, batch: Batch) -> None:
+def add_losses(tallies: Sequence[Tally], logits: Array, batch: Batch) -> None:
     by_setting = np.ascontiguousarray(logits.T)
     to_probabilities(by_setting.ravel())
     for tally, probabilities in zip(tallies, by_setting, strict=False):

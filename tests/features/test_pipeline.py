@@ -8,7 +8,7 @@ import pytest
 
 from onlinectr.batch import Lists
 from onlinectr.errors import UsageError
-from onlinectr.features.fading import Fading
+from onlinectr.features.decay import Decay
 from onlinectr.features.pipeline import Features
 from onlinectr.hashing import hash_of
 from onlinectr.options.learning import Learning
@@ -25,7 +25,7 @@ def make(schema=RICH, **options):
 def field(features, examples, name):
     """The slots and values of one fixed field."""
     at = examples.starts + features.names.index(name)
-    return examples.slots[at].tolist(), examples.spelled_out()[1][at]
+    return examples.slots[at].tolist(), examples.expanded()[1][at]
 
 
 @pytest.mark.parametrize("columns", [0, 1, 7, 8, 9, 15, 23])
@@ -90,17 +90,17 @@ def test_each_list_has_unit_length():
     features = make(replace(PLAIN, multi=("x", "y")))
     lists = Lists(np.array([0, 5, 5, 6]), np.arange(1, 7, dtype=np.uint32), np.uint16([0, 0, 0, 0, 1, 1]))
     examples = features.apply(replace(plain(3), lists=lists))
-    owners, values, fields = examples.spelled_out()
+    owners, values, fields = examples.expanded()
     items = np.transpose([owners, examples.slots, values, fields])[fields >= features.fixed]
     assert items.tolist() == [*([0, slot, 0.5, 5] for slot in (1, 2, 3, 4)), [0, 5, 1, 6], [2, 6, 1, 6]]
 
 
-def test_the_base_follows_the_click_rate_then_stands_still():
+def test_the_prior_logit_follows_the_click_rate_then_stands_still():
     batch = plain(5000)
-    bases, still = make(PLAIN).learn(batch).bases, np.flatnonzero(batch.labels)[255] + 1
+    prior_logits, still = make(PLAIN).learn(batch).prior_logits, np.flatnonzero(batch.labels)[255] + 1
     clicks = np.cumsum(batch.labels) - batch.labels
     expected = np.log((clicks + 0.5) / (np.arange(5000) - clicks + 0.5))
-    np.testing.assert_allclose(bases, expected[np.arange(5000).clip(max=still)], atol=1e-6)
+    np.testing.assert_allclose(prior_logits, expected[np.arange(5000).clip(max=still)], atol=1e-6)
 
 
 @pytest.mark.parametrize("wrong", [0, 1e12, np.nan])
@@ -108,7 +108,7 @@ def test_the_base_follows_the_click_rate_then_stands_still():
 def test_one_wrong_time_neither_wipes_a_model_nor_stops_its_clock(wrong, at):
     times = 1.7e9 + np.arange(100) * 36.0
     times[at] = wrong
-    assert Fading(1800, True).boosts(times, np.ones(100, np.float32))[-1] == pytest.approx(4, rel=0.1)
+    assert Decay(1800, True).scales(times, np.ones(100, np.float32))[-1] == pytest.approx(4, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,9 @@ def adpredictor(rows, prior, fade=lambda at: 1):
     beliefs = {}
     for at, (features, y) in enumerate(rows):
         read = [(slot, x, *beliefs.get(slot, (0.0, prior(slot)))) for slot, x in features]
-        doubt = sum(x * x * r for _, x, _, r in read)
-        mean, spread, s = sum(x * m for _, x, m, _ in read), math.sqrt(1 + doubt), 2 * y - 1
-        yield NORMAL.cdf(mean / spread), doubt
+        variance = sum(x * x * r for _, x, _, r in read)
+        mean, spread, s = sum(x * m for _, x, m, _ in read), math.sqrt(1 + variance), 2 * y - 1
+        yield NORMAL.cdf(mean / spread), variance
         t = s * mean / spread
         v = NORMAL.pdf(t) / NORMAL.cdf(t)
         for slot, x, m, r in read:
@@ -58,9 +58,9 @@ def constant(rows):
         clicks += y
 
 
-def sgd(rows, bases, alpha, beta, l2):
+def sgd(rows, prior_logits, alpha, beta, l2):
     state = defaultdict(lambda: (0.0, 0.0))
-    for (features, y), base in zip(rows, bases, strict=True):
+    for (features, y), base in zip(rows, prior_logits, strict=True):
         read = [(slot, x, *state[slot]) for slot, x in features]
         p = sigmoid(base + sum(w * x for _, x, w, _ in read))
         yield p

@@ -9,15 +9,15 @@ import pytest
 
 from onlinectr.learners import ensemble
 from onlinectr.learners.contract import Linear
-from onlinectr.learners.table import LEARNERS
+from onlinectr.learners.ensemble import LEARNERS
 from tests.learners.made import RICH, Model, log_loss, plain, rich
 
 FEATURES = {"cross": "a:b,a:b:n", "count": "b", "weekday": True, "numeric_as": "scaled"}
 CASES = {name: {"learner": name} for name in (*LEARNERS, "all")} | {
     "default": {},
     "every learner": {"learner": tuple(LEARNERS)},
-    "fading by rows": {"half_life": "100"},
-    "fading by time": {"half_life": "20m"},
+    "decay by rows": {"half_life": "100"},
+    "decay by time": {"half_life": "20m"},
 }
 ROWS = 700
 
@@ -89,7 +89,7 @@ def test_all_stays_finite(make, batch, labels):
     for scores in model.learn(wild), model.learn(batch), model.predict(batch):
         assert ((scores.probabilities > 0) & (scores.probabilities < 1)).all()
         assert ((scores.members > 0) & (scores.members < 1)).all()
-        assert (np.isfinite(scores.doubt) & (scores.doubt >= 0)).all()
+        assert (np.isfinite(scores.variance) & (scores.variance >= 0)).all()
     assert not any(np.isinf(array).any() for array in model.arrays().values())  # NaN may mark a missing number
 
 

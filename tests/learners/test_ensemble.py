@@ -36,7 +36,7 @@ def test_the_mix_finds_the_right_shares_and_each_learners_best_setting():
     np.testing.assert_allclose(out[1:, -1000:], [a[-1000:], b[-1000:]], atol=0.1)
 
 
-def test_taking_off_the_swing_steadies_a_frozen_models_level():
+def test_the_intercept_correction_steadies_a_frozen_models_level():
     model, batch, errors = Model(), plain(2_000_000, bias=-5), []
     model.learn(batch[:1_000_000])
     for start in range(1_000_000, len(batch), 25_000):
@@ -56,10 +56,13 @@ def test_a_probability_does_not_depend_on_its_place_in_a_batch(size):
     np.testing.assert_array_equal(apart, together)
 
 
-def test_doubt_is_higher_for_unseen_values():
+def test_the_variance_is_higher_for_unseen_values():
     model, batch = Model(), plain(3000)
     model.learn(batch)
-    assert model.predict(replace(batch, hashes=batch.hashes + 1)).doubt.mean() > 3 * model.predict(batch).doubt.mean()
+    assert (
+        model.predict(replace(batch, hashes=batch.hashes + 1)).variance.mean()
+        > 3 * model.predict(batch).variance.mean()
+    )
 
 
 @pytest.mark.parametrize("learner", LINEAR)
@@ -88,12 +91,12 @@ def test_aggregated_rows_do_as_well_as_spelled_out_ones(learner, sizes):
 
 @pytest.mark.parametrize("learner", ["ftrl", "adpredictor"])
 @pytest.mark.parametrize("weight", [30, 1e4, 1e9])
-def test_heavy_rows_lead_to_their_click_rate_without_swinging(learner, weight):
+def test_heavy_rows_lead_to_their_click_rate_without_oscillating(learner, weight):
     model = Model(learner=learner)
     row = replace(plain(1), labels=np.float32([0.2]), weights=np.float32([weight]))
     path = [model.learn(row).probabilities[0] for _ in range(30)]
     assert path[-1] == pytest.approx(0.2, abs=0.01)
-    assert min(path) > (0.199 if learner == "ftrl" else 0.175)  # AdPredictor also sharpens as its doubt falls
+    assert min(path) > (0.199 if learner == "ftrl" else 0.175)  # AdPredictor also sharpens as its variance falls
 
 
 @pytest.mark.parametrize("learner", [None, "ftrl", "adpredictor"])

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from onlinectr.batch import Batch, Lists
-from onlinectr.features.novelty import Novelty
 from onlinectr.features.pipeline import Features
-from onlinectr.learners import deepfm, factors
-from onlinectr.learners.contract import Forecast
-from onlinectr.learners.table import build
+from onlinectr.learners.contract import Prediction
+from onlinectr.learners.ensemble import build
+from onlinectr.learners.factorisation import deepfm
+from onlinectr.learners.factorisation.base import Novelty
+from onlinectr.learners.factorisation.vectors import INITIAL_VECTORS, MAX_STEP, UNSAMPLED_ROWS
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema
 from tests.learners import naive_factors as naive
@@ -36,12 +37,12 @@ def setup(name, rows, columns=2, tagged=True, **options):
 
 def interactions(learner, examples, learn):
     """The logits without the linear part."""
-    nothing = Forecast(np.zeros((examples.rows, 1), np.float32), None)
+    nothing = Prediction(np.zeros((examples.rows, 1), np.float32), None)
     return learner.add_to(nothing, examples._replace(weights=examples.weights * np.float32(learn))).logits[:, 0]
 
 
 def rows_of(examples):
-    _, values, fields = examples.spelled_out()
+    _, values, fields = examples.expanded()
     for start, size in zip(examples.starts, examples.sizes, strict=True):
         own = slice(start + 1, start + size)
         yield list(zip(fields[own] - 1, examples.slots[own], values[own], strict=True))
@@ -57,11 +58,11 @@ def test_agrees_with_the_naive_reference(name, k, tagged, monkeypatch):
     examples, vectors = features.learn(batch), learner.vectors
     shared = (
         learner.groups,
-        lambda slot: vectors.starts[(int(slot) * len(vectors.table) >> 16) % factors.STARTS],
+        lambda slot: vectors.initial[(int(slot) * len(vectors.table) >> 16) % INITIAL_VECTORS],
         vectors.first_rate,
     )
     if name == "deepfm":
-        twin = naive.DeepFm(*shared, inner=learner.network.inner_starts, outer=learner.network.outer_starts)
+        twin = naive.DeepFm(*shared, inner=learner.network.inner_initial, outer=learner.network.outer_initial)
     else:
         twin = (naive.Fm if name == "fm" else naive.Ffm)(*shared)
     expected = [twin.learn(row, 0, y) for row, y in zip(rows_of(examples), batch.labels.tolist(), strict=True)]
@@ -111,7 +112,7 @@ def test_learns_what_no_linear_model_can(name, columns):
 def test_pieces_and_batches_make_no_difference_once_rows_are_passed_over(name):
     def logits(size):
         learner, features, batch = setup(name, 5000)
-        learner.vectors.turns[0] = factors.THOROUGH_ROWS - 1000
+        learner.vectors.counters[0] = UNSAMPLED_ROWS - 1000
         parts = (features.learn(batch[first : first + size]) for first in range(0, 5000, size))
         return np.concatenate([learner.learn(part).logits for part in parts])
 
@@ -120,7 +121,7 @@ def test_pieces_and_batches_make_no_difference_once_rows_are_passed_over(name):
 
 def test_passing_rows_over_saves_steps_and_biases_nothing():
     learner, features, batch = setup("ffm", 20_000)
-    learner.vectors.turns[0] = factors.THOROUGH_ROWS
+    learner.vectors.counters[0] = UNSAMPLED_ROWS
     logits = learner.learn(features.learn(batch)).logits[10_000:, 0]
     assert learner.gains.rows[0] < 0.6 * 20_000
     for side in logits < 0, logits > 0:
@@ -177,13 +178,13 @@ def test_a_confident_mistake_takes_a_bounded_step(name):
     learner.vectors.table[:] *= 10
     row = features.apply(batch[:1])
     before = interactions(learner, row, False)
-    learner.add_to(Forecast((-12 - before)[:, None], None), row._replace(labels=np.ones(1, np.float32)))
-    assert 0 < (interactions(learner, row, False) - before)[0] < 1.5 * factors.FARTHEST
+    learner.add_to(Prediction((-12 - before)[:, None], None), row._replace(labels=np.ones(1, np.float32)))
+    assert 0 < (interactions(learner, row, False) - before)[0] < 1.5 * MAX_STEP
 
 
 def test_working_ahead_changes_nothing(cli, sample, monkeypatch):
     def figures(piece):
-        monkeypatch.setattr("onlinectr.learners.factors.PIECE", piece)
+        monkeypatch.setattr("onlinectr.learners.factorisation.base.CHUNK", piece)
         return cli("fit", sample, "--learner", "fm", "--bits", 12, "--json").json["progressive"]
 
     assert figures(70) == figures(10**6)

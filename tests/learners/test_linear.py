@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import vowpalwabbit
 
-from onlinectr.learners.ftrl import Ftrl, Setting
+from onlinectr.learners.linear.ftrl import Ftrl, Setting
 from tests.learners import naive
 from tests.learners.made import PLAIN, RICH, Model, log_loss, plain, rich
 
@@ -23,7 +23,7 @@ def run(request):
     def learn(**options):
         model = Model(schema, **more, **options)
         examples = model.features.learn(batch)
-        pairs = list(zip(examples.slots.tolist(), examples.spelled_out()[1].tolist(), strict=True))
+        pairs = list(zip(examples.slots.tolist(), examples.expanded()[1].tolist(), strict=True))
         runs = [pairs[start : start + size] for start, size in zip(examples.starts, examples.sizes, strict=True)]
         return model, examples, model.ensemble.learn(examples), list(zip(runs, batch.labels.tolist(), strict=True))
 
@@ -51,15 +51,15 @@ def test_adpredictor(run, half_life):
     model, _, scores, rows = run(learner="adpredictor", half_life=half_life)
     bias, fields = model.features.slots - 2, len(model.features.names) - 1
     fade = halving(half_life) if half_life else lambda at: 1
-    p, doubt = np.transpose(list(naive.adpredictor(rows, lambda slot: 4 if slot == bias else 0.5 / fields, fade)))
+    p, variance = np.transpose(list(naive.adpredictor(rows, lambda slot: 4 if slot == bias else 0.5 / fields, fade)))
     np.testing.assert_allclose(scores.probabilities, p, rtol=1e-3)
     slope = np.array([naive.NORMAL.pdf(naive.NORMAL.inv_cdf(each)) for each in p]) / (p * (1 - p))
-    np.testing.assert_allclose(scores.doubt, doubt / (1 + doubt) * slope**2, rtol=0.15)
+    np.testing.assert_allclose(scores.variance, variance / (1 + variance) * slope**2, rtol=0.15)
 
 
 def test_sgd(run):
     _, examples, scores, rows = run(learner="sgd", alpha=0.2, beta=0.5, l2=0.01)
-    expected = naive.sgd(rows, examples.bases.tolist(), 0.2, 0.5, 0.01)
+    expected = naive.sgd(rows, examples.prior_logits.tolist(), 0.2, 0.5, 0.01)
     np.testing.assert_allclose(scores.probabilities, list(expected), rtol=3e-4)
 
 

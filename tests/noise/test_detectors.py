@@ -68,10 +68,10 @@ def test_a_burst_of_bots_is_their_doing_and_no_stretch():
     assert found == []
 
 
-def flags(probabilities, labels, doubt, threshold=None):
+def flags(probabilities, labels, variance, threshold=None):
     p, batch = np.float32(probabilities), batch_of(np.empty((len(labels), 0)), labels)
     rule = RowFlags(Schema("click"), threshold)
-    return rule.flag(batch, Scores(p, p[None], np.float32(doubt))), rule.expected_by_chance
+    return rule.flag(batch, Scores(p, p[None], np.float32(variance))), rule.expected_by_chance
 
 
 def test_a_stated_threshold_flags_every_label_under_it():

@@ -3,8 +3,8 @@
     logit = linear + sum over fields a < b of  <gain[a, b] * v[a, b], v[b, a]>
 
 v[a, b] is the vector that field a's value keeps for field b. The gains start at 1 and are learned too, so that the few
-pairs of fields that matter learn fast and the rest fall silent (after Pan et al. 2018, "Field-weighted Factorization
-Machines"). Time grows with the square of the fields, so beyond `MOST_GROUPS` they are pooled into that many groups.
+pairs of fields that matter learn fast and the rest shrink to 0 (after Pan et al. 2018, "Field-weighted Factorization
+Machines"). Time grows with the square of the fields, so beyond `MAX_GROUPS` they are pooled into that many groups.
 """
 
 import math
@@ -13,43 +13,27 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.features.examples import Examples, row
+from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.contract import zeros
-from onlinectr.learners.factors import (
-    MOST_GROUPS,
-    Factorised,
-    Room,
-    Vectors,
-    damp,
-    descend,
-    expect,
-    lesson_of,
-    next_row,
-    place,
-    pool,
-    vector_of,
-)
-from onlinectr.native.addresses import HALF, address_of, halves, load_from
+from onlinectr.learners.factorisation.base import MAX_GROUPS, Factorised
+from onlinectr.learners.factorisation.vectors import Vectors, Workspace, damp, descend, locate, subsample
+from onlinectr.native.addresses import HALF, halves, load_from
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
 from onlinectr.options.learning import Learning
 
 FACTORS = 4
 OTHER_HALF = np.repeat(np.array([0, 1, 0], np.float32), HALF)  # masks, since no group pairs with itself
-GAIN_RATE, GAIN_DAMPING, HIGHEST_GAIN = 0.2, 0.01, 30.0
-GAIN_ROWS = 128  # steps of the vectors to each of the gains
-
-
-def build(options: Learning, features: Features) -> "Ffm":
-    return Ffm(options, features)
+GAIN_RATE, GAIN_DAMPING, MAX_GAIN = 0.2, 0.01, 30.0
+GAIN_ROWS = 128  # updates of the vectors between updates of the gains
 
 
 class Gains(NamedTuple):
     """All but `rows` are float32 [groups, 4 groups]: four lanes for each pair of groups."""
 
     gains: Array  # less the 1 that they start from
-    pending: Array  # the log-likelihood's slope in a gain's logarithm, summed since the last step
+    pending: Array  # the log-likelihood's gradient in a gain's logarithm, summed since the last step
     squares: Array  # AdaGrad's sum
     rows: Array  # int64 [1]: how many steps the vectors have taken
 
@@ -58,31 +42,16 @@ class Ffm(Factorised):
     """A table row holds four factors for each group, then four more for each, and so on: one plane after another."""
 
     def __init__(self, options: Learning, features: Features) -> None:
-        fields, k = max(2, min(len(features.names) - 1, MOST_GROUPS)), options.factors or FACTORS
+        fields, k = max(2, min(len(features.names) - 1, MAX_GROUPS)), options.factors or FACTORS
         groups = fields + fields % 2  # a vector spans two
         factors = np.arange(0, k, HALF)[:, None] + np.tile(np.arange(HALF), groups)
         super().__init__(options, features, groups, k, factors.ravel())
         gains, pending, squares = zeros(3, groups, HALF * groups)
         self.gains = Gains(gains, pending, squares, np.zeros(1, np.int64))
-        self.dense = self.gains._asdict()
+        self.dense = {"gains": gains, "pending": pending, "squares": squares, "rows": self.gains.rows}
 
-    def run(self, examples: Examples, room: Room, logits: Array) -> None:
-        run(self.vectors, self.gains, examples, room, np.empty(self.groups, np.intp), logits)
-
-
-@inline
-def locate(vectors: Vectors, examples: Examples, r: int, pooled: Array, found: Array) -> None:
-    """The address of each group's vectors. Where each group is one plain feature, they are read where they lie."""
-    slots, later = row(examples, r)[0], next_row(examples, r)[0]
-    plain = examples.step == 0 and len(slots) - 1 <= len(found)
-    if not plain:
-        pool(vectors, examples, r, pooled)
-    for a in range(len(found)):
-        if plain and a + 1 < len(slots):
-            expect(vectors, later[a + 1])
-            found[a] = vector_of(vectors, place(vectors, slots[a + 1]))
-        else:
-            found[a] = address_of(pooled, a * pooled.shape[1])
+    def run(self, examples: Examples, work: Workspace, logits: Array) -> None:
+        run(self.vectors, self.gains, examples, work, np.empty(self.groups, np.intp), logits)
 
 
 @inline
@@ -94,7 +63,7 @@ def partners(gains: Array, found: Array, a: int, b: int, plane: int) -> Vector:
 
 
 @inline
-def pair_up(gains: Array, found: Array, planes: int) -> float:
+def sum_pairs(gains: Array, found: Array, planes: int) -> float:
     """The sum over pairs, two groups at a time: first their pairs with all earlier groups, then their own."""
     even = odd = splat(0)
     for plane in range(planes):
@@ -108,8 +77,8 @@ def pair_up(gains: Array, found: Array, planes: int) -> float:
 
 
 @inline
-def find_slopes(gains: Array, found: Array, planes: int, room: Room) -> None:
-    span, width = gains.shape[1], room.slopes.shape[1]
+def find_grads(gains: Array, found: Array, planes: int, work: Workspace) -> None:
+    span, width = gains.shape[1], work.grads.shape[1]
     for a in range(0, len(found), 2):
         even_squares = odd_squares = splat(0)
         for plane in range(planes):
@@ -118,53 +87,53 @@ def find_slopes(gains: Array, found: Array, planes: int, room: Room) -> None:
                 even, odd = partners(gains, found, a, b, plane), partners(gains, found, a + 1, b, plane)
                 if b == a:
                     even, odd = even * load(OTHER_HALF, 0), odd * load(OTHER_HALF, HALF)
-                store(room.slopes, own + HALF * b, even)
-                store(room.slopes, own + width + HALF * b, odd)
+                store(work.grads, own + HALF * b, even)
+                store(work.grads, own + width + HALF * b, odd)
                 even_squares += even * even
                 odd_squares += odd * odd
-        room.squares[a], room.squares[a + 1] = total(even_squares), total(odd_squares)
+        work.squares[a], work.squares[a + 1] = total(even_squares), total(odd_squares)
 
 
 @inline
-def add_pending(pending: Array, found: Array, planes: int, slopes: Array, error: float) -> None:
+def add_pending(pending: Array, found: Array, planes: int, grads: Array, error: float) -> None:
     """Gains are symmetric, so only the pairs below the diagonal are summed."""
-    span, width = pending.shape[1], slopes.shape[1]
+    span, width = pending.shape[1], grads.shape[1]
     for plane in range(planes):
         for a in range(1, len(found)):
             vector = found[a]
             for at in range(0, HALF * a, LANES):
-                product = load_from(vector, plane * span + at) * load(slopes, a * width + plane * span + at)
+                product = load_from(vector, plane * span + at) * load(grads, a * width + plane * span + at)
                 store(pending, a * span + at, load(pending, a * span + at) + error * product)
 
 
 @inline
-def adjust(state: Gains) -> None:
+def update_gains(state: Gains) -> None:
     gains, pending, squares, _ = state
     for a in range(1, len(gains)):
         for b in range(a):
-            slope = 0.0
+            grad = 0.0
             for c in range(HALF):
-                slope += pending[a, b * HALF + c]
+                grad += pending[a, b * HALF + c]
                 pending[a, b * HALF + c] = 0
-            squares[a, b * HALF] += slope * slope
-            step = GAIN_RATE * slope / math.sqrt(GAIN_DAMPING + squares[a, b * HALF])
-            gain = min((1 + gains[a, b * HALF]) * math.exp(step), HIGHEST_GAIN)
+            squares[a, b * HALF] += grad * grad
+            step = GAIN_RATE * grad / math.sqrt(GAIN_DAMPING + squares[a, b * HALF])
+            gain = min((1 + gains[a, b * HALF]) * math.exp(step), MAX_GAIN)
             for c in range(HALF):
                 gains[a, b * HALF + c] = gains[b, a * HALF + c] = gain - 1
 
 
 @kernel
-def run(vectors: Vectors, gains: Gains, examples: Examples, room: Room, found: Array, logits: Array) -> None:
-    planes = room.pooled.shape[1] // gains.gains.shape[1]
+def run(vectors: Vectors, gains: Gains, examples: Examples, work: Workspace, found: Array, logits: Array) -> None:
+    planes = work.pooled.shape[1] // gains.gains.shape[1]
     for r in range(len(logits)):
-        locate(vectors, examples, r, room.pooled, found)
-        logits[r] += pair_up(gains.gains, found, planes)
-        lesson = lesson_of(vectors, examples, r, logits[r])
-        if lesson.stands_for:
-            find_slopes(gains.gains, found, planes, room)
-            error, curvature = damp(vectors, examples, r, lesson, 0.0, room)
-            add_pending(gains.pending, found, planes, room.slopes, error)
-            descend(vectors, examples, r, error, curvature, room)
+        locate(vectors, examples, r, work.pooled, found)
+        logits[r] += sum_pairs(gains.gains, found, planes)
+        sampled = subsample(vectors, examples, r, logits[r])
+        if sampled.weight:
+            find_grads(gains.gains, found, planes, work)
+            error, curvature = damp(vectors, examples, r, sampled, 0.0, work)
+            add_pending(gains.pending, found, planes, work.grads, error)
+            descend(vectors, examples, r, error, curvature, work)
             gains.rows[0] += 1
             if gains.rows[0] % GAIN_ROWS == 0:
-                adjust(gains)
+                update_gains(gains)

@@ -1,0 +1,1 @@
+"""Learners that model interactions between fields as products of learned vectors."""

@@ -1,0 +1,1 @@
+"""Learners whose logit is a sum of weights, which can be inspected and exported."""

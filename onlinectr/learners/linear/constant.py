@@ -1,0 +1,38 @@
+"""The baseline: the click rate so far, with half a click and half a non-click added."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.features.examples import Examples
+from onlinectr.features.pipeline import Features
+from onlinectr.features.prior import PriorLogit
+from onlinectr.features.transform import Entry
+from onlinectr.learners.contract import Prediction
+from onlinectr.options.learning import Learning
+
+
+class Constant:
+    settings = 1
+
+    def __init__(self, options: Learning, features: Features) -> None:
+        self.rate = PriorLogit(limit=2**62)
+
+    def learn(self, examples: Examples) -> Prediction:
+        logits = self.rate.logits(examples.labels, examples.weights)
+        return Prediction(logits.reshape(-1, 1), np.zeros_like(logits))
+
+    def predict(self, examples: Examples) -> Prediction:
+        return self.learn(examples.frozen())
+
+    def arrays(self) -> dict[str, Array]:
+        return {"tally": self.rate.tally}
+
+    def terms(self, examples: Examples) -> tuple[Array, Array]:
+        terms = np.zeros((len(examples.slots), 1), np.float32)
+        terms[examples.starts] = self.rate.current()
+        return terms, np.zeros_like(terms)
+
+    def export(self, prior_logit: np.float32) -> Iterator[Entry]:
+        yield {"link": "logistic", "bias": self.rate.current(), "slots": [], "weights": []}

@@ -1,0 +1,125 @@
+"""FTRL-Proximal (McMahan et al. 2013, "Ad Click Prediction: a View from the Trenches").
+
+    w = -(z - clip(z, l1)) / (l2 + (beta + sqrt n) / alpha)        g = (p - y) x
+    z += g - w (sqrt(n + g^2) - sqrt n) / alpha                    n += g^2
+
+A slot holds z and the root of n. That saves a square root, and makes the difference of roots exactly what was stored.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.features.decay import rescale
+from onlinectr.features.examples import Examples, row
+from onlinectr.features.pipeline import Features
+from onlinectr.learners.contract import Prediction
+from onlinectr.learners.linear.base import RETAINED, SCRATCH, Gradient, Logistic, gradient, lanes, prefetch_row, record
+from onlinectr.learners.maths import clip
+from onlinectr.native.jit import inline, kernel
+from onlinectr.native.pairs import fold, gather, scatter, spread, stride
+from onlinectr.native.vectors import LANES, Vector, load, splat, store
+from onlinectr.options.learning import Learning
+
+HYPERPARAMETERS = {"alpha", "beta", "l1", "l2"}
+
+
+class Setting(NamedTuple):
+    alpha: float = 0.1
+    beta: float = 1.0
+    l1: float = 0.0
+    l2: float = 1.0
+    add_prior: bool = False  # whether to add the prior logit
+
+
+class State(NamedTuple):
+    table: Array
+    flat: Array
+    scale: Array
+    params: Array  # vectors of 1 / alpha, l2 + beta / alpha, l1 and add_prior
+
+
+def setting_of(options: Learning) -> Setting:
+    """The hyperparameters that the options state, with defaults for the rest."""
+    return Setting(**{k: v for k, v in options.stated().items() if k in HYPERPARAMETERS}, add_prior=options.mixed)
+
+
+def build(options: Learning, features: Features) -> "Ftrl":
+    """In a mix, and with no hyperparameter stated, two learning rates run side by side."""
+    if not options.mixed or HYPERPARAMETERS & options.stated().keys():
+        return Ftrl([setting_of(options)], features)
+    alpha = 0.5 / math.sqrt(len(features.names))  # a row's logit moves by the sum of its features' steps
+    return Ftrl([Setting(alpha, 0.5, 0, 0, True), Setting(alpha / 4, 0.5, 0, 0, True)], features)
+
+
+class Ftrl(Logistic):
+    def __init__(self, settings: Sequence[Setting], features: Features) -> None:
+        super().__init__(len(settings), features, learn, predict)
+        alpha, beta, l1, l2, self.add_prior = np.array(settings, np.float32).T
+        self.params = lanes([1 / alpha, np.maximum(l2 + beta / alpha, 1e-6), l1, self.add_prior])
+        self.state = State(self.pairs, self.table.ravel(), self.scale, self.params)
+
+    def weights(self, slots: Array) -> tuple[Array, Array]:
+        (z, root), (per_alpha, floor, l1, _) = self.numbers(slots), self.params[:, : self.settings]
+        rates = 1 / (floor + root * per_alpha)
+        return (z.clip(-l1, l1) - z) * rates, rates
+
+
+@inline
+def score(state: State, slots: Array, values: Array, prior: float, scratch: Array) -> tuple[Vector, Vector]:
+    """Each setting's logit for one row, and its sensitivity: how far a unit of gradient would move it."""
+    table, params, scale = state.table, state.params, state.scale[0]
+    per_alpha, floor, l1 = load(params, 0), load(params, LANES) * scale, load(params, 2 * LANES) * scale
+    logit = load(params, 3 * LANES) * (prior * np.float32(1 / stride(table)))  # in parts, which `fold` adds up
+    sensitivity, at = splat(0), 0
+    for j in range(0, len(slots), stride(table)):
+        z, root = gather(table, slots, j)
+        x = spread(table, values, j)
+        rate = 1 / (floor + root * per_alpha)
+        shrunk = clip(z, l1) - z
+        logit += (shrunk * x) * rate
+        sensitivity += rate * (x * x)
+        store(scratch, at, z)
+        store(scratch, at + LANES, root)
+        store(scratch, at + 2 * LANES, shrunk * rate * per_alpha)
+        at += SCRATCH
+    return fold(table, logit), fold(table, sensitivity) * scale
+
+
+@inline
+def predict_row(state: State, examples: Examples, r: int, scratch: Array, out: Prediction) -> Gradient:
+    slots, values, _ = row(examples, r)
+    logit, sensitivity = score(state, slots, values, examples.prior_logits[r], scratch)
+    record(out, r, logit, sensitivity)
+    prefetch_row(state.table, examples, r)
+    return gradient(state.table, examples, r, logit, sensitivity, state.scale[0])
+
+
+@inline
+def update(state: State, examples: Examples, r: int, scratch: Array, grad: Gradient) -> None:
+    if examples.weights[r] == 0:
+        return
+    table, (slots, values, _), (g, squared) = state.table, row(examples, r), grad
+    at = 0
+    for j in range(0, len(slots), stride(table)):
+        z, root, pull = load(scratch, at), load(scratch, at + LANES), load(scratch, at + 2 * LANES)
+        x = spread(table, values, j)
+        grown = math.sqrt(squared * (x * x) + root * root * RETAINED)
+        scatter(table, slots, j, z + (g * x - (grown - root) * pull), grown)
+        at += SCRATCH
+    rescale(state.flat, state.scale, examples.scales[r])
+
+
+@kernel
+def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+    for r in range(len(out.variance)):
+        update(state, examples, r, scratch, predict_row(state, examples, r, scratch, out))
+
+
+@kernel
+def predict(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+    for r in range(len(out.variance)):
+        predict_row(state, examples, r, scratch, out)
