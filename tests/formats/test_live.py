@@ -75,6 +75,8 @@ def test_its_outputs_hold_each_row_once(onlinectr, service):
             ours, theirs = Path(name).read_text(), (service / "expected" / name).read_text()
             assert all(column(ours, one) == column(theirs, one) for one in ("file", "line", *cells))
     assert summary["noise"]["flagged"] == len(column(Path("noise.csv").read_text(), "id"))
+    by_chance = json.loads((service / "expected/summary.json").read_text())["noise"]["expected_by_chance"]
+    assert summary["noise"]["expected_by_chance"] == pytest.approx(by_chance, rel=1e-4)
 
 
 @services("in_mid_log")
