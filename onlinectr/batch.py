@@ -1,4 +1,4 @@
-"""The one type that carries rows from any reader to everything downstream."""
+"""The batch of rows, which every reader yields and every later stage consumes."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self

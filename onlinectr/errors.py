@@ -1,4 +1,4 @@
-"""Failures that a user can mend. Each message names the cause and, where there is one, the mend."""
+"""Errors that a user can fix. Each message names the cause and, where there is one, the fix."""
 
 
 class OnlinectrError(Exception):
@@ -18,7 +18,7 @@ class ModelError(OnlinectrError):
 
 
 class Restart(DataError):
-    """Late rows overturned an early guess.
+    """Later rows contradict what was inferred from the first ones.
 
     A run over files starts again with `options` added, and says `note`. A pipe can't, so it fails with the message.
     """

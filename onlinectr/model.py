@@ -1,4 +1,4 @@
-"""A model: how to read a log, what has been learned from it, and how well that went."""
+"""A model: its schema, features and learners, and its progressive metrics."""
 
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import Scorecard

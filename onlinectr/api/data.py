@@ -1,4 +1,4 @@
-"""Whatever a caller has, as logs: paths, frames, or dicts, which become JSON Lines."""
+"""Converts the Python API's inputs to logs: paths, DataFrames, or dicts, which become JSON Lines."""
 
 import functools
 import io

@@ -57,7 +57,7 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
     def partial_fit(
         self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Go on learning. The first call needs `classes` only if it lacks one of two that aren't 0 and 1."""
+        """Continue training. The first call needs `classes` if it has only one class and they aren't 0 and 1."""
         if self.__sklearn_is_fitted__():
             self.model_._learn([self._log(self._rows(X), y, sample_weight)])
         else:

@@ -24,7 +24,7 @@ UNIFORM = "string", "bytes", "boolean", "empty"  # columns of objects that Arrow
 
 
 def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Array]) -> MemoryLog:
-    """A column that isn't `wanted` is left empty, to save its conversion. Those `beside` replace their namesakes."""
+    """Columns that aren't `wanted` are not converted. Those in `beside` are added, or replace same-named ones."""
     if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
         frame = frame.copy() if len(frame) < SAMPLE_ROWS else frame  # so few may be kept, and the caller's may change
         columns, convert = [(str(title), column) for title, column in frame.items()], _from_pandas
@@ -85,7 +85,7 @@ def _from_arrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _respelled(values: pa.Array) -> pa.Array:
-    """The values, as text where Arrow would spell them otherwise than `spelling.py` does."""
+    """Convert values to text where Arrow's own formatting differs from that of `spelling.py`."""
     kind = values.type
     if pa.types.is_dictionary(kind):
         words = _respelled(values.dictionary)

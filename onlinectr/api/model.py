@@ -1,4 +1,4 @@
-"""`fit`, `load` and the model that they give."""
+"""The public API: `fit`, `load` and `ClickModel`."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""Learning from rows as a program hands them over."""
+"""Online learning from rows in memory."""
 
 from collections.abc import Iterable
 

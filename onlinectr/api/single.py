@@ -43,7 +43,7 @@ Use = Callable[[], float]  # scores or learns the row that was last located
 
 
 class SingleRow(threading.local):
-    """`general` takes whatever is unusual, and so gives every warning. Each thread runs `__init__` anew."""
+    """Handles one dict in per-thread buffers. Unusual rows fall back to `general`, which gives any warning."""
 
     def __init__(
         self,

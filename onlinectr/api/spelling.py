@@ -1,4 +1,4 @@
-"""Python values as the text that a log would hold. What that text means is for the encoder alone to say."""
+"""Formats Python values as the text that a log would hold. Only the encoder interprets that text."""
 
 import datetime
 import functools
@@ -11,7 +11,7 @@ import orjson
 
 
 def plain(value: Any) -> Any:
-    """What JSON can hold in place of a value that it has no type for, spelled as pandas spells it in CSV."""
+    """A JSON-compatible substitute for a value, formatted as pandas would format it in CSV."""
     if isinstance(value, np.floating):
         return float(str(value))  # the shortest digits at its own precision
     if isinstance(value, np.datetime64 | np.timedelta64):

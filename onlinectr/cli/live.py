@@ -33,7 +33,7 @@ def follow(paths: Sequence[str], config: Config, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """INT and TERM only ask for a stop, which comes between two batches."""
+    """Record SIGINT and SIGTERM, so that the run can stop between two batches."""
     received: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: received.append(number))

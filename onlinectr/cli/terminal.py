@@ -1,4 +1,4 @@
-"""Text for people. What came from a log can't move the cursor or colour the screen."""
+"""Terminal output. Text from a log is escaped, so it can't move the cursor or colour the screen."""
 
 import logging
 import sys
@@ -41,7 +41,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
 
 
 class Messages(logging.Handler):
-    """Sends the library's messages to stderr. A notice is said once, and so is what each pass's reader would repeat."""
+    """Prints log records to stderr. Notices, and warnings that each pass would repeat, are printed only once."""
 
     def __init__(self) -> None:
         super().__init__()

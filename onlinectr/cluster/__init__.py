@@ -1,1 +1,1 @@
-"""Work on a Dask cluster: only what gives the same bytes as one process does."""
+"""Spreads reading, scoring and tuning over a Dask cluster, with the same results as one process."""

@@ -53,7 +53,7 @@ def connect(address: str) -> Iterator[Client]:
 
 @contextlib.contextmanager
 def scheduler(address: str) -> Iterator[str]:
-    """An address that lasts for as many connections as a run has passes."""
+    """The scheduler's address. A local cluster is started once, and serves every pass of the run."""
     if address != "local":
         yield address
         return

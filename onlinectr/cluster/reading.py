@@ -7,7 +7,7 @@ from typing import Any, cast
 from onlinectr import store
 from onlinectr.batch import Batch
 from onlinectr.cluster.connection import connect, shared
-from onlinectr.cluster.tasks import Job, Link, Piece, next_link
+from onlinectr.cluster.tasks import Chunk, Job, Piece, next_chunk
 from onlinectr.errors import OnlinectrError
 from onlinectr.formats.base import Format, Keys
 from onlinectr.learners.ensemble import Scores
@@ -17,9 +17,9 @@ from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import Log
 from onlinectr.training import Scorer
 
-LINKS_AHEAD = 8  # for each open log; this bounds the workers' memory
+CHUNKS_AHEAD = 8  # for each open log; this bounds the workers' memory
 BATCHES_AHEAD = 16  # fetched while the learner works
-BYTES_PER_LINK = 1 << 21  # at the very least, so that a small log isn't given tasks that would find nothing
+BYTES_PER_CHUNK = 1 << 21  # at the very least, so that a small log isn't given tasks that would find nothing
 
 
 class Chain:
@@ -27,31 +27,31 @@ class Chain:
 
     def __init__(self, client: Any, log: Log, job: Job, model: Any, priority: int) -> None:
         self.client, self.log, self.arguments, self.priority = client, log, (log, job, model), priority
-        self.last: Any = Link()
+        self.last: Any = Chunk()
         self.pending: deque[Any] = deque()
-        for _ in range(min((log.size or 0) // BYTES_PER_LINK + 1, LINKS_AHEAD)):
+        for _ in range(min((log.size or 0) // BYTES_PER_CHUNK + 1, CHUNKS_AHEAD)):
             self.extend()
 
     def extend(self) -> None:
-        self.last = self.client.submit(next_link, self.last, *self.arguments, pure=False, priority=self.priority)
+        self.last = self.client.submit(next_chunk, self.last, *self.arguments, pure=False, priority=self.priority)
         self.pending.append(self.last)
 
     def __iter__(self) -> Iterator[Format | Piece]:
         while True:
-            link = self.pending.popleft().result()
-            if not link.ended:
+            chunk = self.pending.popleft().result()
+            if not chunk.ended:
                 self.extend()
-            self.log.consumed = link.consumed
-            for event in link.events:
+            self.log.consumed = chunk.consumed
+            for event in chunk.events:
                 if isinstance(event, OnlinectrError):
                     raise event
                 yield event
-            if link.ended:
+            if chunk.ended:
                 return
 
 
 class ClusterReader(Reader):
-    """The columns are found here, from the first rows."""
+    """Finds the columns locally, from the first rows, and has the workers parse the logs."""
 
     model: Model | None = None
 

@@ -1,8 +1,8 @@
 """What a worker does: read a log as a chain of tasks, each a fixed run of its rows.
 
-A link hands its open reader to the next, which Dask runs on the same worker because that is where its input lies. A
-link that was moved or recomputed has no reader, and the next opens the log again at the right place. Either way link k
-has the same rows, so losing a worker loses nothing.
+A chunk hands its open reader to the next, which Dask runs on the same worker because that is where its input lies. A
+chunk that was moved or recomputed has no reader, and the next opens the log again at the right place. Chunk k
+has the same rows either way, so losing a worker loses nothing.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from onlinectr.sampling import packed
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
 
-LINK_CELLS = 1 << 22
+CHUNK_CELLS = 1 << 22
 
 
 class Job(NamedTuple):
@@ -37,7 +37,7 @@ class Piece(NamedTuple):
 
 
 @dataclasses.dataclass
-class Link:
+class Chunk:
     place: Place = dataclasses.field(default_factory=Place)  # the last one between two blocks that has been passed
     beyond: int = 0  # rows past that place that are done with
     ended: bool = False
@@ -49,15 +49,15 @@ class Link:
         return vars(self) | {"reading": None}
 
     def __sizeof__(self) -> int:
-        """Dask spills by this, and weighs by it whether a link is worth moving."""
+        """Dask uses this size to decide what to spill to disk, and whether to move a task's result."""
         batches = [event.batch for event in self.events if isinstance(event, Piece)]
-        return 4 * LINK_CELLS * bool(batches) + sum(batch.cells.data.nbytes for batch in batches if batch.cells)
+        return 4 * CHUNK_CELLS * bool(batches) + sum(batch.cells.data.nbytes for batch in batches if batch.cells)
 
 
 class Reading:
-    """An open log, and what is left of the block in which the last link ended."""
+    """An open log, and what is left of the block in which the last chunk ended."""
 
-    def __init__(self, log: Log, job: Job, after: Link) -> None:
+    def __init__(self, log: Log, job: Job, after: Chunk) -> None:
         self.log = dataclasses.replace(log, start=after.place)
         options = {"labelled": job.labelled, "keep_cells": job.keep_cells}
         self.events = Reader([self.log], job.layout, job.schema, threads=1, **options).parsed()
@@ -69,30 +69,30 @@ class Reading:
         return event
 
 
-def next_link(before: Link, log: Log, job: Job, model: Model | None) -> Link:
+def next_chunk(before: Chunk, log: Log, job: Job, model: Model | None) -> Chunk:
     if before.ended:
-        return Link(ended=True)
+        return Chunk(ended=True)
     reading, before.reading = before.reading or Reading(log, job, before), None
-    link, room = Link(before.place, before.beyond, reading=reading), max(LINK_CELLS // len(job.schema.columns), 1)
+    chunk, room = Chunk(before.place, before.beyond, reading=reading), max(CHUNK_CELLS // len(job.schema.columns), 1)
     try:
         while room and (event := reading.next()):
             if not isinstance(event, tuple):
-                link.events.append(event)
+                chunk.events.append(event)
                 continue
             block, keys = event
             start = min(reading.skip, len(block))
             stop = min(start + room, len(block))
             reading.skip, room = reading.skip - start, room - (stop - start)
             if stop < len(block):
-                link.beyond, reading.rest = link.beyond + stop - start, (block[stop:], keys)
+                chunk.beyond, reading.rest = chunk.beyond + stop - start, (block[stop:], keys)
             else:
-                link.place, link.beyond = block.end, reading.skip
+                chunk.place, chunk.beyond = block.end, reading.skip
             if start < stop:
-                link.events.append(piece_of(block[start:stop], keys, job, model))
+                chunk.events.append(piece_of(block[start:stop], keys, job, model))
     except OnlinectrError as error:  # it comes after the rows before it, as it would in one process
-        link.events.append(error)
-    link.ended, link.consumed = room > 0, reading.log.consumed
-    return link
+        chunk.events.append(error)
+    chunk.ended, chunk.consumed = room > 0, reading.log.consumed
+    return chunk
 
 
 def piece_of(batch: Batch, keys: Keys, job: Job, model: Model | None) -> Piece:

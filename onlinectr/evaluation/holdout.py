@@ -1,4 +1,4 @@
-"""Ways to keep rows back from training. Each can route the same log again, and does so alike."""
+"""Hold-out schemes. Each gives the same split when it routes the same log again."""
 
 import datetime
 import itertools
@@ -30,7 +30,7 @@ def days_of(routed: Routed) -> Array:
 
 
 class Holdout:
-    """Keeps nothing back."""
+    """Holds out no row."""
 
     def route(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         return stream

@@ -110,8 +110,8 @@ class Slices:
         }
 
 
-def telling_columns(schema: Schema, hashes: Array, most: int) -> list[str]:
-    """Of the columns with few values or bins in these rows, those that spread the rows most evenly."""
+def informative_columns(schema: Schema, hashes: Array, most: int) -> list[str]:
+    """The low-cardinality columns with the highest entropy in these rows."""
     entropies = {}
     for field, own in zip(schema.fields, hashes.T, strict=True):
         _, counts = np.unique(own, return_counts=True)

@@ -1,4 +1,4 @@
-"""`inspect`: what a model is and, given a log, what it makes of that."""
+"""`inspect`: describes a model and, given a log, its strongest features and each column's importance."""
 
 import contextlib
 import dataclasses

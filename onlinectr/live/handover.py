@@ -1,4 +1,4 @@
-"""Where a plain `fit` stopped learning, so that `--follow` can go on from there.
+"""Records where a plain `fit` stopped learning, so that `--follow` can continue from there.
 
 The place is known by the rows that lead up to it, and not by a file: they may have come from a pipe or an archive.
 """
@@ -46,7 +46,7 @@ class Handover(Callback):
 
 
 def find(bookmark: Array, batches: Iterable[Batch]) -> tuple[Place, int] | None:
-    """The line of the row after the bookmark, and a place before it. None unless the bookmark is there just once."""
+    """A place before the saved rows' end, and the next line. None unless those rows occur exactly once."""
     run = bookmark[:-1]  # the last row may have been half written when it was read
     before, place, found = bookmark[:0], Place(), None
     for batch in batches if len(run) else ():

@@ -1,4 +1,4 @@
-"""What a live run counts and writes for each row. All of it is saved with the model, and goes on after a restart."""
+"""A live run's row counts, rolling metrics and output files. They are checkpointed, and continue after a restart."""
 
 import contextlib
 from collections.abc import Sequence

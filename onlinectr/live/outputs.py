@@ -12,7 +12,7 @@ TAIL_BYTES = 1 << 10
 
 
 class Resumable:
-    """`extents` gives each file's size at the checkpoint, and a checksum of its last bytes.
+    """Opens a live run's output files. `extents` has each one's size at the checkpoint, and a checksum of its end.
 
     A file without one starts afresh. One that no longer fits its extent has been rotated, and is only added to.
     """

@@ -139,7 +139,7 @@ class Service:
                 time.sleep(POLL_SECONDS)
 
     def watch_for_leaks(self, batch: Batch) -> None:
-        """A young model starts again without the column, as `fit` would. Any other knows too much to be thrown away."""
+        """A model with few rows restarts without the column, as in `fit`. An older one is kept, with a warning."""
         try:
             if self.leaks:
                 self.leaks.watch(batch)

@@ -1,4 +1,4 @@
-"""A followed log as batches. Each time a file has grown, a new reader takes it from its position to its end."""
+"""Reads a followed log as batches. Whenever a file has grown, a new reader parses it from the saved offset."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class TailReader(BatchReader):
-    """`read` makes a reader for a log, given the columns to take for one without a header."""
+    """Yields a followed log's new rows. `read` opens a reader, given column names for a file without a header."""
 
     def __init__(self, follower: Follower, read: Callable[[Log, tuple[str, ...]], Reader]) -> None:
         self.follower, self.read = follower, read
@@ -46,7 +46,7 @@ class TailReader(BatchReader):
             self.batches = self.rest_of(entry)
 
     def skip_past(self, bookmark: Array) -> int | None:
-        """If the live file has the bookmark, leave out its rows up to there, and give the next line."""
+        """If the live file has the rows that a plain `fit` ended with, skip past them and return the next line."""
         for entry in self.follower.entries():
             if entry.live and entry.file:
                 scout = TailReader(Follower(self.follower.path, []), self.read)

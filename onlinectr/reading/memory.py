@@ -29,7 +29,7 @@ NO_HEADER = Expected(None, frozenset(), frozenset())
 
 
 class MemoryReader(BatchReader):
-    """Lasts from call to call, so that a small call is cheap and each warning comes once. `over` gives it rows."""
+    """A reader that is reused across calls, so that a small call is cheap and each warning comes once."""
 
     logs: Iterable[Log] = ()
     labelled = warn = True

@@ -17,8 +17,8 @@ from onlinectr.summary import columns
 from onlinectr.training import BackgroundCallbacks, Callback, Step, Summary
 
 
-def keyless(value: Any) -> Any:
-    """A page gets passed round, so a URL on it loses its password and query."""
+def without_credentials(value: Any) -> Any:
+    """Remove the password and query from a URL, since reports are shared."""
     if not (isinstance(value, str) and "://" in value):
         return value
     url = urlsplit(value)
@@ -55,12 +55,12 @@ class Reporter(Callback):
     def finish(self, model: Model, summary: Summary) -> None:
         tally = self.held if self.held.rows else self.training
         content = Content(
-            logs=[PurePath(keyless(log)).name for log in self.logs],
+            logs=[PurePath(without_credentials(log)).name for log in self.logs],
             summary=summary | {"columns": columns(model.schema)},
             options={"learner": model.ensemble.names, "bits": model.options.bits}
             | model.layout.stated()
             | model.options.stated()
-            | {name: keyless(value) for name, value in self.config.options().items() if name != "report"},
+            | {name: without_credentials(value) for name, value in self.config.options().items() if name != "report"},
             slices=self.slicer.found() if self.slicer else summary["slices"],
             losses=self.history.losses(self.training.rate),
             clicks=self.history.clicks(),
@@ -71,7 +71,7 @@ class Reporter(Callback):
 
 
 def reporters(model: Model, config: Config, files: contextlib.ExitStack) -> Callback:
-    """Those of `--by` and `--report`, in that order, since the page shows the slices."""
+    """The callbacks of `--by` and `--report`, in that order, since the page shows the slices."""
     options = config.reporting
     callbacks: list[Callback] = [Slicer(model, config)] if options.by else []
     if options.report:

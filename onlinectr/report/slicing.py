@@ -3,7 +3,7 @@
 import numpy as np
 
 from onlinectr.evaluation.metrics import Metrics
-from onlinectr.evaluation.slices import Slices, telling_columns
+from onlinectr.evaluation.slices import Slices, informative_columns
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.schema import normalise
@@ -13,7 +13,7 @@ CHOSEN_COLUMNS, CHOOSING_ROWS = 3, 1000
 
 
 class Slicer(Callback):
-    """Without `--by`, the first rows wait until there are enough to choose some columns by."""
+    """Computes metrics by slice. Without `--by`, it chooses the columns from the first rows."""
 
     def __init__(self, model: Model, config: Config) -> None:
         validation = config.validation
@@ -43,7 +43,9 @@ class Slicer(Callback):
         steps, self.waiting = self.waiting, None
         if steps:
             hashes = np.concatenate([step.rows.hashes for step in steps])[:CHOOSING_ROWS]
-            self.slices = [Slices(self.schema, name) for name in telling_columns(self.schema, hashes, CHOSEN_COLUMNS)]
+            self.slices = [
+                Slices(self.schema, name) for name in informative_columns(self.schema, hashes, CHOSEN_COLUMNS)
+            ]
             for step in steps:
                 self.held_out(step)
 

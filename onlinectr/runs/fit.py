@@ -58,7 +58,7 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
 
 
 def check(config: Config) -> None:
-    """Refuse what makes no sense, before any reading."""
+    """Refuse conflicting options before anything is read."""
     saving = config.saving
     if saving.model and os.path.exists(saving.model) and not (saving.overwrite or saving.resume):
         raise UsageError(f"{saving.model} exists; give --overwrite to replace it, or --resume to continue training it")
@@ -99,7 +99,7 @@ class NoiseCallback(Callback):
 
 
 class Fit:
-    """One attempt. `model` is whichever is best so far."""
+    """One attempt at a fit. `model` is the best model so far."""
 
     def __init__(
         self, logs: Sequence[Log], config: Config, on_progress: OnProgress, files: contextlib.ExitStack

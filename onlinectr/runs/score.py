@@ -46,7 +46,7 @@ def predict(
 
 
 class Confusion(Callback):
-    """Rows by what happened (non-click, click) and what was predicted, as scikit-learn lays them out."""
+    """The confusion matrix: actual class (non-click, click) by predicted class, as in scikit-learn."""
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold

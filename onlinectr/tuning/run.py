@@ -94,7 +94,7 @@ def split(batches: Iterator[Batch], rows: int) -> tuple[list[Batch], Iterator[Ba
 
 
 def verdict(chosen: TuningPlan, results: list[Result]) -> Summary:
-    """The best is the first by progressive loss that does no worse on the hold-out than `fit` would have anyway."""
+    """Rank the trials. The best has the lowest progressive loss of those that match the baseline on the hold-out."""
     of = {result.options: result for result in results}
     baseline = of[chosen.baseline]
     ranked = sorted(results, key=lambda result: result.progressive)

@@ -15,7 +15,7 @@ from distributed import Client
 
 from bench.simulate import Simulation
 from onlinectr.cluster import reading
-from onlinectr.cluster import tasks as links
+from onlinectr.cluster import tasks as chunks
 from onlinectr.cluster.connection import local_cluster
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.reading.reader import Reader
@@ -32,7 +32,7 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
-    """Three files, the first of three links, with a bad row and a URL among them."""
+    """Three files, the first of three chunks, with a bad row and a URL among them."""
     folder = tmp_path_factory.mktemp("logs")
     header, *lines = b"".join(map(bytes, Simulation(420_000).text())).splitlines(keepends=True)
     lines[200_000] = b"1,2,3\n"
@@ -108,14 +108,14 @@ def test_tune_splits_its_settings(cli, cluster, sample, monkeypatch):
     cluster.wait_for_workers(len(cluster.workers))
 
 
-def test_a_link_that_lost_its_reader_goes_on_with_the_same_rows(logs, monkeypatch):
-    monkeypatch.setattr(links, "LINK_CELLS", 24 * 3001)
+def test_a_chunk_that_lost_its_reader_goes_on_with_the_same_rows(logs, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 24 * 3001)
     (log,) = logs_at([logs[1]])
     reader = Reader([log], Layout(), Roles())
-    job, link, pieces = links.Job(Layout(), reader.schema, True, False), links.Link(), []
-    while not link.ended:
-        link = pickle.loads(pickle.dumps(links.next_link(link, log, job, None)))
-        pieces += [event.batch for event in link.events if isinstance(event, links.Piece)]
+    job, chunk, pieces = chunks.Job(Layout(), reader.schema, True, False), chunks.Chunk(), []
+    while not chunk.ended:
+        chunk = pickle.loads(pickle.dumps(chunks.next_chunk(chunk, log, job, None)))
+        pieces += [event.batch for event in chunk.events if isinstance(event, chunks.Piece)]
     assert len(pieces) == 4
     assert np.array_equal(*(np.concatenate([batch.hashes for batch in batches]) for batches in (pieces, reader)))
 

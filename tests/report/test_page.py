@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onlinectr.report.collector import keyless
+from onlinectr.report.collector import without_credentials
 
 HOSTILE = ["<script>alert(1)</script>", "<img src=x.png>", "$x$", "[bold]", "{{ 1 + 1 }}", "\x1b[31mred"]
 
@@ -126,4 +126,4 @@ def test_a_missing_extra_is_named_before_any_reading(cli, monkeypatch, sample, w
 
 
 def test_a_url_loses_its_secrets():
-    assert keyless("https://me:secret@example.com/day.csv?token=secret") == "https://example.com/day.csv"
+    assert without_credentials("https://me:secret@example.com/day.csv?token=secret") == "https://example.com/day.csv"
