@@ -56,7 +56,7 @@ class Pieces(io.BytesIO):
         return super().readinto(memoryview(buffer)[: self.step])
 
 
-def sound_log(draw: random.Random) -> bytes:
+def valid_log(draw: random.Random) -> bytes:
     names = draw.sample(list(COLUMNS), len(COLUMNS))
     rows = [[draw.choice(COLUMNS[name]) for name in names] for _ in range(draw.choice((1, 3, 10, 70, 300)))]
     end = draw.choice(("\n", "\r\n", "\r"))
@@ -89,7 +89,7 @@ def outcome(content: bytes, step: int, roles: Roles | Schema) -> tuple[str, obje
     try:
         log = Log("log", lambda: Pieces(content, step))
         for batch in Reader([log], Layout(), roles, keep_cells=True, threads=1):
-            good = batch[batch.sound()]
+            good = batch[batch.valid()]
             assert good.cells and not np.isinf(good.numbers).any() and not np.isinf(good.times).any()
             assert ((good.labels >= 0) & (good.labels <= 1) & (good.weights >= 0) & np.isfinite(good.weights)).all()
             arrays = good.lines, good.hashes, good.numbers, good.labels, good.weights, good.times
@@ -103,7 +103,7 @@ def outcome(content: bytes, step: int, roles: Roles | Schema) -> tuple[str, obje
 
 def fuzz(seed: int) -> str:
     draw = random.Random(seed)
-    content = damaged(sound_log(draw), draw)
+    content = damaged(valid_log(draw), draw)
     roles = draw.choice([SCHEMA, SCHEMA, Roles(), Roles(impressions="w", multi=("tags",), ignore=("time",))])
     whole = outcome(content, 1 << 30, roles)
     step = draw.choice((1, 7, 64, 300)) + len(content) // 50

@@ -95,7 +95,7 @@ class Batch:
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},
         )
 
-    def sound(self) -> Array:
+    def valid(self) -> Array:
         """A mask of the rows without a fault."""
         mask = np.ones(len(self), bool)
         mask[list(self.faults)] = False

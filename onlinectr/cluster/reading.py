@@ -80,6 +80,6 @@ class ClusterReader(Reader):
             yield from chains.popleft()
 
     def scorer(self, model: Model) -> Scorer:
-        """Have the workers score each batch too. The scorer answers for the sound rows of the batch just yielded."""
+        """Have the workers score each batch too. The scorer answers for the valid rows of the batch just yielded."""
         self.model = model
         return lambda _: cast(Scores, self.last.scores)

@@ -33,7 +33,7 @@ class Job(NamedTuple):
 class Piece(NamedTuple):
     batch: Batch
     keys: Keys
-    scores: Scores | None  # of the sound rows, where the workers have a model
+    scores: Scores | None  # of the valid rows, where the workers have a model
 
 
 @dataclasses.dataclass

@@ -103,7 +103,7 @@ class DayHoldout(Holdout):
 
 
 class LastRows(Holdout):
-    """The last sound rows are held out. Until their `total` is known, the newest wait in a spool."""
+    """The last valid rows are held out. Until their `total` is known, the newest wait in a spool."""
 
     def __init__(self, rows: int, total: int | None = None) -> None:
         self.rows = rows
@@ -112,11 +112,11 @@ class LastRows(Holdout):
     def route(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         passed = 0
         for routed in stream if self.total is not None else self.delayed(stream):
-            sound = routed.count(Status.TRAINED)
-            if self.total is not None and passed + sound > self.total - self.rows:
+            valid = routed.count(Status.TRAINED)
+            if self.total is not None and passed + valid > self.total - self.rows:
                 ranks = passed + routed.mask(Status.TRAINED).cumsum()
                 routed = routed.divert(ranks > self.total - self.rows, Status.HELD_OUT)
-            passed += sound
+            passed += valid
             yield routed
 
     def delayed(self, stream: Iterator[Routed]) -> Iterator[Routed]:

@@ -51,7 +51,7 @@ def keyed(batch: Batch, key: str) -> Waiting:
             raise DataError(f"{batch.source} has no column {quoted(key)} for --join-on")
         hash_keys(cells.data, cells.starts, cells.ends, cells.names.index(key), keys)
     faults = dict(batch.faults)
-    for row in np.flatnonzero(((keys == 0) | np.isnan(batch.times)) & batch.sound()).tolist():
+    for row in np.flatnonzero(((keys == 0) | np.isnan(batch.times)) & batch.valid()).tolist():
         text = b",".join(cells.cell(row, name) for name in cells.names) if cells else b""
         faults[row] = Fault(int(batch.lines[row]), f"{'its time' if keys[row] else key} is empty", text)
     keys[list(faults)] = 0

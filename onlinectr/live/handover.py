@@ -17,9 +17,9 @@ ROWS = 256
 
 
 def fingerprints(batch: Batch) -> Array:
-    """A number for each sound row. Labels are left out, since a joined log has none of its own."""
+    """A number for each valid row. Labels are left out, since a joined log has none of its own."""
     sums = batch.hashes.sum(axis=1, dtype=np.uint64) ^ np.nan_to_num(batch.times).view(np.uint64)
-    return sums[batch.sound()]
+    return sums[batch.valid()]
 
 
 class Handover(Callback):
@@ -55,7 +55,7 @@ def find(bookmark: Array, batches: Iterable[Batch]) -> tuple[Place, int] | None:
             if np.array_equal(prints[first : first + len(run)], run):
                 if found:
                     return None
-                row = np.flatnonzero(batch.sound())[first + len(run) - len(before)]
+                row = np.flatnonzero(batch.valid())[first + len(run) - len(before)]
                 found = place, int(np.append(batch.lines, batch.end.line + 1)[row + 1])
         before, place = prints[-len(run) :], batch.end
     return found

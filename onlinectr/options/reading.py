@@ -13,7 +13,7 @@ from onlinectr.schema import normalise
 class Layout(Group):
     """How a file is written. The model remembers these, and a later run may state others for its own files."""
 
-    delimiter: str | None = option(None, click.STRING, "The separator, where it isn't found unaided.", "CHAR")
+    delimiter: str | None = option(None, click.STRING, "The separator, where it isn't detected.", "CHAR")
     columns: tuple[str, ...] = option((), NAMES, "Names for the columns of a log without a header.", "NAMES")
     time_format: str | None = option(None, click.STRING, "How times are written, as for strptime.", "FORMAT")
 

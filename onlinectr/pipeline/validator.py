@@ -35,7 +35,7 @@ class RowValidator:
             clicks = batch.labels * batch.weights if self.aggregated else batch.labels
             if batch.faults:
                 self.reject(batch)
-                clicks = clicks[batch.sound()]
+                clicks = clicks[batch.valid()]
             self.rows += len(batch)
             self.clicks += float(clicks.sum())
             yield routed

@@ -34,7 +34,7 @@ def printed(result):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_the_rows_gives_the_command_lines_model(form, cli, sample):
-    figures = cli("fit", sample, "--model", "m", "--bits", 16, "--holdout-day", 10, "--json").figures
+    figures = cli("fit", sample, "--model", "m", "--bits", 16, "--holdout-day", 10, "--json").metrics
     model = onlinectr.fit(FORMS[form](sample), bits=16, holdout_day=10)
     assert {key: model.summary[key] for key in figures} == figures
     predictions = model.predict(FORMS[form](sample))

@@ -30,6 +30,6 @@ def test_threads_change_no_figure_and_no_prediction(cli, sample):
 
     def fit(threads):
         result = cli("fit", "blocks.csv", "--bits", 16, "--threads", threads, "--predictions", "p.csv", "--json")
-        return result.figures, Path("p.csv").read_bytes()
+        return result.metrics, Path("p.csv").read_bytes()
 
     assert fit(1) == fit(2) == fit(4)

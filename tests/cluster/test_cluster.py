@@ -61,7 +61,7 @@ def everything(cli, logs, *options):
     predicted = cli("predict", "--model", "m", *logs, "--uncertainty", *options)
     evaluated = cli("eval", "--model", "m", *logs, "--by", "C1", "--json", *options)
     assert predicted.status == 0 and "line 200002" in predicted.err
-    return fit.figures, Path("m").read_bytes(), Path("p").read_bytes(), predicted.out, evaluated.figures
+    return fit.metrics, Path("m").read_bytes(), Path("p").read_bytes(), predicted.out, evaluated.metrics
 
 
 def kill_a_worker(cluster):
@@ -89,7 +89,7 @@ def test_results_are_those_of_one_process_even_if_workers_die(cli, cluster, logs
 
 def test_tune_splits_its_settings(cli, cluster, sample, monkeypatch):
     words = "tune", sample, "--holdout-day", 10, "--json", *SMALL
-    alone = cli(*words).figures
+    alone = cli(*words).metrics
     submit, alive = Client.submit, Path("alive").resolve()
     alive.touch()
 
@@ -103,7 +103,7 @@ def test_tune_splits_its_settings(cli, cluster, sample, monkeypatch):
         return submit(client, kill_the_first_worker, *arguments, **options)
 
     monkeypatch.setattr(Client, "submit", submit_fatally)
-    assert cli(*words, "--cluster", cluster.scheduler_address).figures == alone
+    assert cli(*words, "--cluster", cluster.scheduler_address).metrics == alone
     assert not alive.exists()
     cluster.wait_for_workers(len(cluster.workers))
 

@@ -35,7 +35,7 @@ def test_a_join_learns_what_the_labelled_log_teaches(cli):
     assert Path("p.csv").read_bytes().startswith(labelled_predictions(cli))
     assert cli("predict", "--model", "m", LOG).out.startswith("id,click\n")
     piped = cli("fit", *JOIN, "--bits", 12, "--json", stdin=LOG.read_bytes())
-    assert piped.figures == result.figures
+    assert piped.metrics == result.metrics
 
 
 def test_impressions_wait_through_restarts(cli, monkeypatch):

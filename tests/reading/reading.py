@@ -58,7 +58,7 @@ def read(*contents, step=None, schema=None, labelled=True, threads=None, start=N
     roles = schema or Roles.pick(options)
     reader = Reader(logs, Layout.pick(options), roles, labelled=labelled, keep_cells=True, threads=threads)
     whole = list(reader)
-    batches = [batch[batch.sound()] for batch in whole]
+    batches = [batch[batch.valid()] for batch in whole]
 
     def joined(name):
         arrays = (getattr(batch, name) for batch in batches)

@@ -47,7 +47,7 @@ def test_the_real_log_beats_the_constant(cli, public_data):
 
 def test_a_pipe_gives_what_a_file_gives(cli, sample):
     options = "--holdout-day", 9, "--json", *SMALL
-    assert cli("fit", *options, stdin=sample.read_bytes()).figures == cli("fit", sample, *options).figures
+    assert cli("fit", *options, stdin=sample.read_bytes()).metrics == cli("fit", sample, *options).metrics
 
 
 def test_holdout_loss_is_that_of_predict_and_eval(cli, lines):
@@ -74,7 +74,7 @@ def test_held_out_labels_move_no_weight_and_no_flag(cli, lines):
 
 def test_later_days_are_left_alone(cli, sample):
     by_number, by_date = (
-        cli("fit", sample, "--holdout-day", day, "--json", *SMALL).figures for day in (8, "2024-03-08")
+        cli("fit", sample, "--holdout-day", day, "--json", *SMALL).metrics for day in (8, "2024-03-08")
     )
     assert by_number == by_date
     assert by_number["rows"] == {"read": 5000, "trained": 3500, "held_out": 500, "skipped": 1000, "rejected": 0}
@@ -93,7 +93,7 @@ def test_a_late_first_day_starts_a_file_again(cli, lines, monkeypatch):
     write("backwards.csv", [lines[0], *lines[:0:-1]])
     result = cli("fit", "backwards.csv", "--holdout-day", 3, "--json", *SMALL)
     assert result.err.count("starting again") == 1
-    assert result.figures == cli("fit", "backwards.csv", "--holdout-day", "2024-03-03", "--json", *SMALL).figures
+    assert result.metrics == cli("fit", "backwards.csv", "--holdout-day", "2024-03-03", "--json", *SMALL).metrics
 
 
 def test_a_late_first_day_on_a_pipe_asks_for_a_date(cli):
@@ -194,7 +194,7 @@ def test_passes_stop_when_the_holdout_does(cli, sample):
 def test_a_config_file_lies_under_the_command_line(cli, sample):
     write("best.toml", ['learner = ["ftrl"]\nalpha = 0.3\nbits = 10\nholdout-day = 2024-03-10\n'])
     stated = cli("fit", sample, "--learner", "ftrl", "--alpha", 0.3, "--holdout-day", 10, "--json", *SMALL)
-    assert cli("fit", sample, "--config", "best.toml", "--json", *SMALL).figures == stated.figures
+    assert cli("fit", sample, "--config", "best.toml", "--json", *SMALL).metrics == stated.metrics
     result = cli("fit", sample, "--config", write("typo.toml", ["alfa = 1\n"]))
     assert result.status == 2 and "'alpha'" in result.err
 

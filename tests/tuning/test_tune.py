@@ -53,13 +53,13 @@ def test_the_planted_cross_is_found_and_its_config_gives_the_same_loss(cli, cros
 
 def test_a_pipe_gives_what_a_file_does(cli, crossed):
     piped = cli("tune", *crossed[1:], "--json", stdin=Path("log.csv").read_bytes())
-    assert piped.figures == cli("tune", *crossed, "--json").figures
+    assert piped.metrics == cli("tune", *crossed, "--json").metrics
 
 
 def test_rows_past_the_sample_count_too(cli, crossed, monkeypatch):
-    whole = cli("tune", *crossed, "--crosses", 0, "--json").figures
+    whole = cli("tune", *crossed, "--crosses", 0, "--json").metrics
     monkeypatch.setattr(tuning, "SAMPLE_ROWS", 777)
-    assert cli("tune", *crossed, "--crosses", 0, "--json").figures == whole
+    assert cli("tune", *crossed, "--crosses", 0, "--json").metrics == whole
 
 
 def test_the_summary_names_the_winner_and_the_crosses(cli, crossed):
