@@ -1,6 +1,6 @@
 """Runs the feature transforms over a batch, and lays out their features for the learners."""
 
-import itertools
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from onlinectr.schema import Schema
 
 # In field order, which saved models depend on. Those with `hashes` must come first, and multi-valued ones last.
 TRANSFORMS = (Columns, Weekday, Counts, Scaled, Crosses, ListItems)
+ONE = np.ones(1, np.float32)  # for a few rows, repeating it is quicker than `np.ones`
 
 
 class Features:
@@ -65,8 +66,14 @@ class Features:
     def examples(self, batch: Batch, weights: Array) -> Examples:
         """`weights` are those with which the rows update the state."""
         rows, (values, fields) = len(batch), self.shared
-        *offsets, sizes = itertools.accumulate([transform.sizes(batch) for transform in self.transforms], initial=1)
-        if ragged := isinstance(sizes, np.ndarray):
+        sizes: Any = 1  # the features so far: one number for all rows, or one for each
+        blocks, writes = [], []
+        for transform in self.transforms:
+            writes.append((transform.write, sizes))
+            sizes = sizes + transform.sizes(batch)
+            if (block := transform.hashes(batch, weights)) is not None:
+                blocks.append(block)
+        if ragged := not isinstance(sizes, int):
             starts, length, width = ragged_layout(sizes)
         else:
             width = len(values)
@@ -75,16 +82,15 @@ class Features:
             values, fields = np.zeros(length, np.float32), np.zeros(length, np.uint16)
             write_fixed(starts, self.fixed, values, fields)
 
-        blocks = [block for transform in self.transforms if (block := transform.hashes(batch, weights)) is not None]
         hashes = np.ascontiguousarray(np.hstack(blocks)) if len(blocks) > 1 else (blocks or [batch.hashes])[0]
         slots = np.empty(length, np.uint32)
         lay_out(hashes, self.slots - 2, starts, sizes, slots)
         prior_logits = self.prior.logits(batch.labels, weights)
-        scales = self.decay.scales(batch.times, weights) if self.decay else np.ones(rows, np.float32)
+        scales = self.decay.scales(batch.times, weights) if self.decay else ONE.repeat(rows)
         layout = starts, sizes, slots, values, fields, int(varied), width
         examples = Examples(*layout, batch.numbers, batch.labels, batch.weights, prior_logits, scales)
-        for transform, offset in zip(self.transforms, offsets, strict=True):
-            transform.write(examples, offset, batch, hashes, weights)
+        for write, offsets in writes:
+            write(examples, offsets, batch, hashes, weights)
         return examples
 
 

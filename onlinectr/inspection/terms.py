@@ -46,31 +46,30 @@ def nonlinear(model: Model) -> list[str]:
 def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
     """For each of `examples.slots`, its term of the mix's logit, and that term's standard deviation."""
     ensemble = model.ensemble
-    terms, stds = np.zeros((2, len(examples.slots)))
+    terms, deviations = np.zeros((2, len(examples.slots)))
     for at, (learner, shares) in enumerate(zip(ensemble.learners, ensemble.setting_shares(), strict=True)):
         if isinstance(learner, Linear):
             own, variances = learner.terms(examples)
             terms += (own * shares).sum(axis=1)
             if at == ensemble.variance_source:
-                stds = np.sqrt(variances[:, 0])
+                deviations = np.sqrt(variances[:, 0])
     terms[examples.starts] += (1 - sum(ensemble.shares().values())) * examples.prior_logits + ensemble.intercept()
-    return terms, stds
+    return terms, deviations
 
 
 def strongest(model: Model, rows: Batch, most: int) -> list[Entry]:
     """The features of these rows with the largest weights. A weight is the mean term for a value of 1."""
     examples = model.features.apply(rows)
-    namer, (terms, stds) = FeatureNamer(model.features, rows, examples), terms_of(model, examples)
+    namer, (terms, deviations) = FeatureNamer(model.features, rows, examples), terms_of(model, examples)
     places = np.flatnonzero((namer.fields > 0) & (namer.values != 0))
     keys = namer.fields[places].astype(np.int64) << 32 | examples.slots[places]
     _, firsts, features, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     x = namer.values[places].astype(float)
     squares = np.bincount(features, x * x)
     weights = np.bincount(features, terms[places] * x) / squares
-    mean_stds = np.bincount(features, stds[places] * abs(x)) / squares
+    spread = np.bincount(features, deviations[places] * abs(x)) / squares
     return [
-        namer.name(places[firsts[at]])
-        | {"weight": weights[at], "doubt": mean_stds[at], "share": counts[at] / len(rows)}
+        namer.name(places[firsts[at]]) | {"weight": weights[at], "doubt": spread[at], "share": counts[at] / len(rows)}
         for at in np.argsort(-abs(weights), kind="stable")[:most]
         if weights[at]
     ]
@@ -79,10 +78,10 @@ def strongest(model: Model, rows: Batch, most: int) -> list[Entry]:
 def explained(model: Model, row: Batch) -> Entry:
     """One row's prediction. Its parts, the bias first and then by size, add up to its logit."""
     examples, logit = model.features.apply(row), logits_of(model, row)[0]
-    namer, (terms, stds) = FeatureNamer(model.features, row, examples), terms_of(model, examples)
+    namer, (terms, deviations) = FeatureNamer(model.features, row, examples), terms_of(model, examples)
     features = terms[1 : examples.sizes[0]] if len(nonlinear(model)) < len(model.ensemble.names) else terms[:0]
     order = [0, *1 + np.argsort(-abs(features), kind="stable")]
-    parts = [namer.name(at) | {"part": terms[at], "doubt": stds[at]} for at in order]
+    parts = [namer.name(at) | {"part": terms[at], "doubt": deviations[at]} for at in order]
     if abs(rest := logit - terms.sum()) > 1e-4:
         source = ", ".join(nonlinear(model)) or "the limit of a logit"
         parts.append({"field": f"({source})", "value": "-", "part": rest, "doubt": None})

@@ -167,11 +167,6 @@ def offset_of(state: State, prior: float) -> Vector:
 
 
 @inline
-def logit_of(table: Array, t: Vector) -> Vector:
-    return interpolate(table, LOGIT, MAX_T, t)
-
-
-@inline
 def logit_variance(t: Any, share: Any) -> Any:
     """The variance of the logit, from (S^2 - 1) / S^2. The factor is (d logit / dt)^2, to about 10%."""
     return share * (np.float32(2.546) + np.float32(0.9) * t * t)
@@ -191,7 +186,7 @@ def gradient(table: Array, y: float, weight: float, t: Vector, per_s: Vector, sh
     if (weight == 1) & ((y == 0) | (y == 1)):
         return g, h
     sensitivity = logit_variance(t, share) / (per_s * per_s)  # shrinking S magnifies a step's move of M
-    c = capped_weight(weight, y, interpolate(table, SIGMOID, LIMIT, logit_of(table, t)), sensitivity)
+    c = capped_weight(weight, y, interpolate(table, SIGMOID, LIMIT, interpolate(table, LOGIT, MAX_T, t)), sensitivity)
     g_miss, h_miss = moments(table, splat(-1), t, per_s)
     return c * (g_miss + y * (g - g_miss)), c * (h_miss + y * (h - h_miss))
 
@@ -288,4 +283,4 @@ def to_logits(eight: Array, logits: Array, variance: Array) -> None:
     for r in range(len(variance)):
         variance[r] = logit_variance(logits[r, 0], variance[r])
     for at in range(0, logits.size, LANES):
-        store(logits, at, logit_of(eight, load(logits, at)))
+        store(logits, at, interpolate(eight, LOGIT, MAX_T, load(logits, at)))
