@@ -82,7 +82,7 @@ def features(summary: Summary) -> Iterator[str]:
     aside = f", leaving {' and '.join(summary['nonlinear'])} aside" * bool(summary["nonlinear"])
     yield f"Strongest features in {sample}the log's {counted(rows, 'row')}, in logit units{aside}:"
     body = ([*named(one), f"{one['weight']:+.3f}", f"{one['doubt']:.3f}", percentage(one["share"], 2)] for one in found)
-    yield from table([["column", "value", "weight", "doubt", "of rows"], *body], left=2)
+    yield from table([["column", "value", "weight", "std. dev.", "of rows"], *body], left=2)
 
 
 def named(feature: Summary) -> tuple[str, str]:
@@ -109,4 +109,6 @@ def explanation(found: Summary) -> Iterator[str]:
     body = [[*named(one), f"{one['part']:+z.4f}", metric_text(one["doubt"])] for one in [*parts[:PARTS_SHOWN], last]]
     if rest:  # the last part stays in view, since it may be that of the learners that are no sum
         body.insert(-1, [f"({len(rest):,} more)", "", f"{sum(one['part'] for one in rest):+.4f}", ""])
-    yield from table([["column", "value", "part", "doubt"], *body, ["logit", "", f"{found['logit']:+.4f}", ""]], left=2)
+    yield from table(
+        [["column", "value", "part", "std. dev."], *body, ["logit", "", f"{found['logit']:+.4f}", ""]], left=2
+    )

@@ -165,7 +165,8 @@ class Matcher:
             "state": self.states.view(np.float64),
             "size": np.array([len(self.table)]),
             "entries": self.table.compress(self.table["key"] != 0).view(U64),
-            **self.clicks._asdict(),
+            "keys": self.clicks.keys,
+            "times": self.clicks.times,
         }
 
     def restore(self, arrays: dict[str, Array]) -> None:
