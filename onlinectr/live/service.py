@@ -14,8 +14,9 @@ from onlinectr.columns.leakage import SUSPICION, LeakDetector
 from onlinectr.errors import DataError, ModelError, Restart, UsageError
 from onlinectr.live import prometheus
 from onlinectr.live.follower import Follower
+from onlinectr.live.joined import live_reader
 from onlinectr.live.metrics import RunMetrics
-from onlinectr.live.readers import OFFSETS, live_reader, new_model
+from onlinectr.live.readers import OFFSETS, new_model
 from onlinectr.model import Model
 from onlinectr.notes import Note
 from onlinectr.options.config import Config
