@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import signal
 import sys
 import warnings
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import resource_tracker
 
+from onlinectr.cores import usable_cores
 from onlinectr.errors import OnlinectrError, UsageError
 from onlinectr.native.cache import PACKAGE, source_digest
 from onlinectr.sources.logs import Log
@@ -72,7 +72,7 @@ def local_cluster() -> LocalCluster:
     starter = ThreadPoolExecutor(1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, [signal.SIGINT]))
     return starter.submit(
         LocalCluster,
-        n_workers=max(os.cpu_count() or 1, 2),
+        n_workers=max(usable_cores(), 2),
         threads_per_worker=1,
         host="127.0.0.1",
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},

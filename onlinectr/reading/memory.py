@@ -3,13 +3,13 @@
 import copy
 import functools
 import logging
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 from onlinectr.batch import Batch
 from onlinectr.columns.unknown import UnknownColumns
+from onlinectr.cores import usable_cores
 from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys
@@ -90,7 +90,7 @@ def _parsed(plan: EncodingPlan, blocks: list[Any]) -> Iterator[tuple[Batch, Keys
     if len(blocks) < 2:
         yield from map(plan.parse, blocks)
     else:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), "parser") as pool:
+        with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS), "parser") as pool:
             yield from pool.map(plan.parse, blocks)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from onlinectr.columns.first_rows import FirstRows
 from onlinectr.columns.leakage import LeakDetector
 from onlinectr.columns.roles import infer_schema
 from onlinectr.columns.unknown import UnknownColumns
+from onlinectr.cores import usable_cores
 from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys
@@ -58,7 +58,7 @@ class Reader(BatchReader):
     ) -> None:
         self._roles, self._layout = roles, layout
         self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
-        self._parsers = threads - 1 if threads else min(_cores() - 1, MOST_THREADS) * (_cores() > 2)
+        self._parsers = threads - 1 if threads else min(usable_cores() - 1, MOST_THREADS) * (usable_cores() > 2)
         self._pieces = self._read(logs)
         self._sampled: deque[Piece] = deque()
         self._waiting: deque[None] = deque()  # an entry for each block on its way to the consumer
@@ -154,7 +154,3 @@ class Reader(BatchReader):
                     yield functools.partial(plan.parse, block)
                 else:
                     yield plan.parse(block)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

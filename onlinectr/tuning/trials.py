@@ -4,7 +4,6 @@ A trial is the options of one model, or of up to eight plain FTRLs that share a 
 so a trial's losses are the same wherever it runs, and whichever others run with it.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.cores import usable_cores
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.ensemble import to_probabilities
@@ -85,7 +85,7 @@ def run_trials(
     runners: list[ModelTrial | GridTrial] = [
         GridTrial(trial, schema) if trial[1:] else ModelTrial(trial, schema) for trial in trials
     ]
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(usable_cores()) as threads:
         for batch in training:
             for learning in [threads.submit(runner.learn, batch) for runner in runners]:
                 learning.result()
