@@ -28,7 +28,7 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
     @property
-    def figures(self):
+    def metrics(self):
         """The summary, less what may differ between two runs."""
         return {key: value for key, value in self.json.items() if key != "timing"}
 
