@@ -1,5 +1,6 @@
 """The batch of rows, which every reader yields and every later stage consumes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -54,12 +55,29 @@ class Lists:
     starts: Array  # int64 [rows + 1]
     hashes: Array  # uint32 [items]
     columns: Array  # uint16 [items]: an index into `Schema.multi`, rising within a row
+    values: Array  # float32 [items]: finite; 1 unless the log gives another, as only `Schema.sparse` columns can
+
+    @classmethod
+    def empty(cls, rows: int) -> Self:
+        return cls(np.zeros(rows + 1, np.int64), *(np.empty(0, kind) for kind in (np.uint32, np.uint16, np.float32)))
+
+    @classmethod
+    def concatenated(cls, parts: Sequence["Lists"]) -> Self:
+        starts = np.append(0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum())
+        return cls(starts, *map(np.concatenate, zip(*(part._items(slice(None)) for part in parts), strict=True)))
 
     def __getitem__(self, rows: Rows) -> "Lists":
         firsts, sizes = self.starts[:-1][rows], np.diff(self.starts)[rows]
         starts = np.concatenate(([0], np.cumsum(sizes)))
         items = np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
-        return Lists(starts, self.hashes[items], self.columns[items])
+        return Lists(starts, *self._items(items))
+
+    def where(self, kept: Array) -> "Lists":
+        """The same rows, with only the items that a mask selects."""
+        return Lists(np.append(0, kept.cumsum())[self.starts], *self._items(kept))
+
+    def _items(self, items: Rows) -> tuple[Array, Array, Array]:
+        return self.hashes[items], self.columns[items], self.values[items]
 
 
 @dataclass(frozen=True, slots=True)

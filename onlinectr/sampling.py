@@ -57,11 +57,7 @@ def concatenated(pieces: Sequence[Batch]) -> Batch:
         texts = [own.data for own in cells]
         starts, ends = (shifted([getattr(own, edge) for own in cells], texts) for edge in ("starts", "ends"))
         whole = replace(whole, cells=replace(cells[0], data=np.concatenate(texts), starts=starts, ends=ends))
-    if not lists:
-        return whole
-    hashes = [own.hashes for own in lists]
-    starts = np.append(0, shifted([own.starts[1:] for own in lists], hashes))
-    return replace(whole, lists=Lists(starts, np.concatenate(hashes), np.concatenate([own.columns for own in lists])))
+    return replace(whole, lists=Lists.concatenated(lists)) if lists else whole
 
 
 def shifted(indices: Sequence[Array], arrays: Sequence[Array]) -> Array:

@@ -43,6 +43,7 @@ class Schema:
     titles: dict[str, str] = stored("titles", dict, compare=False)  # each name as the log wrote it
     time_style: str = stored("time_style", "plain")  # how to read a time that could mean two things
     spaced: tuple[str, ...] = stored("spaced", ())  # the multi-valued columns whose items are separated by spaces
+    sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features
     shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
 
@@ -67,7 +68,7 @@ class Schema:
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""
         ignored = {*self.ignored, *map(normalise, titles)}
-        roles = "categorical", "numeric", "multi", "spaced", "guessed"
+        roles = "categorical", "numeric", "multi", "spaced", "sparse", "guessed"
         kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)
 

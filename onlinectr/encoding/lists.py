@@ -17,7 +17,7 @@ def lists_in(cells: Cells, columns: Array) -> Lists:
     most = (int(sizes.sum()) + sizes.size) // 2
     starts, hashes, owners = np.empty(len(sizes) + 1, np.int64), np.empty(most, np.uint32), np.empty(most, np.uint16)
     items = split_lists(columns, cells.data, cells.starts, cells.ends, starts, hashes, owners)
-    return Lists(starts, hashes[:items], owners[:items])
+    return Lists(starts, hashes[:items], owners[:items], np.ones(items, np.float32))
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""Multi-valued columns: one feature for each item. Each of n items has the value 1 / sqrt(n), for unit length."""
+"""Multi-valued columns: one feature for each item.
+
+Each of n items has the value 1 / sqrt(n), for unit length. In a sparse column, it has the value that the log gives it.
+"""
 
 import math
 import re
@@ -16,15 +19,17 @@ ITEM = re.compile(rb"""[^,;|"'\[\]{}]+""")
 
 class ListItems(Transform):
     def prepare(self) -> list[ModelField]:
+        self.sparse = np.array([column in self.schema.sparse for column in self.schema.multi], bool)
         return [ModelField(c, self.schema.title(c), "list", c, multi_valued=True) for c in self.schema.multi]
 
     def sizes(self, batch: Batch) -> int | Array:
-        return np.diff(batch.lists.starts) if batch.lists else 0
+        return np.diff(batch.lists.starts) if batch.lists and len(batch.lists.hashes) else 0
 
     def write(self, examples: Examples, offsets: int | Array, batch: Batch, hashes: Array, weights: Array) -> None:
-        if lists := batch.lists:
+        if (lists := batch.lists) and len(lists.hashes):
             at, field = examples.starts + offsets, 1 + len(self.earlier)
-            write_items(examples, at, field, self.mask, lists.starts, lists.hashes, lists.columns)
+            items = lists.starts, lists.hashes, lists.columns, lists.values
+            write_items(examples, at, field, self.mask, self.sparse, items)
 
     def export(self, i: int) -> Entry:
         return super().export(i) | {"spaced": self.fields[i].column in self.schema.spaced}
@@ -40,14 +45,15 @@ class ListItems(Transform):
 
 
 @kernel
-def write_items(out: Examples, at: Array, field: int, mask: int, starts: Array, hashes: Array, columns: Array) -> None:
+def write_items(out: Examples, at: Array, field: int, mask: int, sparse: Array, items: tuple[Array, ...]) -> None:
+    starts, hashes, columns, values = items
     for r in range(len(starts) - 1):
         shift, first = at[r] - starts[r], starts[r]
         for end in range(starts[r] + 1, starts[r + 1] + 1):
             if end == starts[r + 1] or columns[end] != columns[first]:
-                value = 1 / math.sqrt(end - first)
+                scale = 1 if sparse[columns[first]] else 1 / math.sqrt(end - first)
                 for i in range(first, end):
                     out.slots[shift + i] = hashes[i] & mask
-                    out.values[shift + i] = value
+                    out.values[shift + i] = values[i] * scale
                     out.fields[shift + i] = field + columns[i]
                 first = end

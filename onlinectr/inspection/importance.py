@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Lists
+from onlinectr.batch import Array, Batch
 from onlinectr.inspection.terms import logits_of
 from onlinectr.model import Model
 from onlinectr.schema import Schema
@@ -30,8 +30,7 @@ def ablated(schema: Schema, rows: Batch, columns: Collection[str], kinds: Collec
             elif field.kind == "hour":
                 times = np.full(len(rows), np.nan)
     if lists and "value" in kinds:
-        kept = np.array([column not in columns for column in schema.multi])[lists.columns]
-        lists = Lists(np.append(0, kept.cumsum())[lists.starts], lists.hashes[kept], lists.columns[kept])
+        lists = lists.where(np.array([column not in columns for column in schema.multi])[lists.columns])
     return replace(rows, hashes=hashes, numbers=numbers, times=times, lists=lists)
 
 

@@ -21,6 +21,7 @@ from onlinectr.spool import Spool
 
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
 COLUMNS = ("lines", "hashes", "numbers", "labels", "weights", "times")
+LISTS = ("starts", "hashes", "columns", "values")
 
 Waiting = tuple[Batch, Array]  # impressions, and their keys
 
@@ -30,7 +31,7 @@ def packed(batch: Batch, keys: Array) -> bytes:
     faults = [(row, fault.line, fault.reason, fault.text.hex()) for row, fault in batch.faults.items()]
     about: dict[str, Any] = {"source": os.fsencode(batch.source).hex(), "faults": faults}
     if lists := batch.lists:
-        arrays |= {"lists.starts": lists.starts, "lists.hashes": lists.hashes, "lists.columns": lists.columns}
+        arrays |= {f"lists.{name}": getattr(lists, name) for name in LISTS}
     if cells := batch.cells:
         arrays |= {"cells.data": cells.data, "cells.starts": cells.starts, "cells.ends": cells.ends}
         about["cells"] = cells.names, cells.titles
@@ -43,7 +44,8 @@ def unpacked(record: bytes) -> Waiting:
     about = orjson.loads(arrays["about"].tobytes())
     lists = cells = None
     if "lists.starts" in arrays:
-        lists = Lists(arrays["lists.starts"], arrays["lists.hashes"], arrays["lists.columns"])
+        arrays.setdefault("lists.values", np.ones(len(arrays["lists.hashes"]), np.float32))  # format 1 has none
+        lists = Lists(*(arrays[f"lists.{name}"] for name in LISTS))
     if "cells" in about:
         names, titles = map(tuple, about["cells"])
         cells = Cells(names, titles, arrays["cells.data"], arrays["cells.starts"], arrays["cells.ends"])

@@ -86,13 +86,19 @@ def test_numbers_are_scaled_by_the_rows_before():
     assert values[0] == 0
 
 
-def test_each_list_has_unit_length():
-    features = make(replace(PLAIN, multi=("x", "y")))
-    lists = Lists(np.array([0, 5, 5, 6]), np.arange(1, 7, dtype=np.uint32), np.uint16([0, 0, 0, 0, 1, 1]))
+def test_each_list_has_unit_length_unless_it_is_sparse():
+    features = make(replace(PLAIN, multi=("x", "y"), sparse=("y",)))
+    columns, given = np.uint16([0, 0, 0, 0, 1, 1, 1]), np.float32([1, 1, 1, 1, 1, -2.5, 3])
+    lists = Lists(np.array([0, 5, 5, 7]), np.arange(1, 8, dtype=np.uint32), columns, given)
     examples = features.apply(replace(plain(3), lists=lists))
     owners, values, fields = examples.expanded()
     items = np.transpose([owners, examples.slots, values, fields])[fields >= features.fixed]
-    assert items.tolist() == [*([0, slot, 0.5, 5] for slot in (1, 2, 3, 4)), [0, 5, 1, 6], [2, 6, 1, 6]]
+    assert items.tolist() == [
+        *([0, slot, 0.5, 5] for slot in (1, 2, 3, 4)),
+        [0, 5, 1, 6],
+        [2, 6, -2.5, 6],
+        [2, 7, 3, 6],
+    ]
 
 
 def test_the_prior_logit_follows_the_click_rate_then_stands_still():

@@ -32,7 +32,8 @@ def rich(rows, seed=0):
     numbers = random.choice([np.nan, -3, 0, 1e-30, 2, 50, 1e308], (rows, 1), p=[0.1, 0.2, 0.2, 0.1, 0.2, 0.19, 0.01])
     starts = np.cumsum([0, *random.integers(12, size=rows)])
     tags = (random.integers(30, size=starts[-1]) * 104729).astype(np.uint32)
-    return replace(plain(rows, seed), numbers=numbers, lists=Lists(starts, tags, np.zeros(len(tags), np.uint16)))
+    lists = Lists(starts, tags, np.zeros(len(tags), np.uint16), np.ones(len(tags), np.float32))
+    return replace(plain(rows, seed), numbers=numbers, lists=lists)
 
 
 class Model:

@@ -23,7 +23,8 @@ def setup(name, rows, columns=2, tagged=True, **options):
     cells = random.integers(4, size=(rows, columns))
     labels = random.random(rows) < 0.1 + 0.7 * (cells[:, :2].sum(axis=1) % 2)
     starts = np.cumsum([0, *random.integers(3, size=rows)])
-    tags = Lists(starts, (np.arange(starts[-1]) % 5 * 37 + 9000).astype(np.uint32), np.zeros(starts[-1], np.uint16))
+    items = (np.arange(starts[-1]) % 5 * 37 + 9000).astype(np.uint32)
+    tags = Lists(starts, items, np.zeros(len(items), np.uint16), np.ones(len(items), np.float32))
     hashes = ((cells + 4 * np.arange(columns)) * 37).astype(np.uint32)
     ones = np.ones(rows, np.float32)
     batch = Batch(
