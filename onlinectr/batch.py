@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 Array = np.ndarray
 Rows = slice | Array  # a run of rows, a mask, or rising indices
+ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times"  # of a batch, with an entry for each row
+
+
+def pick(array: Array, rows: Rows) -> Any:
+    """`array[rows]`. For the indices of a matrix's rows, `take` is several times quicker."""
+    return array[rows] if isinstance(rows, slice) or rows.dtype == bool else array.take(rows, axis=0)
 
 
 class Place(NamedTuple):
@@ -36,7 +42,7 @@ class Cells:
     ends: Array  # int32 [rows, columns]
 
     def __getitem__(self, rows: Rows) -> Self:
-        return replace(self, starts=self.starts[rows], ends=self.ends[rows])
+        return replace(self, starts=pick(self.starts, rows), ends=pick(self.ends, rows))
 
     def cell(self, row: int, column: str) -> bytes:
         at = self.names.index(column)
@@ -105,9 +111,7 @@ class Batch:
         kept = np.arange(len(self))[rows].tolist() if self.faults else []
         return replace(
             self,
-            **{
-                name: getattr(self, name)[rows] for name in ("lines", "hashes", "numbers", "labels", "weights", "times")
-            },
+            **{name: pick(getattr(self, name), rows) for name in ROW_ARRAYS},
             lists=self.lists and self.lists[rows],
             cells=self.cells and self.cells[rows],
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},

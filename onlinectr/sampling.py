@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Cells, Lists
+from onlinectr.batch import ROW_ARRAYS, Array, Batch, Cells, Lists
 from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import U64, kernel
 
@@ -30,8 +30,16 @@ class Sample:
     def add(self, batch: Batch) -> None:
         self.seen += len(batch)
         self.take(np.arange(self.seen - len(batch), self.seen), batch)
-        if self.kept > 1.5 * self.size or len(self.parts) > MOST_PARTS:
+        if self.kept > 1.5 * self.size:
+            self.thin()
+        if len(self.parts) > MOST_PARTS:
             self.rows()
+
+    def thin(self) -> None:
+        """Drop the rows that are no longer in the sample, now that the stream is longer."""
+        parts, self.parts, self.kept = self.parts, [], 0
+        for part in parts:
+            self.take(*part)
 
     def take(self, numbers: Array, batch: Batch) -> None:
         limit = min((self.size << 32) // max(self.seen, 1), 2**32 - 1)
@@ -42,16 +50,15 @@ class Sample:
 
     def rows(self) -> tuple[Array, Batch]:
         """The sampled rows' numbers in the stream, from 0, and the rows. The stream must have had some."""
+        self.thin()
         numbers, batches = zip(*self.parts, strict=True)
-        self.parts, self.kept = [], 0
-        self.take(np.concatenate(numbers), concatenated(batches))
+        self.parts = [(np.concatenate(numbers), concatenated(batches))]
         return self.parts[0]
 
 
 def concatenated(pieces: Sequence[Batch]) -> Batch:
     """Batches without bad rows, as one. Any cells must be of the same columns."""
-    names = ("lines", "hashes", "numbers", "labels", "weights", "times")
-    arrays: dict[str, Any] = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names}
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in ROW_ARRAYS}
     whole, lists = replace(pieces[0], **arrays), [piece.lists for piece in pieces if piece.lists]
     if cells := [piece.cells for piece in pieces if piece.cells]:
         texts = [own.data for own in cells]

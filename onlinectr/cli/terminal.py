@@ -31,13 +31,15 @@ def print_json(value: object) -> None:
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """Indented, aligned lines: the first `left` columns to the left, the rest to the right."""
-    from tabulate import tabulate
+    from rich.cells import cell_len  # `rich.table` takes too long to import for a short run
 
-    cells = [[printable(cell) for cell in row] for row in rows]
-    sides = ["left" if at < left else "right" for at in range(len(cells[0]))]
-    return [
-        f"  {line}" for line in tabulate(cells, tablefmt="plain", colalign=sides, disable_numparse=True).split("\n")
-    ]
+    columns = []
+    for at, column in enumerate(zip(*rows, strict=True)):
+        cells = [(text, cell_len(text)) for text in map(printable, column)]
+        widest = max(width for _, width in cells)
+        pad = str.ljust if at < left else str.rjust
+        columns.append([pad(text, len(text) + widest - width) for text, width in cells])
+    return ["  ".join(("", *row)).rstrip() for row in zip(*columns, strict=True)]
 
 
 class Messages(logging.Handler):

@@ -14,7 +14,7 @@ from onlinectr.learners.ensemble import Ensemble
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema
 
-MOST_CELLS = 1 << 21
+MOST_CELLS = 3 << 19
 
 
 class Rows(NamedTuple):
