@@ -17,6 +17,10 @@ class ModelError(OnlinectrError):
     """A model file can't be read or written."""
 
 
+class OutputError(OnlinectrError):
+    """An output other than the model can't be written."""
+
+
 class Restart(DataError):
     """Later rows contradict what was inferred from the first ones.
 

@@ -63,7 +63,6 @@ def save(model: Model, path: str | Path) -> None:
     try:
         with replacing(path) as draft:
             save_file(tensors, draft, {ENTRY: orjson.dumps(description, option=orjson.OPT_SORT_KEYS).decode()})
-            sync(draft)
         sync(Path(path).resolve().parent)
     except (OSError, SafetensorError) as error:
         raise ModelError(f"can't write {path}, which is left as it was: {error}") from None
@@ -79,13 +78,14 @@ def writing(path: str | Path) -> Iterator[None]:
         raise ModelError(f"can't write {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise ModelError(f"can't write {path}: a model needs a regular file")
+    lock = target.with_name(f".{target.name}.lock")
     with contextlib.ExitStack() as held:
         try:
-            held.enter_context(FileLock(target.with_name(f".{target.name}.lock"), timeout=0))
+            held.enter_context(FileLock(lock, timeout=0, mode=0o666))  # it stays, and the next user must open it too
         except Timeout:
             raise ModelError(f"{path} is locked: another onlinectr is writing it") from None
         except OSError as error:
-            raise ModelError(f"can't write {path}: {error.strerror}") from None
+            raise ModelError(f"can't write {path}: {error.strerror} for its lock, {lock}") from None
         yield
 
 

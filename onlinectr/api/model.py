@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -47,7 +48,7 @@ def load(path: Path) -> "ClickModel":
 class ClickModel:
     """Predicts the probability of a click. Made directly, it is empty, and takes the options that shape a model.
 
-    Any number of threads may predict at once. Those that learn or save take turns.
+    Any number of threads may predict at once. Those that learn, save or pickle take turns.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -150,11 +151,13 @@ class ClickModel:
             raise ModelError("the model has learned no row yet")
         return self._online
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._online, self._warm_up, self.summary
+    def __getstate__(self) -> bytes:
+        with self._lock:
+            return pickle.dumps((self._online, self._warm_up, self.summary))
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._online, self._warm_up, self.summary = state
+    def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
+        """Version 0.1.0 pickled the tuple itself."""
+        self._online, self._warm_up, self.summary = pickle.loads(state) if isinstance(state, bytes) else state
         self._lock = threading.Lock()
 
 

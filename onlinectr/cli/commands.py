@@ -6,6 +6,7 @@ import sys
 import click
 
 from onlinectr.cli.parameters import check_paths, command, json_option, model_option
+from onlinectr.cli.terminal import standard_output
 from onlinectr.options.config import EVAL, FIT, PREDICT, Config
 from onlinectr.options.declare import FILE
 
@@ -54,8 +55,7 @@ def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
     from onlinectr.runs.score import WatchedModel
     from onlinectr.sources.logs import logs_at
 
-    # A buffer of our own writes every byte, even where Python runs unbuffered.
-    with progress_bar(not sys.stdout.isatty()) as on_progress, open(sys.stdout.fileno(), "wb", closefd=False) as out:
+    with progress_bar(not sys.stdout.isatty()) as on_progress, standard_output() as out:
         watched = WatchedModel(model_path)
         newest = watched.newest if config.scoring.watch else lambda: watched.model
         scoring.predict(newest, logs_at(paths), config, out, on_progress)
@@ -92,5 +92,5 @@ def export(model_path: str, out: str | None) -> None:
     model = store.load(model_path)
     exporting.check(model)
     with contextlib.ExitStack() as files:
-        file = create(out, files) if out else files.enter_context(open(sys.stdout.fileno(), "wb", closefd=False))
+        file = create(out, files) if out else files.enter_context(standard_output())
         exporting.export(model, file)

@@ -44,8 +44,9 @@ def run(arguments: list[str] | None = None) -> int:
     except MemoryError as error:
         say(f"error: out of memory ({error}); a smaller --bits needs less")
         return 1
-    except SystemExit:  # click's answer to a closed pipe: whoever was reading has had enough
-        return 0
+    except SystemExit:  # click's answer to a broken pipe
+        say("error: an output is a pipe, and its reader has closed it")
+        return 1
     except Exception as error:
         if os.environ.get("ONLINECTR_DEBUG"):
             raise

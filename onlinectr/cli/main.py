@@ -1,11 +1,29 @@
 """The entry point, and the process's start and end. It imports little, so that it is soon there to catch Ctrl-C."""
 
 import gc
+import io
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 SHOW_CURSOR = b"\r\x1b[K\x1b[?25h"  # and wipe the progress bar that hid it
+
+
+class StandardStream(io.FileIO):
+    """Standard output or error. Once its reader or terminal has gone it discards text, so the run goes on."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            if self.fileno() == 1 and self.seekable():  # the result was meant for a file
+                raise
+            return len(data)
+
+
+def guarded(stream: Any) -> io.TextIOWrapper:
+    buffer = io.BufferedWriter(StandardStream(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)
 
 
 def interrupted() -> NoReturn:
@@ -29,6 +47,7 @@ def main() -> NoReturn:
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # closed by whoever started us
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    sys.stdout, sys.stderr = guarded(sys.stdout), guarded(sys.stderr)
     try:
         from onlinectr.cli.dispatch import run
 

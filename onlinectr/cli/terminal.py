@@ -1,8 +1,10 @@
 """Terminal output. Text from a log is escaped, so it can't move the cursor or colour the screen."""
 
+import contextlib
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
 
 from onlinectr.wording import printable
 
@@ -27,6 +29,13 @@ def print_json(value: object) -> None:
 
     sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n")
     sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def standard_output() -> Iterator[BinaryIO]:
+    """For a command whose only work is what it writes here. It ends quietly if the reader closes the pipe."""
+    with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        yield out
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:

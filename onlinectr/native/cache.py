@@ -8,10 +8,10 @@ import contextlib
 import functools
 import hashlib
 import logging
+import os
 import pickle
 import re
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,9 @@ class KernelCache(NullCache):
         with contextlib.suppress(*NO_CACHE):
             path = self.entry(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                draft.write(hashlib.sha256(payload).digest() + payload)
-            Path(draft.name).replace(path)
+            draft = path.with_suffix(f".{os.urandom(8).hex()}")  # tempfile's would be unreadable for other users
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(path)
 
     def entry(self, signature: Any, codegen: Any) -> Path:
         source = source_digest(Path(self.function.__code__.co_filename))

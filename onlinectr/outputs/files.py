@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import shutil
 import stat
@@ -9,8 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from onlinectr.errors import OnlinectrError, UsageError
+from onlinectr.errors import OutputError, UsageError
 from onlinectr.options.declare import flag
+
+log = logging.getLogger(__name__)
 
 
 def identity(path: str | int) -> object:
@@ -38,7 +41,7 @@ def check_paths(inputs: Sequence[str], outputs: Mapping[str, str | None]) -> Non
 
 @contextlib.contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
-    """An atomic write: yields a temporary path, which replaces `path` on success.
+    """An atomic write: yields a temporary path, which replaces `path` on success and keeps its permissions.
 
     It is in a folder with a fixed name, so that the next run removes whatever a killed one left.
     """
@@ -48,12 +51,20 @@ def replacing(path: str | Path) -> Iterator[Path]:
     try:
         folder.mkdir(exist_ok=True)
         draft.touch()
-        mode = (path if path.exists() else draft).stat().st_mode
+        old = (path if path.exists() else draft).stat()
         yield draft
-        draft.chmod(mode)
+        sync(draft)
+        draft.chmod(old.st_mode)
+        take_owner(draft, old)
         draft.replace(path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def take_owner(path: Path, like: os.stat_result) -> None:
+    """Give a file the owner of another, where that is permitted, so that a run as root doesn't lock the owner out."""
+    with contextlib.suppress(OSError):
+        os.chown(path, like.st_uid, like.st_gid)
 
 
 def sync(path: Path) -> None:
@@ -70,24 +81,48 @@ def write_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OnlinectrError(f"can't write {path}: {error.strerror}") from None
+        raise OutputError(f"can't write {path}: {error.strerror}") from None
 
 
 class Output(io.FileIO):
-    """An output file whose errors name it."""
+    """A file whose failure doesn't stop the run: it takes no more data, and `check` raises the error later."""
 
     def __init__(self, file: str | Path, title: str) -> None:
-        self.title = title
-        with write_errors(title):
-            super().__init__(file, "w")
+        self.title, self.is_draft = title, isinstance(file, Path)
+        self.error: OSError | None = None
+        super().__init__(file, "w")
 
     def write(self, data: Any) -> int:
-        with write_errors(self.title):
-            return super().write(data)
+        try:
+            if not self.error:
+                return super().write(data)
+        except OSError as error:
+            self.error = error
+            log.warning("can't write %s: %s. The run goes on without it", self.title, error.strerror)
+            if self.is_draft:
+                self.truncate(0)  # the model may need the space
+        return len(data)
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
 
 
 def create(path: str, files: contextlib.ExitStack, keep_on_failure: bool = False) -> BinaryIO:
-    """An output that appears when `files` closes. A failed run leaves the old file, and no part of a new one."""
-    with write_errors(path):
-        file = path if keep_on_failure or not identity(path) else files.enter_context(replacing(path))
-    return files.enter_context(io.BufferedWriter(Output(file, path)))
+    """An output that replaces the old file in one step when `files` closes, unless the run has failed.
+
+    If it can't be written, that is when `OutputError` is raised. So save the model before then. The other outputs
+    still replace theirs.
+    """
+    with write_errors(path), contextlib.ExitStack() as stack:
+        output = Output(path if keep_on_failure or not identity(path) else stack.enter_context(replacing(path)), path)
+        stack.push(lambda kind, *_: None if kind else output.check())
+        file = stack.enter_context(io.BufferedWriter(output))
+        own = stack.pop_all()
+
+    @files.push
+    def close(kind: Any, error: BaseException | None, traceback: Any) -> None:
+        with write_errors(path):
+            own.close() if isinstance(error, OutputError) else own.__exit__(kind, error, traceback)
+
+    return file

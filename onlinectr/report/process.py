@@ -12,18 +12,19 @@ import sys
 from pathlib import Path
 from typing import Self
 
-from onlinectr.errors import OnlinectrError
+from onlinectr.errors import OutputError
 from onlinectr.outputs.files import create
 from onlinectr.report.content import Content
 
 
 class RenderProcess:
-    """The subprocess, started when the run starts. A run that fails leaves any earlier page as it was."""
+    """The subprocess, started when the run starts. It draws `content` when it exits, after the model is saved."""
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
+        self.content: Content | None = None
         if not os.access(self.path if self.path.exists() else self.path.parent, os.W_OK):
-            raise OnlinectrError(f"can't write {path}: permission denied")
+            raise OutputError(f"can't write {path}: permission denied")
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "onlinectr.report.page"],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MPLBACKEND": "svg"},
@@ -36,14 +37,19 @@ class RenderProcess:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with self.process:
-            self.process.kill()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        with self.process, contextlib.ExitStack() as stack:
+            stack.callback(self.process.kill)
+            if self.content and isinstance(error, OutputError | None):
+                self.draw(self.content)
 
     def write(self, content: Content) -> None:
+        self.content = content
+
+    def draw(self, content: Content) -> None:
         page, complaint = self.process.communicate(pickle.dumps(content))
         if self.process.returncode:
             cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-            raise OnlinectrError(f"can't draw {self.path}: {cause or 'the drawing process was stopped'}")
+            raise OutputError(f"can't draw {self.path}: {cause or 'the drawing process was stopped'}")
         with contextlib.ExitStack() as files:
             create(str(self.path), files).write(page)

@@ -10,7 +10,7 @@ import numpy as np
 
 from onlinectr import store
 from onlinectr.batch import Batch
-from onlinectr.errors import UsageError
+from onlinectr.errors import OutputError, UsageError
 from onlinectr.live.handover import Handover
 from onlinectr.model import Model
 from onlinectr.noise.flags import Findings, NoiseDetector
@@ -36,10 +36,14 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
     began = time.perf_counter()
     check(config)
     saving, noise = config.saving, config.noise
+    saved: list[str] = []
 
     def attempt(config: Config, files: contextlib.ExitStack) -> tuple[Model, Summary]:
         fitting = Fit(logs, config, on_progress, files)
         summary = fitting.run()
+        if saving.model:
+            store.save(fitting.model, saving.model)  # before `files` closes, which replaces the other outputs
+            saved.append(saving.model)
         return fitting.model, summary
 
     with contextlib.ExitStack() as held:
@@ -51,9 +55,10 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
             logs, config = shared(logs), config.updated(cluster=held.enter_context(scheduler(config.parallel.cluster)))
         if noise.denoise or noise.noise_out or config.validation.passes > 1:
             logs = [rereadable(one, held) for one in logs]
-        model, summary = restarting(attempt, config, all(one.rereadable for one in logs))
-        if saving.model:
-            store.save(model, saving.model)
+        try:
+            model, summary = restarting(attempt, config, all(one.rereadable for one in logs))
+        except OutputError as error:
+            raise OutputError(". The model was saved as ".join([str(error), *saved])) from None
     return model, summary | {"timing": timing(began, summary["rows"]["read"])}
 
 

@@ -46,6 +46,7 @@ def test_stale_and_damaged_entries_are_compiled_again(start, tmp_path):
     assert {outcome(process)[0] for process in [start() for _ in range(8)]} == {"7"}
     assert outcome(start()) == ("7", False)
     (entry,) = (tmp_path / "cache").iterdir()
+    assert entry.stat().st_mode == (tmp_path / "onlinectr/inner.py").stat().st_mode  # other users can read it
     entry.write_bytes(entry.read_bytes()[:-9] + b"damaged!!")
     assert outcome(start()) == ("7", True)
     (tmp_path / "onlinectr/inner.py").write_text(INNER.format(2))
