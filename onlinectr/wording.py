@@ -1,14 +1,22 @@
 """Formats text and numbers for messages, the terminal and the report."""
 
+import re
 from collections.abc import Iterable
 
 MAX_CHARACTERS = 40
 MAX_NAMES = 30
+URL_USER = re.compile(r"(?<=://)(?:[^/?\s]*|[^/?\s:]*:(?!\d+/)\S*?)@")  # the second form is a password with a slash
+URL_QUERY = re.compile(r"(://[^?\s]*)\?\S*?(?=[\"':,.]*(?:\s|$))")
 
 
 def printable(text: str) -> str:
     """Escape control characters, which could move the cursor, change colours or reverse the text's direction."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def without_secrets(text: str) -> str:
+    """Remove the user, password and query from each URL in a text."""
+    return URL_QUERY.sub(r"\1", URL_USER.sub("", text))
 
 
 def shortened(text: str) -> str:

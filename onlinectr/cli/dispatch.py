@@ -1,5 +1,6 @@
 """Runs the command that was asked for, and turns every failure into a message and an exit status."""
 
+import io
 import logging
 import os
 import sys
@@ -11,6 +12,7 @@ from onlinectr.cli.inspect import inspect
 from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
+from onlinectr.wording import without_secrets
 
 
 @click.group(
@@ -30,7 +32,8 @@ def run(arguments: list[str] | None = None) -> int:
         cli.main(arguments, "onlinectr", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
-        error.show()
+        error.show(text := io.StringIO())
+        sys.stderr.write(without_secrets(text.getvalue()))
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         say("interrupted")

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
-from onlinectr.wording import printable
+from onlinectr.wording import printable, without_secrets
 
 
 def say(message: str) -> None:
-    print(f"onlinectr: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"onlinectr: {printable(without_secrets(message))}", file=sys.stderr, flush=True)
 
 
 def show(lines: Iterable[str]) -> None:

@@ -16,7 +16,8 @@ from onlinectr.formats.header import BLANK, Expected, read_header
 from onlinectr.formats.limits import COLUMNS, SAMPLE_ROWS, check_width
 from onlinectr.options.reading import Layout
 from onlinectr.schema import normalise
-from onlinectr.sources.logs import MAGIC_SIZE, Log
+from onlinectr.sources.compression import MAGIC_SIZE
+from onlinectr.sources.logs import Log
 from onlinectr.wording import listed
 
 UTF16 = "is UTF-16 text. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
@@ -27,6 +28,7 @@ UNSUPPORTED = {
     rb"ARROW1|FEA1\0|Obj\x01|ORC[\0-\x08\x0b-\x1f]": "is Feather, Avro or ORC. Save it as Parquet, JSON Lines or CSV",
 }
 PARQUET = rb"PAR1[^\t -~]"  # unlike a column of that name
+TAR = rb".{257}ustar[\0 ]"
 WHOLE_TABLE = rb'\{("columns":\[|"schema":\{"fields":|"0":\{|"[^"]*":\{"0":)'  # pandas' other ways to write JSON
 AS_LINES = "write it with pandas' to_json(orient='records', lines=True)"
 
@@ -79,6 +81,8 @@ def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table 
         text.take(len(line), 1)
     if not text.peek(1):
         return None
+    if text.peek(1) != b"[" and re.match(TAR, next(text.lines())):
+        raise DataError(f"{log.name} is a tar archive. Unpack it, or pipe its log in with `tar -xOf ARCHIVE [MEMBER]`")
     if _is_json(text):
         from onlinectr.formats.jsonlines import JsonLines
 

@@ -3,7 +3,6 @@
 import contextlib
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import urlsplit
 
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.model import Model
@@ -15,14 +14,12 @@ from onlinectr.report.series import History, ranking
 from onlinectr.report.slicing import Slicer
 from onlinectr.summary import columns
 from onlinectr.training import BackgroundCallbacks, Callback, Step, Summary
+from onlinectr.wording import without_secrets
 
 
 def without_credentials(value: Any) -> Any:
     """Remove the password and query from a URL, since reports are shared."""
-    if not (isinstance(value, str) and "://" in value):
-        return value
-    url = urlsplit(value)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 class Reporter(Callback):
@@ -55,7 +52,7 @@ class Reporter(Callback):
     def finish(self, model: Model, summary: Summary) -> None:
         tally = self.held if self.held.rows else self.training
         content = Content(
-            logs=[PurePath(without_credentials(log)).name for log in self.logs],
+            logs=[PurePath(log).name for log in self.logs],
             summary=summary | {"columns": columns(model.schema)},
             options={"learner": model.ensemble.names, "bits": model.options.bits}
             | model.layout.stated()

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from xopen import xopen
-
 from onlinectr.batch import Place
 from onlinectr.errors import DataError, UsageError
+from onlinectr.sources.compression import MAGIC_SIZE, decompressed
+from onlinectr.sources.urls import filesystem, open_url, size_of
+from onlinectr.wording import without_secrets
 
 STDIN = "<stdin>"
-MAGIC_SIZE = 6  # bytes that identify any compression format
+CHECKED_BYTES = 256  # of the last read from a file, which must still be there after the next
 PIPE_SIZE = 1 << 20
 PIPE_WAIT = 0.002  # seconds for which a read waits for more from a pipe, so that a fast one gives full batches
 
@@ -56,8 +57,7 @@ class Log:
         with contextlib.ExitStack() as stack:
             with read_errors(self.name):
                 raw = RawFile(self, stack.enter_context(contextlib.closing(self.opener())))
-                # With threads, xopen may run a program that takes a truncated file for a whole one.
-                plain = stack.enter_context(xopen(raw, "rb", threads=0))  # type: ignore[call-overload]
+                plain = stack.enter_context(decompressed(raw, raw.head))
             yield Stream(raw, plain)
 
 
@@ -71,11 +71,12 @@ def read_errors(name: str) -> Iterator[None]:
     except EOFError:
         raise DataError(f"{name} is cut short: its compressed data ends in the middle. Fetch it again") from None
     except Exception as error:
-        raise DataError(f"can't read {name}: {getattr(error, 'strerror', None) or error}") from error
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise DataError(without_secrets(f"can't read {name}: {reason}")) from None
 
 
 class RawFile(io.RawIOBase):
-    """A log's raw bytes. It counts them, and buffers the first few so that xopen can detect the compression."""
+    """A log's raw bytes. It counts them, and buffers the first few to detect the compression."""
 
     def __init__(self, log: Log, file: Any) -> None:
         self.log, self.file, self.head = log, file, b""
@@ -86,9 +87,6 @@ class RawFile(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
-
-    def peek(self, size: int) -> bytes:
-        return self.head
 
     def readinto(self, buffer: Any) -> int:
         if self.head:
@@ -130,6 +128,26 @@ class Stream:
             size -= read
 
 
+class RegularFile(io.FileIO):
+    """A file that had `size` bytes when the run began. It may grow, but what it held must stay."""
+
+    def __init__(self, file: str | int, size: int) -> None:
+        super().__init__(file, closefd=isinstance(file, str))
+        self.size, self.last, self.last_offset = size, b"", 0
+
+    def readinto(self, buffer: Any) -> int:
+        size, descriptor = super().readinto(buffer) or 0, self.fileno()
+        if (
+            os.fstat(descriptor).st_size < self.size
+            or os.pread(descriptor, len(self.last), self.last_offset) != self.last
+        ):
+            raise OSError("it was truncated or overwritten during the run")
+        if size:
+            self.last = bytes(memoryview(buffer)[:size][-CHECKED_BYTES:])
+            self.last_offset = self.tell() - len(self.last)
+        return size
+
+
 class Pipe(io.FileIO):
     """A pipe, socket or terminal, read in large pieces where the writer is quick and at once where it is slow."""
 
@@ -162,7 +180,7 @@ def logs_at(paths: Sequence[str]) -> list[Log]:
 
 def _log_at(path: str) -> Log:
     if "://" in path:
-        return _log_at_url(path)
+        return log_at_url(path)
     name = STDIN if path == "-" else path
     with read_errors(name):
         # Not sys.stdin's own buffer: a thread that waits on it holds a lock, which Python needs in order to exit.
@@ -172,15 +190,12 @@ def _log_at(path: str) -> Log:
         raise DataError(f"{name} is a folder. Name the logs in it, as in {os.path.join(name, '*')}")
     if not stat.S_ISREG(status.st_mode):
         return Log(name, functools.partial(Pipe, file))
-    named = path != "-"
-    return Log(name, functools.partial(io.FileIO, file, closefd=named), rereadable=named, size=status.st_size)
+    return Log(name, functools.partial(RegularFile, file, status.st_size), rereadable=path != "-", size=status.st_size)
 
 
-def _log_at_url(url: str) -> Log:
-    try:
-        from fsspec.core import url_to_fs
-    except ImportError:
-        raise DataError(f"{url} is a URL, which needs fsspec: install onlinectr[cluster]") from None
-    with read_errors(url):
-        files, path = url_to_fs(url)
-        return Log(url, functools.partial(files.open, path, "rb"), rereadable=True, size=files.size(path))
+def log_at_url(url: str) -> Log:
+    """The log's name, which messages and outputs show, lacks the URL's password and query."""
+    with read_errors(name := without_secrets(url.partition("?")[0])):
+        files, path = filesystem(url)
+        size = size_of(files, path)
+    return Log(name, functools.partial(open_url, files, path, size), rereadable=True, size=size)
