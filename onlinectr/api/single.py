@@ -21,9 +21,8 @@ from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import lay_out
 from onlinectr.features.prior import track_prior
 from onlinectr.formats.base import Located
-from onlinectr.formats.blocks import LF
-from onlinectr.formats.jsonlines import ROW, locate_objects
-from onlinectr.formats.jsonwalk import VALID
+from onlinectr.formats.blocks import LF, ROOM
+from onlinectr.formats.jsonwalk import VALUE, place_values, walk_object
 from onlinectr.learners.contract import empty_prediction
 from onlinectr.learners.ensemble import DEFAULT, to_probabilities
 from onlinectr.learners.linear.adpredictor import EIGHT, to_logits
@@ -31,7 +30,7 @@ from onlinectr.learners.linear.adpredictor import predict as predict_adpredictor
 from onlinectr.learners.linear.ftrl import predict as predict_ftrl
 from onlinectr.learners.mix import stack, write_deltas
 from onlinectr.native.bytes import PADDING
-from onlinectr.native.jit import U64, kernel
+from onlinectr.native.jit import I64, U64, kernel
 from onlinectr.reading.memory import checked
 from onlinectr.reading.plan import EncodingPlan
 
@@ -54,10 +53,11 @@ class SingleRow(threading.local):
     ) -> None:
         self.general, self.shapes = general, shapes
         format: Any = plan.format
-        data, (starts, ends) = np.zeros(LONGEST + PADDING, np.uint8), np.zeros((2, 1, len(format.names)), np.int32)
+        data, values = np.zeros(ROOM * (LONGEST + PADDING), np.uint8), np.zeros(LONGEST // 2, VALUE)
+        starts, ends = np.zeros((2, 1, len(format.names)), np.int32)
         features = np.array([format.names.index(name) for name in plan.schema.features])
         self.text = data.data
-        self.locate = _bound(locate_row, (data, format.keys, starts, ends, np.zeros(1, ROW), features), 0)
+        self.locate = _bound(locate_row, (data, format.keys, starts, ends, values, features), 0)
         cells = Cells(format.names, format.titles, data, starts, ends)
         self.use = prepare(plan, Located(cells, np.ones(1, np.int64), Place(), lambda _: b""))
 
@@ -117,15 +117,15 @@ def _scoring(ensemble: Any, examples: Examples) -> tuple[Any, ...]:
 
 
 @kernel
-def locate_row(data: Array, keys: Array, starts: Array, ends: Array, rows: Array, features: Array, size: int) -> U64:
+def locate_row(data: Array, keys: Array, starts: Array, ends: Array, values: Array, features: Array, size: int) -> U64:
     """A digest of which keys are unknown or absent. It is 0 for what is no object, or has no feature."""
     data[size] = LF
-    locate_objects(data[: size + 1 + PADDING], keys, starts, ends, rows)
-    digest, present = rows[0].unknown, False
+    _, count = walk_object(data, I64(0), keys, values)
+    digest, present = place_values(data, values[:count], starts[0], ends[0], size + 1)[0], False
     for column in features:
         digest = digest * U64(0x9E3779B97F4A7C15) + U64(ends[0, column] == 0)
         present |= ends[0, column] != 0
-    return digest | U64(1 << 62) if present and rows[0].status == VALID else U64(0)
+    return digest | U64(1 << 62) if present else U64(0)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import bisect
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from onlinectr.batch import Cells
 from onlinectr.column_names import IDS, INDEX, LABEL, LABELS, find_names, label_at
 from onlinectr.encoding.values import MISSING_WORDS
-from onlinectr.formats.base import Format
+from onlinectr.formats.base import Format, KeyCounts
 from onlinectr.formats.limits import SAMPLE_ROWS, check_width
 from onlinectr.options.reading import Roles
 from onlinectr.wording import quoted
@@ -46,23 +47,31 @@ class FirstRows:
         self.titles = dict(zip(first.names, first.titles, strict=True))
         self.decimal_comma = False
         self.rows, self.wanted = 0, SAMPLE_ROWS
-        self._parts: list[tuple[Cells, list[Where]]] = []
+        self.keys = KeyCounts(set(roles.by_column()))
+        self._parts: list[tuple[Callable[[], Cells], list[Where]]] = []
 
     @property
     def full(self) -> bool:
         return self.rows >= self.wanted
 
     def add(self, format: Format, block: Any) -> None:
-        if not self.rows and self._is_all_stated(format.with_columns_of(block, 1).names):
-            self.wanted = 1
-        format = format.with_columns_of(block, self.wanted - self.rows)
+        if not self.rows:
+            format.count_keys(block, 1, first := KeyCounts(self.keys.stated))
+            self.wanted = 1 if self._is_all_stated(format.for_keys(first).names) else self.wanted
+        format.count_keys(block, self.wanted - self.rows, self.keys)
         located = format.locate(block)
         taken = min(self.wanted - self.rows, len(located.lines))
         rows = [row for row in range(taken) if row not in located.errors]
         places = [(self.rows + row, format.source, int(located.lines[row])) for row in rows]
-        self._parts.append((located.cells[np.array(rows, np.int64)], places))
+
+        def cells() -> Cells:  # a keyed format's columns are known only once all the rows have been seen
+            found = format.for_keys(self.keys).locate(block) if format.keyed else located
+            return found.cells[np.array(rows, np.int64)]
+
+        self._parts.append((cells, places))
         if self.keyed:
-            self.titles = dict(zip(format.names, format.titles, strict=True)) | self.titles
+            found = dict(zip(format.names, format.titles, strict=True)) | self.keys.columns | self.titles
+            self.titles = {name: title for name, title in found.items() if name not in self.keys.parents}
             check_width(format.source, len(self.titles))
         self.rows += taken
         self.decimal_comma |= bool(taken and format.decimal_comma)
@@ -72,7 +81,7 @@ class FirstRows:
         names = sorted(self.titles) if self.keyed else list(self.titles)
         columns = {name: Column(self.titles[name]) for name in names}
         at = label_at(names, self.roles.label) if self.labelled and not self.roles.impressions else None
-        for cells, places in self._parts:
+        for cells, places in ((locate(), places) for locate, places in self._parts):
             if at is not None:  # leave out rows without a valid label, such as units or totals
                 labels = cells.column(names[at]) if names[at] in cells.names else []
                 rows = [row for row, label in enumerate(labels) if LABEL.fullmatch(label.decode("latin-1"))]

@@ -16,6 +16,7 @@ class UnknownColumns:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.known = set(schema.columns)
+        self.unrepeated = set(schema.columns) - set(schema.ignored)
         self.reported = 0
         self.absent: frozenset[str] | None = None
 
@@ -32,6 +33,14 @@ class UnknownColumns:
                 log.warning(
                     "%s, line %d: the key %s came after the columns were fixed, so it is left out. "
                     "To learn from it, fit a new model that names it with --categorical, --numeric or --multi",
+                    *(source, line, quoted(title)),
+                )
+        for title, line in keys.repeated.items():
+            if normalise(title) in self.unrepeated:
+                self.unrepeated.remove(normalise(title))
+                log.warning(
+                    "%s, line %d: the row has more than one value for %s; only the first is read. If they are in a "
+                    "list, fit a model that names it with --multi; keys that differ only in case are one column",
                     *(source, line, quoted(title)),
                 )
 

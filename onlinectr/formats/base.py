@@ -1,20 +1,53 @@
 """The base class of the input formats, and the cell positions that each passes to the encoder."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
+
+import numpy as np
 
 from onlinectr.batch import Array, Cells, Place
-from onlinectr.schema import normalise
+from onlinectr.schema import Schema, normalise
+
+LIST_SHARE = 0.1  # of the first rows with a key: if more have several values for it, its column is multi-valued
 
 
 @dataclass(frozen=True, slots=True)
 class Keys:
-    """How the keys of some JSON rows differ from the expected columns."""
+    """How the keys of some rows differ from the expected columns."""
 
     unknown: dict[str, int] = field(default_factory=dict)  # keys that aren't columns, each with its first line
     absent: frozenset[str] = frozenset()  # columns that none of the rows has
+    repeated: dict[str, int] = field(default_factory=dict)  # columns of one value that a row gives several
+
+    def followed_by(self, later: "Keys") -> "Keys":
+        return Keys(later.unknown | self.unknown, self.absent & later.absent, later.repeated | self.repeated)
+
+
+@dataclass
+class KeyCounts:
+    """The keys of a log's first rows, from which its columns are chosen. Names are normalised."""
+
+    stated: Collection[str] = ()  # the columns that options name
+    titles: dict[str, str] = field(default_factory=dict)
+    rows: Counter[str] = field(default_factory=Counter)  # how many rows have each key
+    several: Counter[str] = field(default_factory=Counter)  # how many of those have more than one plain value for it
+    parents: set[str] = field(default_factory=set)  # lists of objects, whose own keys are the columns
+
+    def add(self, title: str, rows: int, several: int) -> None:
+        self.titles.setdefault(name := normalise(title), title)
+        self.rows[name] += rows
+        self.several[name] += several
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {name: title for name, title in self.titles.items() if name not in self.parents}
+
+    @property
+    def lists(self) -> frozenset[str]:
+        return frozenset(name for name, rows in self.rows.items() if self.several[name] > LIST_SHARE * rows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +69,12 @@ class Format:
     source: str
     titles: tuple[str, ...]  # the columns' names as the log writes them; an index column's is empty
 
-    keyed: ClassVar[bool] = False  # whether each row names its columns, as in JSON; `titles` then selects the keys
+    lists: frozenset[str] = field(default=frozenset(), kw_only=True)  # the keys whose cells hold all of a row's values
+
+    @property
+    def keyed(self) -> bool:
+        """Whether each row names its columns, as in JSON. `titles` then selects the keys."""
+        return False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -46,9 +84,23 @@ class Format:
     def decimal_comma(self) -> bool:
         return False
 
-    def with_columns_of(self, block: Any, rows: int) -> Self:
-        """A copy whose `titles` are all the columns found in a block's first rows."""
-        return self
+    def count_keys(self, block: Any, rows: int, counts: KeyCounts) -> None:
+        """Add the keys of a block's first rows, if the format is keyed."""
+
+    def for_keys(self, counts: KeyCounts) -> Self:
+        """A copy that locates the keys that were counted."""
+        return replace(self, titles=tuple(counts.columns.values()), lists=counts.lists) if self.keyed else self
+
+    def for_schema(self, schema: Schema) -> Self:
+        """A copy that locates a model's columns."""
+        titles = tuple(map(schema.title, schema.columns))
+        return replace(self, titles=titles, lists=frozenset(schema.multi)) if self.keyed else self
 
     def locate(self, block: Any) -> Located:
         raise NotImplementedError
+
+
+def absent_from(cells: Cells) -> frozenset[str]:
+    """The columns of a keyed format that no row has. An absent cell ends at 0."""
+    unseen = np.flatnonzero(~cells.ends[:8].any(axis=0))
+    return frozenset(cells.names[at] for at in unseen[~cells.ends[:, unseen].any(axis=0)])

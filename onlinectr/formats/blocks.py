@@ -14,10 +14,14 @@ from onlinectr.sources.logs import Stream
 
 LF, CR, QUOTE = b'\n\r"'
 LINE_END = re.compile(rb"\r\n?|\n")
+# JSON objects without line ends are separated at each }{" whose quote can't be closing a string.
+AFTER_STRING = tuple(b",:}] \t")
+OBJECT_END = re.compile(rb'\r\n?|\n|\}[ \t]*(?=\{"[^%s])' % re.escape(bytes(AFTER_STRING)))
 
 BLOCK_BYTES = 1 << 22
 BLOCK_LINES = 1 << 15
 BLOCK_CELLS = 1 << 20
+ROOM = 4  # times the size of some rows: enough for them and for any cells that are put together from them
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +39,16 @@ class Block:
     def lines(self) -> int:
         return self.end.line - self.start.line
 
+    def with_room(self) -> Array:
+        """A copy of the text, followed by room for the cells that a kernel has to put together."""
+        data = np.empty(ROOM * len(self.text), np.uint8)
+        data[: len(self.text)] = self.text
+        return data
+
 
 # Given padded lines that contain quotes, returns how many of the bytes form complete rows.
 WholeRows = Callable[[Array], int]
+CountLines = Callable[[Array, int, int], tuple[int, int, bool]]  # as `count_lines`
 
 
 def rows_per_block(columns: int) -> int:
@@ -68,12 +79,12 @@ class Text:
         while not self.ended and (size := self.stream.readinto(buffer)):
             yield bytes(buffer[:size])
 
-    def lines(self) -> Iterator[bytes]:
+    def lines(self, line_end: re.Pattern[bytes] = LINE_END) -> Iterator[bytes]:
         """The next lines, with their ends. None is consumed."""
         at, line = 0, self.place.line + 1
         while True:
             unread = self._buffer[self._begin + at : self._end].data
-            found = LINE_END.search(unread)
+            found = line_end.search(unread)
             if (found.start() if found else len(unread)) > ROW_BYTES:
                 raise too_long(self.source, line)
             if found and (self.ended or found.end() < len(unread) or found[0] != b"\r"):
@@ -98,14 +109,16 @@ class Text:
             self._begin += min(ahead, held)
             self.place = place
 
-    def next_block(self, columns: int, whole_rows: WholeRows | None = None) -> Block | None:
-        """None at the end. A row is a line, unless `whole_rows` says otherwise."""
-        limit = rows_per_block(columns)
+    def next_block(
+        self, columns: int, whole_rows: WholeRows | None = None, count: CountLines | None = None
+    ) -> Block | None:
+        """None at the end. A row is a line, unless `whole_rows` says otherwise. `count` replaces `count_lines`."""
+        limit, count = rows_per_block(columns), count or count_lines
         while True:
             unread = self._buffer[self._begin : self._end + PADDING]
             held = self._end - self._begin
             undecided = held and not self.ended and unread[held - 1] == CR  # it may be half of a CRLF
-            size, lines, quoted = count_lines(unread, held - int(undecided), limit)
+            size, lines, quoted = count(unread, held - int(undecided), limit)
             if quoted and size and whole_rows and not (self.ended and size == held):
                 whole = whole_rows(unread[: size + PADDING])
                 size, lines = whole, lines - count_lines(unread[whole:], size - whole, limit)[1]

@@ -1,126 +1,217 @@
 """JSON Lines: one object per line, with nested keys as dotted names.
 
-A kernel finds the cells. orjson is used only to list the keys, and to explain why the kernel rejected a line.
+A kernel finds the cells. Python parses a line only to list its keys, or to explain why the kernel rejected it.
 """
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from onlinectr.batch import Array, Cells
-from onlinectr.encoding.values import SPACE
-from onlinectr.formats.base import Format, Keys, Located
-from onlinectr.formats.blocks import CR, LF, Block
-from onlinectr.formats.jsonwalk import MALFORMED, VALID, key_table, walk_object
+from onlinectr.formats.base import Format, KeyCounts, Keys, Located, absent_from
+from onlinectr.formats.blocks import AFTER_STRING, Block
+from onlinectr.formats.jsoncache import Cache, cache_transitions, empty_cache, follow_transitions
+from onlinectr.formats.jsonvalues import BRACE, CLOSER, CR, LF, MALFORMED, QUOTE, SPACE, skip_spaces
+from onlinectr.formats.jsonwalk import GATHERED, TOO_DEEP, VALUE, hash_key, place_values, walk_object
+from onlinectr.formats.keytable import key_table
 from onlinectr.formats.limits import JSON_DEPTH, ROW_BYTES, PastLimit, check_width, too_long
-from onlinectr.native.bytes import PADDING, byte_at, lowest_bit, matches
-from onlinectr.native.jit import U64, kernel
+from onlinectr.native.bytes import byte_at, lowest_bit, matches
+from onlinectr.native.jit import inline, kernel
 from onlinectr.schema import normalise
 
-ROW = np.dtype([("line", "i8"), ("start", "i8"), ("end", "i8"), ("status", "i8"), ("unknown", "u8")])
-# A string, or else a number that orjson may reject although the kernel accepts it.
-UNUSUAL = re.compile(r'("(?:[^"\\]|\\.)*+")|-?(?:NaN|Infinity|\d[-+.\deE]*)')
+ROW = np.dtype([("line", "i8"), ("start", "i4"), ("end", "i4"), ("error", "i8"), ("left_out", "u8")])
 MAX_UNKNOWN = 20  # sets of unknown keys that are reported for each block
 
 
 @dataclass(frozen=True)
 class JsonLines(Format):
-    keyed = True
+    joined: bool = False  # whether objects may follow each other on a line, as Amazon Data Firehose writes them
+
+    @property
+    def keyed(self) -> bool:
+        return True
 
     @cached_property
     def keys(self) -> Array:
-        return key_table([(name, at) for names in (self.names, self.titles) for at, name in enumerate(names)])
+        kinds = [GATHERED * (name in self.lists) for name in self.names]
+        keys = [(key, at, kinds[at]) for keys in (self.names, self.titles) for at, key in enumerate(keys)]
+        return key_table(keys, hash_key)
 
-    def with_columns_of(self, block: Block, rows: int) -> Self:
-        titles: dict[str, str] = {}
+    def count_keys(self, block: Block, rows: int, counts: KeyCounts) -> None:
         located = self.locate(block)
+        seen: Counter[tuple[str, int]] = Counter()  # rows, by a key and how many values they have for it in lists
         for row in range(min(rows, len(located.lines))):
             if row not in located.errors:
-                for title, _ in _leaves(located.row_text(row)):
-                    titles.setdefault(normalise(title), title)
-                check_width(self.source, len(titles))
-        return replace(self, titles=tuple(titles.values()))
+                listed: dict[str, int] = {}
+                for title, value, in_list in _leaves(located.row_text(row), counts.stated, counts.parents):
+                    listed[title] = listed.get(title, 0) + (in_list and value is not None)
+                seen.update(listed.items())
+        for (title, values), having in seen.items():
+            counts.add(title, having * (values > 0), having * (values > 1))
+        check_width(self.source, len(counts.columns))
 
     def locate(self, block: Block) -> Located:
-        data, rows = block.text.copy(), np.empty(block.lines, ROW)  # strings are unescaped in place
+        data, rows, values = block.text, np.empty(block.lines, ROW), np.empty(min(block.size, ROW_BYTES) // 2, VALUE)
         starts, ends = np.empty((2, block.lines, len(self.titles)), np.int32)
-        count = locate_objects(data, self.keys, starts, ends, rows)
+        parser, out = (self.keys, values, empty_cache(len(self.titles)), self.joined), (starts, ends, rows)
+        at, line, count = locate_objects(data, block.size, 0, (0, block.start.line + 1, 0), parser, out)
+        if at < block.size:
+            data = block.with_room()
+            at, line, count = locate_objects(data, block.size, len(block.text), (at, line, count), parser, out)
         cells, rows = Cells(self.names, self.titles, data, starts[:count], ends[:count]), rows[:count]
-        lines = rows["line"] + block.start.line
+        lines = rows["line"].copy()
         for row in np.flatnonzero(rows["end"] - rows["start"] >= ROW_BYTES):
             raise too_long(self.source, lines[row])
 
         def row_text(row: int) -> bytes:
             return block.text[rows[row]["start"] : rows[row]["end"]].tobytes()
 
-        bad_rows = np.flatnonzero(rows["status"] != VALID).tolist()
-        errors = {row: self._error(rows[row]["status"], row_text(row), lines[row]) for row in bad_rows}
-        unknown: dict[str, int] = {}
-        suspects = np.flatnonzero(rows["unknown"])
-        firsts = np.sort(suspects[np.unique(rows["unknown"][suspects], return_index=True)[1]])
+        bad_rows = np.flatnonzero(rows["error"]).tolist()
+        errors = {row: self._error(rows[row]["error"], row_text(row), lines[row]) for row in bad_rows}
+        keys, suspects = Keys(absent=absent_from(cells)), np.flatnonzero(rows["left_out"])
+        firsts = np.sort(suspects[np.unique(rows["left_out"][suspects], return_index=True)[1]])
         for row in firsts[:MAX_UNKNOWN] if self.titles else ():
-            for title, value in _leaves(row_text(row)):
-                if value is not None and title not in self.titles:
-                    unknown.setdefault(title, int(lines[row]))
-        unseen = np.flatnonzero(~cells.ends[:8].any(axis=0))
-        absent = frozenset(self.names[at] for at in unseen[~cells.ends[:, unseen].any(axis=0)])
-        return Located(cells, lines, block.end, row_text, errors, Keys(unknown, absent))
+            self._note_left_out(row_text(row), int(lines[row]), keys)
+        return Located(cells, lines, block.end, row_text, errors, keys)
 
-    def _error(self, status: int, text: bytes, line: int) -> str:
-        if status != MALFORMED:
+    def _note_left_out(self, text: bytes, line: int, keys: Keys) -> None:
+        names, filled = set(self.names), set()
+        for title, value, in_list in _leaves(text, names, set()):
+            if (name := normalise(title)) not in names:
+                if value not in (None, []):
+                    keys.unknown.setdefault(title, line)
+            elif not in_list or (value is not None and name not in self.lists):
+                if name in filled:
+                    keys.repeated.setdefault(title, line)
+                filled.add(name)
+
+    def _error(self, error: int, text: bytes, line: int) -> str:
+        if error == TOO_DEEP:
             raise PastLimit(self.source, line, f"the JSON is nested deeper than the limit of {JSON_DEPTH}")
         try:
             orjson.loads(text)
-        except orjson.JSONDecodeError as error:
-            return f"the line is not JSON: {error.msg}, at character {error.pos + 1}"
+        except orjson.JSONDecodeError as cause:
+            return f"the line is not JSON: {cause.msg}, at character {cause.pos + 1}"
         return "the line is not a JSON object"
 
 
-def _leaves(line: bytes) -> Iterator[tuple[str, Any]]:
-    """The dotted names and the values in a line that the kernel accepted."""
-    try:
-        return _flatten(orjson.loads(line), "")
-    except orjson.JSONDecodeError:
-        text = re.sub(r"(?i)\\ud[89a-f]..|[\0-\x1f]", " ", line.decode(errors="replace"))
-        try:
-            return _flatten(orjson.loads(UNUSUAL.sub(lambda found: found[1] or "0", text)), "")
-        except orjson.JSONDecodeError:
-            return iter(())
+class Leaf(NamedTuple):
+    title: str  # dotted
+    value: Any  # a scalar, or a list that is one cell
+    in_list: bool
 
 
-def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key.strip()}.")
+# An object becomes a tuple of pairs, so that a repeated key shows. Like the kernel, it takes numbers of any size.
+DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, strict=False)
+
+
+def _leaves(line: bytes, whole: Collection[str], parents: set[str]) -> Iterator[Leaf]:
+    """The values of a line that the kernel accepted. Lists of objects are added to `parents`, unless kept `whole`."""
+
+    def visit(title: str, value: Any, in_list: bool) -> Iterator[Leaf]:
+        if isinstance(value, tuple):
+            yield from members(f"{title}.", value, in_list)
+        elif isinstance(value, list) and _has_objects(value) and normalise(title) not in whole:
+            parents.add(normalise(title))
+            for item in value:
+                yield from visit(title, item, True)
         else:
-            yield prefix + key.strip(), value
+            yield Leaf(title, value, in_list)
+
+    def members(prefix: str, pairs: tuple[tuple[str, Any], ...], in_list: bool) -> Iterator[Leaf]:
+        for key, value in pairs:
+            yield from visit(prefix + key.strip().encode(errors="replace").decode(), value, in_list)
+
+    return members("", DECODER.decode(line.decode(errors="replace")), False)
+
+
+def _has_objects(items: list[Any]) -> bool:
+    return any(isinstance(item, tuple) or (isinstance(item, list) and _has_objects(item)) for item in items)
 
 
 @kernel
-def locate_objects(data: Array, keys: Array, starts: Array, ends: Array, rows: Array) -> int:
-    """Fill in the cells and a ROW for each non-blank line, and return their count. An absent cell ends at 0."""
-    size = len(data) - PADDING
-    at, line, count = 0, 1, 0
+def locate_objects(
+    data: Array,
+    size: int,
+    free: int,
+    progress: tuple[int, int, int],
+    parser: tuple[Array, Array, Cache, bool],
+    out: tuple[Array, Array, Array],
+) -> tuple[int, int, int]:
+    """Fill in the cells and a ROW for each non-blank line. `free` is as for `place_values`.
+
+    `progress` is a position, its line and the rows before it. The same is returned for the end, or for the first row
+    that needs room.
+    """
+    (at, line, count), (keys, values, cache, joined), (starts, ends, rows) = progress, parser, out
     while at < size:
-        end, step = at, 64
-        while step == 64:
-            step = lowest_bit(matches(data, end, (LF, CR)))
-            end += step
         first = at
-        while first < end and byte_at(data, first) <= SPACE:
+        while byte_at(data, first) <= SPACE and not _is_line_end(data, first):
             first += 1
-        if first < end:
-            for column in range(starts.shape[1]):
-                starts[count, column] = ends[count, column] = 0
+        end = first
+        if not _is_line_end(data, first):
+            after, found = follow_transitions(data, first, size, cache[1], values)
+            end = after
+            if after < 0 or not _is_line_end(data, after):
+                end = row_end(data, max(first, after - 1), size, joined)
+            if after < 0 and end - first < ROW_BYTES:
+                after, found = walk_object(data, first, keys, values)
+                if after >= 0:
+                    cache_transitions(data, first, after, values[:found], cache)
             row = rows[count]
+            row.error = min(after, 0) if after < 0 or skip_spaces(data, after) == end else MALFORMED
             row.line, row.start, row.end = line, first, end
-            row.status, unknown = walk_object(data, first, end, keys, starts[count], ends[count])
-            row.unknown = unknown if row.status == VALID else U64(0)
+            found = 0 if row.error else found
+            row.left_out, free = place_values(data, values[:found], starts[count], ends[count], free)
+            if free < 0:
+                break
             count += 1
-        at, line = end + 1 + (byte_at(data, end) == CR and byte_at(data, end + 1) == LF), line + 1
-    return count
+        at, line = _past_line_end(data, end, size), line + 1
+    return at, line, count
+
+
+@kernel
+def count_objects(text: Array, size: int, limit: int) -> tuple[int, int, bool]:
+    """As `count_lines`, where objects may follow each other on a line."""
+    at, rows = 0, 0
+    while rows < limit:
+        end = row_end(text, at, size, True)
+        if end == size:
+            break
+        at, rows = _past_line_end(text, end, size), rows + 1
+    return at, rows, False
+
+
+@kernel
+def row_end(data: Array, at: int, size: int, joined: bool) -> int:
+    """The position of the next line end or, if `joined`, of an object that follows another. `size` if there is none."""
+    while at < size:
+        marks = matches(data, at, (LF, CR, BRACE + CLOSER if joined else LF))
+        at += lowest_bit(marks)
+        if marks and at < size:
+            if _is_line_end(data, at):
+                return at
+            at += 1
+            while at < size and (byte_at(data, at) == SPACE or byte_at(data, at) == ord("\t")):
+                at += 1
+            opens = byte_at(data, at) == BRACE and byte_at(data, at + 1) == QUOTE
+            if opens and at + 2 < size and byte_at(data, at + 2) not in AFTER_STRING:
+                return at
+    return size
+
+
+@inline
+def _is_line_end(data: Array, at: int) -> bool:
+    return (byte_at(data, at) == LF) | (byte_at(data, at) == CR)
+
+
+@inline
+def _past_line_end(data: Array, at: int, size: int) -> int:
+    crlf = byte_at(data, at) == CR and byte_at(data, at + 1) == LF and at + 1 < size
+    return at + _is_line_end(data, at) + crlf

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import itertools
 import re
 from collections import Counter
@@ -10,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from onlinectr.errors import DataError
-from onlinectr.formats.base import Format
-from onlinectr.formats.blocks import Text
+from onlinectr.formats.base import Format, KeyCounts
+from onlinectr.formats.blocks import LINE_END, OBJECT_END, Text
 from onlinectr.formats.header import BLANK, Expected, read_header
 from onlinectr.formats.limits import COLUMNS, SAMPLE_ROWS, check_width
 from onlinectr.options.reading import Layout
@@ -77,17 +78,19 @@ def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
 def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table | None:
     if text.peek(3) == codecs.BOM_UTF8:
         text.take(3, 0)
-    while text.peek(1) != b"[" and (line := next(text.lines(), b"")) and BLANK.fullmatch(line):
+    while text.peek(1) != b"[" and (line := next(text.lines(OBJECT_END), b"")) and BLANK.fullmatch(line):
         text.take(len(line), 1)
     if not text.peek(1):
         return None
-    if text.peek(1) != b"[" and re.match(TAR, next(text.lines())):
+    if text.peek(1) != b"[" and re.match(TAR, line):
         raise DataError(f"{log.name} is a tar archive. Unpack it, or pipe its log in with `tar -xOf ARCHIVE [MEMBER]`")
     if _is_json(text):
-        from onlinectr.formats.jsonlines import JsonLines
+        from onlinectr.formats.jsonlines import JsonLines, count_objects
 
+        joined = not LINE_END.search(next(text.lines(OBJECT_END)))
         text.go_to(log.start)
-        return Table(JsonLines(log.name, ()), text.next_block)
+        count = count_objects if joined else None
+        return Table(JsonLines(log.name, (), joined), functools.partial(text.next_block, count=count))
     delimited, columns = read_header(text, layout, expected)
     text.go_to(log.start)
     width = len(delimited.titles)
@@ -99,10 +102,10 @@ def _is_json(text: Text) -> bool:
         raise DataError(
             f"{text.source} is one JSON array, not one object per line. Pipe it through `jq -c '.[]'`, or {AS_LINES}"
         )
-    line = next(text.lines()).strip()
+    line = next(text.lines(OBJECT_END)).strip()
     if line == b"{":
         raise DataError(f"{text.source} is multi-line JSON, not one object per line. Pipe it through `jq -c .`")
-    if re.match(WHOLE_TABLE, line) and not any(map(bytes.strip, itertools.islice(text.lines(), 1, 2))):
+    if re.match(WHOLE_TABLE, line) and not any(map(bytes.strip, itertools.islice(text.lines(OBJECT_END), 1, 2))):
         raise DataError(f"{text.source} is a whole table in one JSON object. For one object per line, {AS_LINES}")
     if line.startswith((b"//", b"#", b"```")) or (line.endswith(b"}") and not line.startswith(b"{")):
         line = next(itertools.islice(text.lines(), 1, None), b"").strip()  # after a comment or half a row
@@ -120,5 +123,6 @@ def probe(logs: Iterable[Log], layout: Layout, known: str | None) -> Probe | Non
     for log in logs:
         with open_table(log, layout, expected) as table:
             if table and (block := table.next_block(COLUMNS)) is not None:
-                return Probe(table.format.with_columns_of(block, SAMPLE_ROWS).titles, table.columns)
+                table.format.count_keys(block, SAMPLE_ROWS, counts := KeyCounts())
+                return Probe(table.format.for_keys(counts).titles, table.columns)
     return None

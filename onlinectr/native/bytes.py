@@ -56,11 +56,25 @@ def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Typed:
             first = builder.insert_element(vector(None), builder.trunc(byte, I8), I32(0))
             spread = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
             found.append(builder.icmp_unsigned("==", text, spread))
-        mask = builder.bitcast(functools.reduce(builder.or_, found), I64)
-        # Empty assembly hides where the mask came from. LLVM would carry it across branches as 64 separate bits.
-        return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [mask], side_effect=False)
+        return _as_mask(builder, functools.reduce(builder.or_, found))
 
     return types.uint64(data, types.int64, types.UniTuple(types.int64, len(wanted))), write
+
+
+@intrinsic
+def differences(typing: Any, data: Any, one: Any, other: Any) -> Typed:
+    """A mask of 64 bits, with bit i set where `data[one + i]` isn't `data[other + i]`."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        texts = (_load(context, builder, signature, (args[0], at), ir.VectorType(I8, 64), 64) for at in args[1:])
+        return _as_mask(builder, builder.icmp_unsigned("!=", *texts))
+
+    return types.uint64(data, types.int64, types.int64), write
+
+
+def _as_mask(builder: Any, flags: Any) -> Any:
+    """Empty assembly hides where the mask came from. LLVM would carry it across branches as 64 separate bits."""
+    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [builder.bitcast(flags, I64)], side_effect=False)
 
 
 @intrinsic

@@ -66,8 +66,7 @@ class MemoryReader(BatchReader):
                 yield batch
         if self.warn and keys:
             self.unknown.check_header(table.format)
-            unknown = {title: line for found in reversed(keys) for title, line in found.unknown.items()}
-            self._check_keys(rows.name, Keys(unknown, frozenset.intersection(*(found.absent for found in keys))))
+            self._check_keys(rows.name, functools.reduce(Keys.followed_by, keys))
 
     def _plan(self, format: Format, labelled: bool) -> EncodingPlan:
         return EncodingPlan.of(format, self.schema, self.time_format, labelled, False)

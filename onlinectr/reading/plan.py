@@ -1,6 +1,6 @@
 """Matches a log's columns to a schema, and encodes that log's blocks as batches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -51,8 +51,7 @@ class EncodingPlan:
 
     @classmethod
     def of(cls, format: Format, schema: Schema, time_format: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
-        if format.keyed:
-            format = replace(format, titles=tuple(map(schema.title, schema.columns)))
+        format = format.for_schema(schema)
         place = {name: index for index, name in enumerate(format.names)}
         steps = _steps(schema, labelled)
         if absent := sorted({column for _, column, *_ in steps}.union(schema.multi) - set(place)):
