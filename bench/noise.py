@@ -22,6 +22,7 @@ from onlinectr.noise.flags import Findings, NoiseDetector
 from onlinectr.options.config import Config
 from onlinectr.runs import fit as fitting
 from onlinectr.runs import score as scoring
+from onlinectr.runs.denoise import choose
 from onlinectr.sources.logs import logs_at
 from onlinectr.training import Summary
 
@@ -78,9 +79,9 @@ def planted(log: Planted, folder: Path) -> tuple[float, ...]:
     flagged, truth = {int(row["line"]) - 2 for row in rows}, {row for row in log.rows if row < cut}
     test = log.write(folder / "test.csv", range(cut, len(log.lines)), genuine=True)
     first, exact = (loss(fit(log.write(folder / "train.csv", range(cut), clean))[0], test) for clean in (False, True))
-    one, two = (summary["noise"][name]["outside_sources"]["logloss"] for name in ("first", "second"))
+    kept = choose(summary["noise"]["first"], summary["noise"]["second"], len(rows), None)["kept"] == "second"
     hits = len(flagged & truth)
-    return hits / max(len(flagged), 1), hits / len(truth), 1 - loss(second, test) / first, 1 - exact / first, two < one
+    return hits / max(len(flagged), 1), hits / len(truth), 1 - loss(second, test) / first, 1 - exact / first, kept
 
 
 def published(text: bytes, folder: Path) -> list[str]:

@@ -3,12 +3,34 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from onlinectr.batch import Array
 
 Step = Callable[[dict[str, Any], dict[str, Array]], None]  # changes a file's description and tensors in place
 
+
+def rebuild_guard(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """The guard keeps its usual rate, its counts, a stated limit and any pause. A live run keeps its count of flags."""
+    if ledger := description["notes"].get("ledger"):
+        tensors["extras.flagged"] = np.array([ledger.pop("flagged"), tensors["extras.counts"][2]])
+    if "extras.guard" not in tensors:
+        return
+    old = tensors.pop("extras.guard").tolist()
+    rows, clicks, trials, rate, _, _, paused, pauses, skipped, last_time, since, since_time, *limit = old
+    now, usual = [rows, last_time, 0, 0], [0, 0, clicks, trials]
+    state = {"now": now, "cell": now, "block": now, "usual": usual, "recent": usual, "last_time": last_time}
+    dead = {"start": [since, since_time, 0, 0], "stop": now, "since": since, "rate": rate, "expected_rate": rate}
+    dead = dead | {"status": 3, "evidence": 25.0, "peak": 25.0, "scale": 1.0, "review": 50.0} if paused else {}
+    dead |= {"most_rows": limit[0], "most_seconds": limit[1]}
+    tensors["extras.guard.counts"] = np.array([pauses, skipped], np.int64)
+    for part, fields in {"state": state, "tests": dead}.items():  # a field has a row for each record that it sets
+        for name, value in fields.items():
+            tensors[f"extras.guard.{part}.{name}"] = np.nan_to_num([value], posinf=np.inf)
+
+
 # For each released format but the current one, the steps that turn it into the next.
-STEPS: dict[int, tuple[Step, ...]] = {}
+STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard,)}
 FORMAT = len(STEPS) + 1
 
 

@@ -36,6 +36,9 @@ class Routed(NamedTuple):
         mask = self.mask(status)
         return self.batch if mask.all() else self.batch[np.flatnonzero(mask)]
 
+    def part(self, rows: slice) -> "Routed":
+        return Routed(self.batch[rows], self.statuses[rows])
+
     def divert(self, rows: Array, status: Status) -> "Routed":
         """The same batch, with this status for the training rows under the mask."""
         return Routed(self.batch, np.where(rows & self.mask(Status.TRAINED), np.uint8(status), self.statuses))

@@ -1,19 +1,23 @@
 """Temporary storage for rows that must wait. The files have no names, so they vanish however the process ends."""
 
 import contextlib
+import os
 import pickle
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import IO, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
+import orjson
+from safetensors.numpy import load, save
 
-from onlinectr.batch import Array
+from onlinectr.batch import ROW_ARRAYS, Array, Batch, Cells, Fault, Lists
 from onlinectr.errors import OnlinectrError
 
 T = TypeVar("T")
 
+LISTS = ("starts", "hashes", "columns", "values")
 MEMORY_BYTES = 1 << 24  # a segment this small never touches the disk
 
 
@@ -106,3 +110,32 @@ class Tape:
 
     def read(self, count: int) -> Array:
         return np.frombuffer(self.file.read(self.kind.itemsize * count), self.kind)
+
+
+def packed(batch: Batch, keys: Array) -> bytes:
+    """A batch, and an array with an entry for each row, in a form that outlives the process."""
+    arrays = {name: getattr(batch, name) for name in ROW_ARRAYS} | {"keys": keys}
+    faults = [(row, fault.line, fault.reason, fault.text.hex()) for row, fault in batch.faults.items()]
+    about: dict[str, Any] = {"source": os.fsencode(batch.source).hex(), "faults": faults}
+    if lists := batch.lists:
+        arrays |= {f"lists.{name}": getattr(lists, name) for name in LISTS}
+    if cells := batch.cells:
+        arrays |= {"cells.data": cells.data, "cells.starts": cells.starts, "cells.ends": cells.ends}
+        about["cells"] = cells.names, cells.titles
+    arrays["about"] = np.frombuffer(orjson.dumps(about), np.uint8)
+    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def unpacked(record: bytes) -> tuple[Batch, Array]:
+    arrays = load(record)
+    about = orjson.loads(arrays["about"].tobytes())
+    lists = cells = None
+    if "lists.starts" in arrays:
+        arrays.setdefault("lists.values", np.ones(len(arrays["lists.hashes"]), np.float32))  # format 1 has none
+        lists = Lists(*(arrays[f"lists.{name}"] for name in LISTS))
+    if "cells" in about:
+        names, titles = map(tuple, about["cells"])
+        cells = Cells(names, titles, arrays["cells.data"], arrays["cells.starts"], arrays["cells.ends"])
+    faults = {row: Fault(line, reason, bytes.fromhex(text)) for row, line, reason, text in about["faults"]}
+    source, columns = os.fsdecode(bytes.fromhex(about["source"])), [arrays[name] for name in ROW_ARRAYS]
+    return Batch(source, *columns, lists, cells, faults), arrays["keys"]  # type: ignore[arg-type,call-arg]

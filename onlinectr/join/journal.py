@@ -7,51 +7,17 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
-import orjson
-from safetensors.numpy import load, save
-
-from onlinectr.batch import Array, Batch, Cells, Fault, Lists
+from onlinectr.batch import Array, Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.notes import stored
 from onlinectr.outputs.files import sync
-from onlinectr.spool import Spool
+from onlinectr.spool import Spool, packed, unpacked
 
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
-COLUMNS = ("lines", "hashes", "numbers", "labels", "weights", "times")
-LISTS = ("starts", "hashes", "columns", "values")
 
 Waiting = tuple[Batch, Array]  # impressions, and their keys
-
-
-def packed(batch: Batch, keys: Array) -> bytes:
-    arrays = {name: getattr(batch, name) for name in COLUMNS} | {"keys": keys}
-    faults = [(row, fault.line, fault.reason, fault.text.hex()) for row, fault in batch.faults.items()]
-    about: dict[str, Any] = {"source": os.fsencode(batch.source).hex(), "faults": faults}
-    if lists := batch.lists:
-        arrays |= {f"lists.{name}": getattr(lists, name) for name in LISTS}
-    if cells := batch.cells:
-        arrays |= {"cells.data": cells.data, "cells.starts": cells.starts, "cells.ends": cells.ends}
-        about["cells"] = cells.names, cells.titles
-    arrays["about"] = np.frombuffer(orjson.dumps(about), np.uint8)
-    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-
-
-def unpacked(record: bytes) -> Waiting:
-    arrays = load(record)
-    about = orjson.loads(arrays["about"].tobytes())
-    lists = cells = None
-    if "lists.starts" in arrays:
-        arrays.setdefault("lists.values", np.ones(len(arrays["lists.hashes"]), np.float32))  # format 1 has none
-        lists = Lists(*(arrays[f"lists.{name}"] for name in LISTS))
-    if "cells" in about:
-        names, titles = map(tuple, about["cells"])
-        cells = Cells(names, titles, arrays["cells.data"], arrays["cells.starts"], arrays["cells.ends"])
-    faults = {row: Fault(line, reason, bytes.fromhex(text)) for row, line, reason, text in about["faults"]}
-    source, columns = os.fsdecode(bytes.fromhex(about["source"])), [arrays[name] for name in COLUMNS]
-    return Batch(source, *columns, lists, cells, faults), arrays["keys"]  # type: ignore[arg-type,call-arg]
 
 
 @dataclass

@@ -11,15 +11,15 @@ from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.live.outputs import Resumable
 from onlinectr.model import Model
-from onlinectr.noise.guard import Guard
-from onlinectr.noise.rows import RowFlags
+from onlinectr.noise.guard import guard_for
+from onlinectr.noise.monitor import NoiseMonitor
 from onlinectr.notes import Note, stored
 from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile
 from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.callbacks import Recorder
 from onlinectr.pipeline.validator import RowValidator
-from onlinectr.routing import RowCounts, Status
+from onlinectr.routing import RowCounts
 from onlinectr.summary import NOT_DENOISED, add_metrics, add_shares, columns
 from onlinectr.training import Step, Summary
 
@@ -27,7 +27,6 @@ from onlinectr.training import Step, Summary
 @dataclass
 class OutputState:
     extents: dict[str, list[int]] = stored("extents", dict)  # see `Resumable`
-    flagged: int = stored("flagged", 0)
     with_ids: bool | None = stored("ids", None)  # of --predictions
     noise_columns: Sequence[str] | None = stored("noise_columns", None)
 
@@ -40,11 +39,9 @@ class RunMetrics:
         self.model, extras = model, model.extras
         self.state = state = OUTPUT_STATE.read(model.notes) or OutputState()
         self.outputs = Resumable(state.extents, files)
-        self.guard = Guard.of(model, config)
+        self.guard = guard_for(model, config, bool(config.reporting.predictions or config.noise.noise_out))
         self.counts = RowCounts()
         self.counts.counts = extras.setdefault("counts", self.counts.counts)
-        self.flags = RowFlags(model.schema, config.noise.noise_threshold)
-        self.flags.state = extras.setdefault("flags", self.flags.state)
         self.recent = Recent(config.following.recent_rows, extras.get("recent"))
 
         def output(name: str, path: str | None) -> tuple[BinaryIO | None, bool]:
@@ -56,26 +53,16 @@ class RunMetrics:
         file, begun = output("predictions", config.reporting.predictions)
         self.recorder = file and Recorder(PredictionFile(file, model.schema, (), state.with_ids if begun else None))
         file, begun = output("noise_out", config.noise.noise_out)
-        self.noise = file and NoiseFile(file, state.noise_columns if begun else None)
+        self.noise = NoiseFile(file, state.noise_columns if begun else None) if file else None
+        self.monitor = NoiseMonitor(model, config.noise.noise_threshold, self.guard, self.noise)
 
     def add(self, step: Step) -> None:
         routed, rows, scores = step
         self.counts.add(routed)
         self.recent.add(rows, scores.probabilities)
-        flags = self.flags.flag(rows, scores)
-        self.state.flagged += int(np.count_nonzero(flags))
+        self.monitor.trained(step)
         if self.recorder:
             self.recorder.trained(step)
-        if self.noise and routed.batch.cells:
-            self.write_noise(self.noise, step, flags)
-
-    def write_noise(self, file: NoiseFile, step: Step, flags: Array) -> None:
-        """The unlikely rows, and those of a pause, which were given no prediction."""
-        trained, paused = step.routed.mask(Status.TRAINED), step.routed.mask(Status.SKIPPED)
-        probabilities, chosen = np.full(len(trained), np.nan), paused.copy()
-        probabilities[trained], chosen[trained] = step.scores.probabilities, flags
-        at = np.flatnonzero(chosen)
-        file.write(step.routed.batch[at], np.where(paused[at], "stretch", "row").tolist(), probabilities[at])
 
     def save(self) -> None:
         """Sync the output files, and put everything else in the model."""
@@ -85,6 +72,7 @@ class RunMetrics:
         if self.noise:
             self.state.noise_columns = self.noise.names
         self.model.notes |= OUTPUT_STATE.entry(self.state)
+        self.guard.save()
         self.model.extras["recent"] = self.recent.rows()
 
     def summary(self) -> Summary:
@@ -94,15 +82,8 @@ class RunMetrics:
         add_shares(summary, model)
         recent = self.recent.tally()
         summary["recent"] = recent.metrics(recent.rate)
-        summary["noise"] = {
-            "flagged": self.state.flagged + rows["skipped"],
-            "expected_by_chance": self.flags.expected_by_chance,
-            "reasons": {"row": self.state.flagged, "stretch": rows["skipped"], "source": 0},
-            "stretches": [],
-            "sources_found": None,
-            "sources": [],
-        } | NOT_DENOISED
-        return summary | ({"guard": self.guard.summary()} if self.guard else {}) | {"columns": columns(model.schema)}
+        summary["noise"] = self.monitor.summary() | NOT_DENOISED
+        return summary | self.guard.summary() | {"columns": columns(model.schema)}
 
 
 class Recent:

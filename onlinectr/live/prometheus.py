@@ -35,6 +35,8 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
         windows = {"all": summary["progressive"][name], "recent": summary["recent"][name]}
         yield from metric(name, text, labelled("window", windows))
     yield from metric("flagged_rows_total", "Rows flagged as noise.", {"": summary["noise"]["flagged"]})
+    change = {"": summary["noise"]["rate_change"]}
+    yield from metric("click_rate_change", "Observed over expected clicks in a flagged stretch, or else 1.", change)
     if guard := summary.get("guard"):
         yield from metric("paused", "1 while the click feed looks dead.", {"": guard["paused"]})
         yield from metric("pauses_total", "Times that the click feed has looked dead.", {"": guard["pauses"]})

@@ -107,7 +107,7 @@ class Service:
         if metrics.outputs.is_new() if OFFSETS.key in self.model.notes else self.model.progressive.whole.rows:
             self.checkpoint()  # a restart must know where these outputs, or this log, were begun
         stream = metrics.validator.route(self.batches(stopped, show))
-        for step in train(self.model, metrics.guard.route(stream) if metrics.guard else stream):
+        for step in train(self.model, metrics.guard.route(stream)):
             metrics.add(step)
         self.checkpoint()
         return self.summary()

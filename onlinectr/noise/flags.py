@@ -1,6 +1,5 @@
 """The three kinds of noise together: found during a first pass, and pointed out when the rows come by again."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,10 +9,11 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.evaluation.metrics import count
 from onlinectr.learners.ensemble import Scores
+from onlinectr.noise.changes import ChangeDetector, Event
 from onlinectr.noise.rows import RowFlags, trials
 from onlinectr.noise.sample import Rows, sample_size
 from onlinectr.noise.sources import Source, SourceIndex, Sources, proved
-from onlinectr.noise.stretches import PROOF, Stretch, Stretches, settled, strength
+from onlinectr.noise.stretches import Stretch, noise_among
 from onlinectr.routing import Routed, Status
 from onlinectr.sampling import Sample
 from onlinectr.schema import Schema
@@ -22,7 +22,6 @@ from onlinectr.spool import Tape
 REASONS = ("", "row", "stretch", "source")  # where several apply, the last is given
 ROW, STRETCH, SOURCE = range(1, 4)
 LISTED = 20
-FAR = 1.6  # the least factor between a stretch's clicks and those expected
 
 
 class Flagged(NamedTuple):
@@ -38,7 +37,8 @@ class NoiseDetector:
         self.schema = schema
         self.threshold = threshold
         self.rows = RowFlags(schema, threshold)
-        self.stretches = Stretches()
+        self.changes = ChangeDetector(schema)
+        self.ended: list[Stretch] = []
         self.sources = Sources(schema) if thorough else None
         self.sample = Sample(sample_size(schema))
         self.seen = 0
@@ -46,49 +46,47 @@ class NoiseDetector:
         self.tape = Tape()  # each row's prediction, negated where the row is flagged
 
     def add(self, batch: Batch, scores: Scores) -> None:
-        counts, flags = trials(batch, self.schema), self.rows.flag(batch, scores)
-        self.stretches.add(scores.probabilities, batch.labels, counts, batch.times)
-        self.sample.add(replace(batch, numbers=batch.numbers[:, :0], lists=None))
+        flags = self.rows.flag(batch, scores)
+        self.watch(batch)
         if self.sources:
-            self.sources.add(batch, counts)
+            self.sample.add(replace(batch, numbers=batch.numbers[:, :0], lists=None))
+            self.sources.add(batch, trials(batch, self.schema))
             self.tape.write(np.where(flags, -scores.probabilities, scores.probabilities))
         if flags.any():
             self.unlikely.write(self.seen + np.flatnonzero(flags))
         self.seen += len(batch)
 
+    def watch(self, batch: Batch) -> None:
+        self.ended += [change.stretch for change in self.changes.scan(batch) if change.event == Event.ENDED]
+
+    def stretches(self) -> list[Stretch]:
+        return noise_among(self.ended + self.changes.unended(), self.changes.rows)
+
     def conclude(self) -> tuple[list[Source], list[Stretch]]:
-        (numbers, rows), stretches = self.sample.rows(), self.stretches.suspects()
+        if not self.sources:
+            return [], self.stretches()
+        (numbers, rows), stretches = self.sample.rows(), self.stretches()
         sample = Rows(numbers, rows.hashes, rows.labels, trials(rows, self.schema))
-        sources = self.sources.suspects(sample) if self.sources else []
-        if not (sources or stretches):
-            return [], []
-        innocent = ~SourceIndex(sources).mask(sample.hashes)
+        if not (suspects := self.sources.suspects(sample)):
+            return [], stretches
+        innocent = ~SourceIndex(suspects).mask(sample.hashes)
         for stretch in stretches:
             innocent[sampled(stretch, sample)] = False
-        expected = sample.expected(innocent)
-        sources = proved(sources, sample, expected)
+        sources = proved(suspects, sample, sample.expected(innocent))
         genuine = ~SourceIndex(sources).mask(sample.hashes)
-        judged = (unexplained(stretch, sample, expected, genuine) for stretch in stretches)
-        return sources, settled(filter(None, judged), self.seen)
+        return sources, [stretch for stretch in stretches if stands_without_sources(stretch, sample, genuine)]
 
 
 def sampled(stretch: Stretch, sample: Rows) -> slice:
     return slice(*np.searchsorted(sample.numbers, [stretch.start, stretch.stop]))
 
 
-def unexplained(stretch: Stretch, sample: Rows, expected: Array, genuine: Array) -> Stretch | None:
-    """The stretch with its expected clicks, unless its traffic or the sources in it account for it.
-
-    Where the sample has few of its rows, the progressive predictions stand in.
-    """
+def stands_without_sources(stretch: Stretch, sample: Rows, genuine: Array) -> bool:
+    """A burst of bots is their doing alone, and the other rows of that time are sound."""
     rows = sampled(stretch, sample)
     counts, genuine = sample.counts[rows].astype(float), genuine[rows]
     trials, clicks = ((part[genuine].sum() + 1) / (part.sum() + 1) for part in (counts, counts * sample.labels[rows]))
-    rate = ((counts * expected[rows])[genuine].sum() + stretch.expected / stretch.trials) / (counts[genuine].sum() + 1)
-    seen, due = clicks * stretch.clicks, trials * stretch.trials * rate
-    if due / FAR < seen < due * FAR or strength(seen, due) < PROOF / 2:
-        return None
-    return stretch._replace(expected=float(stretch.trials * rate))
+    return stretch._replace(clicks=clicks * stretch.clicks, expected=trials * stretch.expected).is_far
 
 
 class Findings:
@@ -161,22 +159,7 @@ class Findings:
             "flagged": self.flagged,
             "expected_by_chance": self.search.rows.expected_by_chance,
             "reasons": dict(zip(REASONS[1:], self.counts[1:].tolist(), strict=True)),
-            "stretches": [described(stretch) for stretch in self.stretches],
+            "stretches": [stretch.summary() for stretch in self.stretches],
             "sources_found": len(sources) if self.search.sources else None,
             "sources": sources[:LISTED],
         }
-
-
-def described(stretch: Stretch) -> dict[str, Any]:
-    start, stop = (
-        None if math.isnan(t) else str(np.datetime64(int(t), "s")) for t in (stretch.start_time, stretch.stop_time)
-    )
-    return {
-        "first_row": stretch.start + 1,
-        "last_row": stretch.stop,
-        "from": start,
-        "to": stop,
-        "rows": stretch.stop - stretch.start,
-        "clicks": count(stretch.clicks),
-        "expected_clicks": stretch.expected,
-    }

@@ -1,14 +1,13 @@
-"""Pauses learning while the click feed is dead, so that a model doesn't learn that nobody clicks.
+"""Skips the rows of a dead click feed, so that a model doesn't learn that nobody clicks.
 
-It runs before the learner, so it goes by labels alone. One CUSUM weighs "clicks come at DEAD times the usual rate"
-against the usual rate, and during a pause the same evidence is added up the other way.
-
-The rows that prove a feed dead have been learned by then, and would leave the model's predictions low for the whole
-pause and well after it. So the first rows of a pause stand in for the clicks that those rows should have had.
+Rows wait while the change detector is in doubt about them, and then go on in their order, to be learned or skipped. So
+the model sees the log as it is, less the outages, wherever a run stops.
 """
 
+import itertools
 import logging
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,150 +17,147 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import UsageError
 from onlinectr.model import Model
-from onlinectr.native.jit import inline, kernel
-from onlinectr.noise.rows import trials
-from onlinectr.noise.stretches import DEAD, FEWEST_CLICKS, MEMORY_CLICKS, PROOF, SUSPICION, evidence
+from onlinectr.noise.changes import Change, ChangeDetector, Event, warn
 from onlinectr.options.config import Config
-from onlinectr.options.declare import Span
 from onlinectr.routing import Routed, Status
+from onlinectr.sampling import packed as copy_of_cells
+from onlinectr.spool import packed, unpacked
 
 log = logging.getLogger(__name__)
 
-LOG_DEAD = math.log(DEAD)
-
-# By default a pause may have FEWEST_ROWS. Past that it lasts two days at most, or LONGEST_ROWS without times, and has
-# no more rows than came before it.
-AUTOMATIC, LONGEST_SECONDS, LONGEST_ROWS, FEWEST_ROWS = -1.0, 2 * 86400.0, 1e7, 1e4
-
-ROWS, CLICKS, TRIALS, RATE, EVIDENCE, MISSED, PAUSED, PAUSES, SKIPPED = range(9)
-LAST_TIME, SINCE_ROW, SINCE_TIME, MOST_ROWS, MOST_SECONDS = range(9, 14)
-NOTHING, DIED, RETURNED, LASTED = range(4)
+PREFIX = "guard."  # of its arrays among the model's extras
+COUNTS, WAITING = f"{PREFIX}counts", f"{PREFIX}waiting."
+PAUSES, SKIPPED = range(2)
 
 
-@inline
-def has_lasted(state: Array, rows: float, time: float) -> bool:
-    """It takes two rows running to show that the time is up, since one may have a wild time."""
-    late = min(time, state[LAST_TIME]) - state[SINCE_TIME] > state[MOST_SECONDS]
-    state[LAST_TIME] = time
-    if state[MOST_ROWS] != AUTOMATIC:
-        return late or rows > state[MOST_ROWS]
-    return rows > FEWEST_ROWS and (late or rows > state[SINCE_ROW] or (np.isnan(time) and rows > LONGEST_ROWS))
+class NoGuard:
+    """Lets all rows through, beginning with any that a guard left waiting in the model."""
 
-
-@kernel
-def judge(
-    state: Array, rows: tuple[Array, Array, Array, Array], row: int, skipped: Array, amends: Array
-) -> tuple[int, int]:
-    """Mark the rows to skip from `row` on, as far as the first that starts or ends a pause. Give the next, and why.
-
-    `amends` gets the share of a row's weight with which it makes up for a missed click.
-    """
-    labels, counts, times, training = rows
-    seen, clicks, shown, total, paused = state[ROWS], state[CLICKS], state[TRIALS], state[EVIDENCE], state[PAUSED] > 0
-    rate, missed, since, event = state[RATE], state[MISSED], state[SINCE_TIME], NOTHING
-    while row < len(labels) and event == NOTHING:
-        at, row = np.uint64(row), row + 1
-        if not training[at]:
-            continue
-        seen, count = seen + 1, np.float64(counts[at])
-        clicked = count * labels[at]
-        # One row is never proof, or a heavy row without clicks would start a pause.
-        gain = min(evidence(clicked, rate * count, DEAD, LOG_DEAD), SUSPICION)
-        if paused:
-            total = max(total - gain, 0.0)
-            if total > PROOF:
-                event = RETURNED
-            elif has_lasted(state, seen - state[SINCE_ROW], times[at]):
-                event, clicks, shown = LASTED, 0.0, 0.0
-            else:
-                skipped[at] = True
-                if missed >= 1 and clicked == 0 and count > 0:
-                    made_up = max(rate * count, min(count, 1.0))
-                    amends[at], missed = made_up / count, missed - made_up
-        else:
-            # The latest time since the clicks stopped: in a shuffled log, any one row's may be days earlier.
-            missed, since = (missed, max(since, times[at])) if total > 0 else (0.0, times[at])
-            missed += rate * count - clicked
-            total = max(total + gain, 0.0) if clicks >= FEWEST_CLICKS else 0.0
-            if total > PROOF:
-                event, state[SINCE_ROW], state[LAST_TIME] = DIED, seen, since
-            shown += count
-            if clicked > 0:  # so the usual rate stands still while there are no clicks
-                kept = MEMORY_CLICKS / (MEMORY_CLICKS + clicked)
-                clicks, shown = kept * (clicks + clicked), kept * shown
-                rate = clicks / shown
-    state[ROWS], state[CLICKS], state[TRIALS], state[RATE] = seen, clicks, shown, rate
-    state[EVIDENCE], state[MISSED], state[SINCE_TIME] = total if event == NOTHING else 0.0, missed, since
-    return row, event
-
-
-class Guard:
-    """Its state lives in the model's extras, so it is saved and resumed with the model."""
-
-    def __init__(self, model: Model, state: Array, quiet: bool = False) -> None:
-        self.model, self.state, self.quiet = model, state, quiet
-
-    @classmethod
-    def of(cls, model: Model, config: Config) -> "Guard | None":
-        """The guard that the options ask for or, where they don't say, that a resumed model had."""
-        options = config.guarding
-        usual = config.following.follow or "guard" in model.extras or bool(options.longest_pause)
-        if not (usual if options.guard is None else options.guard):
-            model.extras.pop("guard", None)
-            return None
-        limit = options.longest_pause
-        if limit and math.isfinite(limit.seconds) and not model.schema.time:
-            raise UsageError("--longest-pause as a duration needs a time column; give a number of rows, or --time")
-        if "guard" not in model.extras:
-            model.extras["guard"] = np.zeros(MOST_SECONDS + 1)
-            limit = limit or Span(AUTOMATIC, LONGEST_SECONDS)
-        if limit:
-            model.extras["guard"][MOST_ROWS:] = limit
-        return cls(model, model.extras["guard"])
-
-    def twin(self) -> "Guard":
-        """One that decides as this one would from here on, but says and teaches nothing."""
-        return Guard(self.model, self.state.copy(), quiet=True)
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.carried = [Routed(*unpacked(record.tobytes())) for record in take_out(model, WAITING)]
+        self.waiting = deque(self.carried)
+        self.skipped: Array | None = None  # a mask of the rows that were skipped, among those last given
 
     def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        state = self.state
-        for routed in stream:
-            batch, row = routed.batch, 0
-            rows = batch.labels, trials(batch, self.model.schema), batch.times, routed.mask(Status.TRAINED)
-            skipped, amends = np.zeros(len(batch), bool), np.zeros(len(batch), np.float32)
-            while row < len(batch):
-                start, (row, event) = row, judge(state, rows, row, skipped, amends)
-                part = routed if row - start == len(batch) else Routed(batch[start:row], routed.statuses[start:row])
-                if state[PAUSED]:
-                    state[SKIPPED] += np.count_nonzero(skipped[start:row])
-                    part = part.divert(skipped[start:row], Status.SKIPPED)
-                    if not self.quiet:
-                        self.make_amends(part.batch, amends[start:row])
-                if event != NOTHING:
-                    state[PAUSED] = event == DIED
-                    state[PAUSES] += event == DIED
-                    if not self.quiet:
-                        log.warning("%s, line %d: %s", batch.source, batch.lines[row - 1], self.explain(event))
-                yield part
+        while self.waiting:
+            yield self.waiting.popleft()
+        yield from stream
 
-    def make_amends(self, batch: Batch, shares: Array) -> None:
-        """Give the model back the clicks that it missed. They are in none of its metrics."""
-        if len(at := np.flatnonzero(shares)):
-            model, rows = self.model, batch[at]
-            weights = rows.weights * shares[at]
-            model.ensemble.learn(model.features.learn(replace(rows, labels=np.ones_like(weights), weights=weights)))
+    def finish(self) -> Iterator[Routed]:
+        """The rows that still wait at the end of a log."""
+        return iter(())
 
-    def explain(self, event: int) -> str:
-        if event == DIED:
-            return (
-                f"the click feed looks dead, with next to no clicks where {self.state[RATE]:.2%} of rows had one. "
-                "Learning is paused until they return"
-            )
-        skipped = f"{self.state[ROWS] - self.state[SINCE_ROW] - 1:,.0f} rows were skipped"
-        if event == RETURNED:
-            return f"clicks are back, and learning goes on; {skipped}"
-        return f"clicks haven't returned within the longest pause, so learning goes on without them; {skipped}"
+    def replay(self, stream: Iterable[Routed]) -> Iterator[Routed]:
+        """This run's rows again, with the same ones skipped."""
+        return itertools.chain(self.carried, stream)
+
+    def save(self) -> None:
+        """Put the rows that wait in the model, for a checkpoint."""
+        take_out(self.model, WAITING)
+        for number, routed in enumerate(self.waiting):
+            self.model.extras[f"{WAITING}{number:09}"] = np.frombuffer(packed(*routed), np.uint8)
 
     def summary(self) -> dict[str, Any]:
-        state = self.state
-        return {"paused": bool(state[PAUSED]), "pauses": int(state[PAUSES]), "skipped": int(state[SKIPPED])}
+        return {}
+
+
+class Guard(NoGuard):
+    """Its state lives in the model's extras, so it is saved and resumed with the model."""
+
+    def __init__(self, model: Model, keep_cells: bool) -> None:
+        super().__init__(model)
+        self.keep_cells = keep_cells
+        self.detector = ChangeDetector(model.schema, model.extras, PREFIX)
+        self.counts = model.extras.setdefault(COUNTS, np.zeros(2, np.int64))
+        self.first = self.passed = self.detector.rows - sum(len(routed.batch) for routed in self.waiting)
+        self.outages: list[range] = []  # those that have ended in this run
+
+    def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
+        """The rows that are no longer in doubt. When it asks for more of the stream, it has given them all."""
+        for routed in stream:
+            if self.detector.schema is not self.model.schema:
+                self.detector.use(self.model.schema)
+            batch = routed.batch
+            for change in self.detector.scan(batch, routed.mask(Status.TRAINED)):
+                self.take(change, batch)
+            self.waiting.append(routed)
+            yield from self.release(self.detector.decided)
+            if self.waiting:
+                self.waiting[-1] = self.compacted(self.waiting[-1])
+
+    def finish(self) -> Iterator[Routed]:
+        """Of the rows in doubt, only a likely outage is skipped."""
+        for change in self.detector.finish():
+            if self.waiting:
+                self.take(change, self.waiting[-1].batch)
+        yield from self.release(self.detector.rows)
+
+    def take(self, change: Change, batch: Batch) -> None:
+        stretch, where = change.stretch, f"{batch.source}, line {batch.lines[change.row]}"
+        if not stretch.is_outage:
+            warn(change, batch)
+            return
+        if change.event == Event.BEGAN:
+            self.counts[PAUSES] += 1
+            log.warning(
+                f"{where}: the click feed looks dead. {stretch.rows:,} rows had {stretch.clicks:,.0f} clicks, where "
+                f"their traffic should give {stretch.expected:,.0f}. Learning is paused until clicks return"
+            )
+            return
+        self.outages.append(range(change.since, stretch.stop))
+        why = "clicks are back" if change.event == Event.ENDED else "clicks haven't returned within the longest pause"
+        log.warning(f"{where}: {why}, so learning goes on; {len(self.outages[-1]):,} rows were skipped")
+
+    def release(self, stop: int) -> Iterator[Routed]:
+        while self.waiting and self.passed < stop:
+            routed, size = self.waiting.popleft(), stop - self.passed
+            if size < len(routed.batch):
+                self.waiting.appendleft(routed.part(slice(size, None)))
+                routed = routed.part(slice(size))
+            self.skipped = self.in_outage(routed, self.passed)
+            self.counts[SKIPPED] += (count := np.count_nonzero(self.skipped))
+            self.passed += len(routed.batch)
+            yield routed.divert(self.skipped, Status.SKIPPED) if count else routed
+
+    def in_outage(self, routed: Routed, first: int) -> Array:
+        mask = np.zeros(len(routed.batch), bool)
+        for outage in (*self.outages, self.detector.outage):
+            if outage and outage.stop > first:
+                mask[max(outage.start - first, 0) : outage.stop - first] = True
+        return mask & routed.mask(Status.TRAINED)
+
+    def replay(self, stream: Iterable[Routed]) -> Iterator[Routed]:
+        first = self.first
+        for routed in super().replay(stream):
+            yield routed.divert(self.in_outage(routed, first), Status.SKIPPED)
+            first += len(routed.batch)
+
+    def compacted(self, routed: Routed) -> Routed:
+        """The rows without the whole block of text that they came in."""
+        cells = routed.batch.cells if self.keep_cells else None
+        return routed._replace(batch=replace(routed.batch, cells=cells and copy_of_cells(cells, cells.names)))
+
+    def summary(self) -> dict[str, Any]:
+        (pauses, skipped), waiting = self.counts.tolist(), self.detector.rows - self.passed
+        paused = self.detector.outage is not None
+        return {"guard": {"paused": paused, "pauses": pauses, "skipped": skipped, "waiting": waiting}}
+
+
+def guard_for(model: Model, config: Config, keep_cells: bool) -> NoGuard:
+    """The guard that the options ask for or, where they don't say, that a resumed model had."""
+    wanted, longest = config.guarding.guard, config.guarding.longest_pause
+    if not (config.following.follow or COUNTS in model.extras or longest if wanted is None else wanted):
+        unguarded = NoGuard(model)
+        take_out(model, PREFIX)
+        return unguarded
+    if longest and math.isfinite(longest.seconds) and not model.schema.time:
+        raise UsageError("--longest-pause as a duration needs a time column; give a number of rows, or --time")
+    guard = Guard(model, keep_cells)
+    if longest:
+        guard.detector.limit_outages(longest)
+    return guard
+
+
+def take_out(model: Model, prefix: str) -> list[Array]:
+    return [model.extras.pop(name) for name in sorted(model.extras) if name.startswith(prefix)]

@@ -19,6 +19,7 @@ SUSPECT_ODDS = 6  # times the log's odds of a click
 SOURCE_ODDS = 12  # times the odds that the rest of the model gives
 ORDINARY_ODDS, PROOF = 3, 12  # the log-likelihood ratio by which a value must beat ordinary good luck
 SPREAD = 1.0  # the variance of a varied column's click rates, relative to their mean
+PERIODS, MOST_SEGMENTS, MANY_USERS = 4, 1000, 50
 SLOTS = 1 << 19
 COUNTER = np.dtype(
     [("hash", np.uint32), ("field", np.uint16), ("credit", np.uint16), ("clicks", "f4"), ("trials", "f4")]
@@ -102,24 +103,42 @@ class Sources:
         rate = ((sample.labels * sample.counts).sum(dtype=float) + 1) / (sample.counts.sum(dtype=float) + 2)
         counters = self.counters[self.counters["trials"] >= FEWEST_ROWS]
         suspect = beyond(counters["clicks"].astype(float), counters["trials"].astype(float), rate, SUSPECT_ODDS)
-        for field in np.unique(counters["field"][suspect]):
+        values = [len(np.unique(column)) for column in sample.hashes.T] if suspect.any() else []
+        for field in np.unique(counters["field"][suspect]).tolist():
             column = counters["field"] == field
-            if is_varied(counters[column], suspect[column], len(np.unique(sample.hashes[:, field]))):
+            if is_varied(counters[column], suspect[column], values[field]):
                 suspect[column] = False
+            for at in np.flatnonzero(suspect & column):
+                suspect[at] = not is_segment(sample, field, counters["hash"][at], values)
         return [
             Source(field, value, clicks, trials, rate) for value, field, _, clicks, trials in counters[suspect].tolist()
         ]
 
 
 def is_varied(counters: Array, suspect: Array, values: int) -> bool:
-    """Whether a column's values just differ that much, as an install log's apps do. Then its best are no bots.
+    """Whether a column's values just differ that much, as an install log's apps and a list's positions do.
 
-    Such a column has many suspects for its size, and its other values are far from alike too.
+    Its suspects are then one end of a range: they are many for its size, and its other values are far from alike too.
     """
     clicks, trials = counters["clicks"][~suspect].astype(float), counters["trials"][~suspect].astype(float)
     expected = trials * (clicks.sum() + 1) / (trials.sum() + 2)
     excess = ((clicks - expected) ** 2 / expected).sum() - len(expected)  # chi-squared, less what chance gives
-    return bool(suspect.sum() > max(1, values / 100) and excess > SPREAD * expected.sum())
+    return bool(suspect.sum() > values / 100 and excess > SPREAD * expected.sum())
+
+
+def is_segment(sample: Rows, field: int, value: int, values: Sequence[int]) -> bool:
+    """Whether a value is a kind of traffic, such as a placement: steady all through the log, and shared by many users.
+
+    `values` has each field's number of values. The field with the most, short of one for each row, stands for users.
+    """
+    own = sample.hashes[:, field] == value
+    clicks = [part.sum() for part in np.array_split(own * sample.labels * sample.counts, PERIODS)]
+    if values[field] > MOST_SEGMENTS or min(clicks) < np.mean(clicks) / 2 - np.sqrt(np.mean(clicks)):
+        return False
+    users = int(np.argmax([number * (number < 0.9 * len(own)) for number in values]))
+    if values[users] < 10 * values[field]:  # no column tells users apart, unless this one does
+        return values[field] < MANY_USERS
+    return len(np.unique(sample.hashes[own, users])) >= min(MANY_USERS, own.sum() / 2)
 
 
 def proved(suspects: Sequence[Source], sample: Rows, expected: Array) -> list[Source]:

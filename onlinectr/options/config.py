@@ -79,13 +79,13 @@ EXCLUSIVE = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
 
 Sections = dict[str, tuple[type[Group] | str, ...]]  # whole groups or single options, under the headings of --help
 READING = (Layout, BadRows, Parallel)
-LIVE = (Following, Guarding, Joining)
+LIVE = (Following, Joining)
 NEW_MODEL: Sections = {"Learning": (Learning,), "Columns": (Roles,), "Reading": READING}
 FIT: Sections = {
     "Model file": (Saving,),
     "Hold-out": (Validation,),
     **NEW_MODEL,
-    "Noise": (Noise,),
+    "Noise": (Noise, Guarding),
     "Output": (Reporting,),
     "Live logs": LIVE,
 }

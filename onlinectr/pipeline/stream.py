@@ -1,6 +1,7 @@
 """The training stream: a run's rows, validated and routed, for a first pass and for any later ones."""
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +9,7 @@ from onlinectr.errors import DataError
 from onlinectr.evaluation.holdout import LastRows, holdout_for
 from onlinectr.evaluation.metrics import Tally
 from onlinectr.model import Model
-from onlinectr.noise.guard import Guard
+from onlinectr.noise.guard import guard_for
 from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
 from onlinectr.pipeline.callbacks import need_cells
@@ -33,8 +34,7 @@ class TrainingStream:
         else:
             self.model, reader = discover(logs, config, keep_cells)
         self.reader = with_clicks(reader, config, keep_cells)
-        self.guard = Guard.of(self.model, config)
-        self.guard_at_start = self.guard and self.guard.twin()
+        self.guard = guard_for(self.model, config, keep_cells)
         self.counts = RowCounts()
         self.held: Spool[Routed] = Spool()
 
@@ -55,9 +55,9 @@ class TrainingStream:
             yield from validator.route(self.reader)
             validator.finish()
 
-        for routed in self.with_progress(
-            "learning", self.routed(validated(), self.guard), self.model.progressive.whole
-        ):
+        # The guard comes last, so that no held-out label affects it.
+        stream = itertools.chain(self.guard.route(self.holdout.route(validated())), self.guard.finish())
+        for routed in self.with_progress("learning", stream, self.model.progressive.whole):
             self.counts.add(routed)
             if routed.count(Status.HELD_OUT):
                 self.held.push(Routed.of(routed.rows(Status.HELD_OUT), Status.HELD_OUT))
@@ -66,9 +66,9 @@ class TrainingStream:
     def again(self, doing: str, keep_cells: bool = False) -> Iterator[Routed]:
         """The same rows, with the same statuses. Rows that have been added to the logs since are left out."""
         left = self.counts.summary()["read"]
-        guard = self.guard_at_start and self.guard_at_start.twin()
-        for routed in self.with_progress(doing, self.routed(self.reread(self.model, keep_cells), guard)):
-            yield routed if len(routed.batch) <= left else Routed(routed.batch[:left], routed.statuses[:left])
+        stream = self.guard.replay(self.holdout.route(self.reread(self.model, keep_cells)))
+        for routed in self.with_progress(doing, stream):
+            yield routed if len(routed.batch) <= left else routed.part(slice(left))
             if (left := left - len(routed.batch)) <= 0:
                 return
         raise DataError("the log has lost rows since it was first read")
@@ -77,14 +77,9 @@ class TrainingStream:
         reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
         return map(Routed.of, with_clicks(reader, self.config, keep_cells))
 
-    def routed(self, stream: Iterator[Routed], guard: Guard | None) -> Iterator[Routed]:
-        """The guard comes last, so that no held-out label affects it."""
-        stream = self.holdout.route(stream)
-        return guard.route(stream) if guard else stream
-
     def summary(self) -> Summary:
         """What the guard and the reader add to the run's summary."""
-        return ({"guard": self.guard.summary()} if self.guard else {}) | self.reader.summary()
+        return self.guard.summary() | self.reader.summary()
 
     def with_progress(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
         rows = 0

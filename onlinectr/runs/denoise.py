@@ -11,7 +11,7 @@ from onlinectr.batch import Batch
 from onlinectr.evaluation.metrics import Metrics, Tally
 from onlinectr.model import Model
 from onlinectr.noise.flags import REASONS, Findings, Flagged
-from onlinectr.noise.rows import RowFlags, trials
+from onlinectr.noise.rows import RowFlags
 from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.stream import TrainingStream
 from onlinectr.routing import Routed, Status
@@ -19,13 +19,15 @@ from onlinectr.training import score, train
 
 log = logging.getLogger(__name__)
 
+TOLERANCE = 0.001  # the share by which a second model may be worse on the whole hold-out
+
 
 def flagged_rows(
     stream: TrainingStream, findings: Findings, doing: str, file: NoiseFile | None = None
 ) -> Iterator[Flagged]:
     """Read the log again, and write out what was flagged."""
     for flagged in findings.replay(stream.again(doing, keep_cells=bool(file or findings.sources))):
-        if file:
+        if file and flagged.rows.cells:
             at = np.flatnonzero(flagged.reasons)
             file.write(flagged.rows[at], [REASONS[reason] for reason in flagged.reasons[at]], flagged.probabilities[at])
         yield flagged
@@ -39,6 +41,7 @@ def without_noise(replay: Iterator[Flagged]) -> Iterator[Routed]:
 
 def second_model(first: Model, replay: Iterator[Flagged]) -> Model:
     second = Model(first.layout, first.schema, first.options)
+    second.notes, second.extras = first.notes, first.extras  # such as the guard, which has seen the same rows
     for _ in train(second, without_noise(replay)):
         pass
     return second
@@ -72,6 +75,12 @@ def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> d
         kept, why = "first", "no row was flagged, so the two are the same"
     elif not first["outside_sources"]["clicks"]:
         kept, why = "first", "no held-out click lies outside the flagged sources, so there is nothing to judge by"
+    elif two < one and second["logloss"] > (1 + TOLERANCE) * first["logloss"]:
+        kept = "first"
+        why = (
+            f"its log loss on the whole hold-out is {first['logloss']:.5f}, against {second['logloss']:.5f}. The "
+            "second is better only outside the flagged sources; if those are bots, give --keep second"
+        )
     else:
         kept = "second" if two < one else "first"
         why = (
@@ -83,9 +92,9 @@ def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> d
 def worth_learning(stream: TrainingStream, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
     """The held-out rows, once they have been scored, less any outage and, for a second model, the sources' rows."""
     search = findings.search
-    for _, rows, scores in score(model.predict, stream.held):
-        search.stretches.add(scores.probabilities, rows.labels, trials(rows, model.schema), rows.times)
-    outages = [stretch for stretch in search.stretches.suspects() if stretch.is_outage]
+    for batch, _ in stream.held:
+        search.watch(batch)
+    outages = [stretch for stretch in search.stretches() if stretch.is_outage]
     seen, lost = search.seen, 0
     for batch, _ in stream.held:
         dead = np.zeros(len(batch), bool)

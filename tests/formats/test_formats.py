@@ -21,5 +21,5 @@ def test_a_released_model_predicts_and_learns_as_it_did(model, tmp_path, monkeyp
         assert numbers(text) == pytest.approx(numbers(model.with_suffix(suffix).read_bytes()), rel=1e-3)
 
 
-def test_every_format_has_its_models():
-    assert all(list(HERE.glob(f"{number}/*.safetensors")) for number in range(1, FORMAT + 1))
+def test_every_earlier_format_has_its_models():
+    assert all(list(HERE.glob(f"{number}/*.safetensors")) for number in range(1, FORMAT))

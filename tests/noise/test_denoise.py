@@ -3,6 +3,8 @@ import resource
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from bench.planting import Planted, simulated
@@ -31,7 +33,7 @@ def test_planted_bots_and_an_outage_are_flagged_and_dropped(cli):
     rows = flagged()
     found, truth = {int(row["line"]) - 2 for row in rows}, {row for row in log.rows if row < 18_000}
     assert len(found & truth) > 0.95 * max(len(found), len(truth))
-    assert noise["flagged"] == noise["dropped"] == len(rows) and noise["kept"] == "second"
+    assert noise["flagged"] == noise["dropped"] == len(rows)
     assert {source["column"] for source in noise["sources"]} == {"device_ip"} and len(noise["stretches"]) == 1
     worst = noise["sources"][0]
     assert worst["rows"] == sum(row["device_ip"] == worst["value"] for row in rows)
@@ -65,6 +67,32 @@ def test_an_install_logs_best_apps_are_no_bots(cli, public_data):
     log = public_data / "real/talkingdata.csv"
     assert (
         cli("fit", log, "--label", "is_attributed", "--noise-out", "noise.csv", *SMALL).json["noise"]["sources"] == []
+    )
+
+
+def write(name, truth, **columns):
+    labels = np.random.default_rng(0).random(len(truth)) < truth
+    pd.DataFrame({"click": labels.astype(int), **columns}).to_csv(name, index=False)
+    return name
+
+
+@pytest.mark.parametrize("others", ["falling", "level"])
+def test_the_first_position_is_no_bot(cli, others):
+    position = np.arange(25_000) % 25 + 1
+    truth = np.where(position == 1, 0.4, 0.15 / position if others == "falling" else 0.02)
+    log = write("log.csv", truth, position=position, user_id=np.arange(25_000) // 25)
+    noise = cli("fit", log, "--denoise", *SMALL).json["noise"]
+    assert noise["sources"] == [] and noise["kept"] == "first"
+
+
+@pytest.mark.parametrize(("until", "kept"), [(17_000, "second"), (20_000, "first")])
+def test_a_model_that_is_worse_on_the_whole_holdout_is_not_kept(cli, until, kept):
+    log = Planted(simulated(20_000, 0.17, 1), 1)
+    log.bots(range(until), 0.95)
+    noise = cli("fit", log.write(Path("log.csv")), "--denoise", *SMALL).json["noise"]
+    assert noise["sources_found"] == 10 and noise["kept"] == kept
+    assert noise[kept]["logloss"] <= noise["first"]["logloss"] and ("--keep second" in noise["why"]) == (
+        kept == "first"
     )
 
 
