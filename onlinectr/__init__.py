@@ -10,7 +10,7 @@ from onlinectr.errors import DataError, ModelError, OnlinectrError, UsageError
 
 if TYPE_CHECKING:
     from onlinectr.api.estimator import ClickClassifier as ClickClassifier
-    from onlinectr.api.model import ClickModel, fit, load
+    from onlinectr.api.model import ClickModel, fit, load, tune
 else:
 
     def __getattr__(name: str) -> object:
@@ -19,10 +19,10 @@ else:
         return getattr(importlib.import_module(f"onlinectr.api.{_HOMES[name]}"), name)
 
 
-_HOMES = {"ClickClassifier": "estimator", "ClickModel": "model", "fit": "model", "load": "model"}
+_HOMES = {"ClickClassifier": "estimator", "ClickModel": "model", "fit": "model", "load": "model", "tune": "model"}
 
 # Not the estimator: `import *` would then need scikit-learn.
-__all__ = ["ClickModel", "DataError", "ModelError", "OnlinectrError", "UsageError", "fit", "load"]
+__all__ = ["ClickModel", "DataError", "ModelError", "OnlinectrError", "UsageError", "fit", "load", "tune"]
 
 
 def __dir__() -> list[str]:

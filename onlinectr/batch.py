@@ -8,7 +8,8 @@ import numpy as np
 
 Array = np.ndarray
 Rows = slice | Array  # a run of rows, a mask, or rising indices
-ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times"  # of a batch, with an entry for each row
+# Those of a batch that have an entry for each row. The last two may be None.
+ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", "baselines", "requests"
 
 
 def pick(array: Array, rows: Rows) -> Any:
@@ -102,6 +103,12 @@ class Batch:
     faults: dict[int, Fault] = field(default_factory=dict)  # by row; such a row's other entries mean nothing
     end: Place = field(default_factory=Place)  # just past the last row: where reading would go on
     pending: bool = False  # the labels aren't known yet: a click join's logs ended within these rows' wait
+    baselines: Array | None = None  # float64 [rows]: the prediction to compare with, or NaN
+    requests: Array | None = None  # uint32 [rows]: the hash of the column of --group, or 0 where it is empty
+
+    def arrays(self) -> dict[str, Array]:
+        """Those that have an entry for each row."""
+        return {name: array for name in ROW_ARRAYS if (array := getattr(self, name)) is not None}
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -109,9 +116,10 @@ class Batch:
     def __getitem__(self, rows: Rows) -> Self:
         """Some of the rows. `end` stays that of the whole batch."""
         kept = np.arange(len(self))[rows].tolist() if self.faults else []
+        arrays: dict[str, Any] = {name: pick(array, rows) for name, array in self.arrays().items()}
         return replace(
             self,
-            **{name: pick(getattr(self, name), rows) for name in ROW_ARRAYS},
+            **arrays,
             lists=self.lists and self.lists[rows],
             cells=self.cells and self.cells[rows],
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},

@@ -16,9 +16,13 @@ def stored(key: str, default: Any = dataclasses.MISSING, compare: bool = True) -
     return dataclasses.field(**how, compare=compare, metadata={"key": key})
 
 
+def stored_fields(kind: Any) -> dict[str, dataclasses.Field]:
+    return {field.metadata["key"]: field for field in dataclasses.fields(kind) if field.metadata}
+
+
 def to_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {field.metadata["key"]: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {key: to_json(getattr(value, field.name)) for key, field in stored_fields(value).items()}
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
     return list(map(to_json, value)) if isinstance(value, list | tuple) else value
@@ -30,7 +34,7 @@ def from_json(kind: Any, value: Any) -> Any:
     if value is not None and origin is types.UnionType:
         return from_json(inner[0], value)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        fields = {field.metadata["key"]: field for field in dataclasses.fields(kind)}
+        fields = stored_fields(kind)
         return kind(**{fields[key].name: from_json(fields[key].type, item) for key, item in value.items()})
     return origin(from_json(inner[0], item) for item in value) if origin in (list, tuple) else value
 

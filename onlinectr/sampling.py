@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import ROW_ARRAYS, Array, Batch, Cells, Lists
+from onlinectr.batch import Array, Batch, Cells, Lists
 from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import U64, kernel
 
@@ -58,7 +58,8 @@ class Sample:
 
 def concatenated(pieces: Sequence[Batch]) -> Batch:
     """Batches without bad rows, as one. Any cells must be of the same columns."""
-    arrays: dict[str, Any] = {name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in ROW_ARRAYS}
+    parts = [piece.arrays() for piece in pieces]
+    arrays: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     whole, lists = replace(pieces[0], **arrays), [piece.lists for piece in pieces if piece.lists]
     if cells := [piece.cells for piece in pieces if piece.cells]:
         texts = [own.data for own in cells]

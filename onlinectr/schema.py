@@ -46,6 +46,9 @@ class Schema:
     sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features
     shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
+    serve_as: dict[str, str] = stored("serve_as", dict)  # the values of columns that a row to score may lack
+    baseline: str | None = None  # this column and the next are read for one run's metrics, and are not stored
+    group: str | None = None
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -70,6 +73,7 @@ class Schema:
         ignored = {*self.ignored, *map(normalise, titles)}
         roles = "categorical", "numeric", "multi", "spaced", "sparse", "guessed"
         kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
+        kept["serve_as"] = {name: value for name, value in self.serve_as.items() if name not in ignored}
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)
 
     def without_categories(self) -> "Schema":

@@ -114,7 +114,7 @@ class Tape:
 
 def packed(batch: Batch, keys: Array) -> bytes:
     """A batch, and an array with an entry for each row, in a form that outlives the process."""
-    arrays = {name: getattr(batch, name) for name in ROW_ARRAYS} | {"keys": keys}
+    arrays = batch.arrays() | {"keys": keys}
     faults = [(row, fault.line, fault.reason, fault.text.hex()) for row, fault in batch.faults.items()]
     about: dict[str, Any] = {"source": os.fsencode(batch.source).hex(), "faults": faults}
     if lists := batch.lists:
@@ -137,5 +137,6 @@ def unpacked(record: bytes) -> tuple[Batch, Array]:
         names, titles = map(tuple, about["cells"])
         cells = Cells(names, titles, arrays["cells.data"], arrays["cells.starts"], arrays["cells.ends"])
     faults = {row: Fault(line, reason, bytes.fromhex(text)) for row, line, reason, text in about["faults"]}
-    source, columns = os.fsdecode(bytes.fromhex(about["source"])), [arrays[name] for name in ROW_ARRAYS]
-    return Batch(source, *columns, lists, cells, faults), arrays["keys"]  # type: ignore[arg-type,call-arg]
+    columns: dict[str, Any] = {name: arrays.get(name) for name in ROW_ARRAYS}
+    source = os.fsdecode(bytes.fromhex(about["source"]))
+    return Batch(source, lists=lists, cells=cells, faults=faults, **columns), arrays["keys"]

@@ -27,7 +27,8 @@ from onlinectr.errors import DataError, UsageError
 from onlinectr.sources.logs import Log
 
 # Arrays have no use for a file's layout, `y` holds classes rather than counts, and weights come as `sample_weight`.
-UNUSED = "delimiter", "columns", "impressions", "weight"
+# scikit-learn has its own metrics.
+UNUSED = "delimiter", "columns", "impressions", "weight", "baseline", "group"
 FIELDS = [field for group in KEPT for field in dataclasses.fields(group) if field.name not in UNUSED]
 LABEL, WEIGHT = "(label)", "(weight)"
 

@@ -1,6 +1,8 @@
-"""The public API: `fit`, `load` and `ClickModel`."""
+"""The public API: `fit`, `tune`, `load` and `ClickModel`."""
 
+import contextlib
 import functools
+import io
 import os
 import pickle
 import threading
@@ -8,27 +10,31 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from onlinectr import store
-from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, logs_of
+from onlinectr.api import display
+from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, is_frame, logs_of
 from onlinectr.api.online import OnlineModel, WarmUpBuffer
 from onlinectr.api.single import SingleRow, as_batch, predicting
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.formats.jsonlines import JsonLines
+from onlinectr.inspection import export as exporting
+from onlinectr.inspection import run as inspecting
 from onlinectr.learners.ensemble import chosen
 from onlinectr.model import Model
-from onlinectr.options.config import EVAL, FIT, LIVE, Config, Sections, check_names, names_in
+from onlinectr.options.config import EVAL, FIT, INSPECT, LIVE, TUNE, Config, Sections, check_names, names_in
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.outputs.files import check_paths
+from onlinectr.outputs.files import check_paths, create
 from onlinectr.pipeline.readers import open_reader
 from onlinectr.reading.base import BatchReader
 from onlinectr.runs import fit as fitting
 from onlinectr.runs import score as scoring
 from onlinectr.sources.logs import Log
-from onlinectr.summary import add_metrics, columns
+from onlinectr.summary import add_metrics, add_shares, columns
 from onlinectr.training import Summary
 
 KEPT = Learning, Roles, Layout  # the options that a model remembers
@@ -38,6 +44,14 @@ EVEN = 0.5  # what a model that has seen no row predicts
 def fit(data: Data, /, **options: Any) -> "ClickModel":
     """Learn from a path, several paths, a DataFrame or dicts, with the options of `onlinectr fit`."""
     return ClickModel._fit(*logs_of(data), options)
+
+
+def tune(data: Data, /, **options: Any) -> Summary:
+    """Try many settings, with the options of `onlinectr tune`. The result's "config" has the best, for `fit`."""
+    from onlinectr.tuning import run as tuning
+
+    logs, files = logs_of(data)
+    return _plain(tuning.tune(logs, _for_run(options, TUNE, logs, files), lambda _: None))
 
 
 def load(path: Path) -> "ClickModel":
@@ -126,6 +140,38 @@ class ClickModel:
         logs, files = logs_of(data)
         return scoring.evaluate(self._trained().model, logs, _for_run(options, EVAL, logs, files), lambda _: None)
 
+    def inspect(self, data: Data | None = None, /, **options: Any) -> Summary:
+        """What the model is and, given rows, what it has learned, with the options of `onlinectr inspect`."""
+        if options and data is None:
+            raise UsageError(f"{next(iter(options))} needs rows to inspect")
+        if "explain" in options:
+            raise UsageError("to explain a row, call explain")
+        with self._lock:
+            summary = inspecting.describe(model := self._trained().model)
+        if data is not None:
+            logs, files = logs_of(data)
+            summary |= inspecting.examine(model, logs, _for_run(options, INSPECT, logs, files), lambda _: None)
+        return _plain(summary)
+
+    def explain(self, data: Row | Data, /, line: int | None = None, **options: Any) -> Summary:
+        """One prediction as a sum of parts: that of a dict, or of the row on a `line` of a file or a frame."""
+        rows: Any = [data] if hasattr(data, "keys") and not is_frame(data) else data  # a Series is a row too
+        logs, files = logs_of(rows)
+        if len(logs) != 1 or (files and line is None):
+            raise UsageError("explain takes one row, or one file or frame and the row's line")
+        check_names(options, names_in([Layout]))
+        config = _for_run(options | {"explain": 1 if line is None else line}, INSPECT, logs, files)
+        summary = inspecting.explain(self._trained().model, logs[0], config.inspecting.explain or 1, config)
+        return _plain(summary["explanation"])
+
+    def export(self, path: Path | None = None) -> dict[str, Any] | None:
+        """Write the JSON of `onlinectr export` or, without a path, return it as a dict."""
+        with self._lock, contextlib.ExitStack() as files:
+            exporting.check(model := self._trained().model)
+            text = io.BytesIO()
+            exporting.export(model, text if path is None else create(os.fspath(path), files))
+        return orjson.loads(text.getbuffer()) if path is None else None
+
     @property
     def progressive(self) -> dict[str, Any]:
         """The metrics of all rows learned so far, each scored before it was learned."""
@@ -145,6 +191,25 @@ class ClickModel:
             if os.path.exists(name) and not overwrite:
                 raise UsageError(f"{name} exists; give overwrite=True to replace it")
             store.save(self._trained().model, name)
+
+    def __repr__(self) -> str:
+        return f"<ClickModel: {display.one_line(self._shown()) if self._online else 'no row learned'}>"
+
+    def _repr_html_(self) -> str | None:
+        return display.html(self._shown()) if self._online else None
+
+    def _shown(self) -> Summary:
+        """The summary of its fit, unless it has learned more rows since."""
+        model, summary = self._trained().model, self.summary
+        if summary:
+            held = summary["holdout"]
+            learned = summary["progressive"]["rows"] + (held["rows"] if held and held["learned"] else 0)
+            if model.progressive.whole.rows <= learned:
+                return summary
+        summary = {"rows": {"trained": model.progressive.whole.rows}, "columns": self.columns}
+        add_metrics(summary, "progressive", model.progressive, model.base_rate)
+        add_shares(summary, model)
+        return summary
 
     def _trained(self) -> OnlineModel:
         if self._online is None:
@@ -176,6 +241,11 @@ def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log]
     config = _config(options, [name for name in names_in(*sections.values()) if name not in names_in(LIVE)])
     check_paths([log.name for log in logs if files], config.outputs())
     return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
+
+
+def _plain(summary: Summary) -> Summary:
+    """With lists and Python's own numbers, just as --json prints it."""
+    return orjson.loads(orjson.dumps(summary, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _joined(probabilities: list[Array]) -> NDArray[np.float64]:

@@ -66,7 +66,7 @@ def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
 @json_option
 def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: bool) -> None:
     """Score a saved model on labelled logs."""
-    check_paths(paths, config, model_path)
+    check_paths(paths, config, model_path, config.scoring.against)
 
     from onlinectr import store
     from onlinectr.cli.progress import progress_bar

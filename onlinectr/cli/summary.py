@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from onlinectr.cli.terminal import print_json, show_blocks, table
-from onlinectr.report import tables
+from onlinectr.report import comparing, tables
+from onlinectr.report.comparing import DAYS_SHOWN
 from onlinectr.wording import counted, metric_text, printable
 
 Summary = dict[str, Any]
@@ -20,7 +21,7 @@ def print_summary(summary: Summary, as_json: bool, saved: str | None = None) -> 
         columns(summary),
         rows(summary),
         *(scores(summary, part) for part in tables.PARTS),
-        *(section(summary) for section in (confusion, slices, passes, noise, denoised)),
+        *(section(summary) for section in (confusion, backtest, baseline, slices, passes, noise, denoised)),
         closing(summary, saved),
     )
 
@@ -35,6 +36,10 @@ def columns(summary: Summary) -> Iterator[str]:
 
 def labelled(label: str, text: str) -> Iterator[str]:
     yield from textwrap.wrap(f"{label:<13}{printable(text)}", 100, subsequent_indent=" " * 13, break_on_hyphens=False)
+
+
+def wrapped(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), 110, break_on_hyphens=False)
 
 
 def rows(summary: Summary) -> Iterator[str]:
@@ -56,6 +61,23 @@ def scores(summary: Summary, part: str) -> Iterator[str]:
     if summary.get(part):
         yield tables.scores_title(summary, part)
         yield from table(tables.scores(summary, part))
+        yield from filter(None, [comparing.ranking(summary, part)])
+
+
+def backtest(summary: Summary) -> Iterator[str]:
+    if days := summary.get("backtest"):
+        last = f", the last {DAYS_SHOWN} of {len(days):,} days" * (len(days) > DAYS_SHOWN)
+        yield f"Backtest{last}, each day scored by the model frozen at its start:"
+        yield from table(comparing.backtest(days[-DAYS_SHOWN:]))
+        yield from filter(None, [comparing.spread(days)])
+
+
+def baseline(summary: Summary) -> Iterator[str]:
+    if compared := summary.get("baseline"):
+        yield comparing.title(summary)
+        yield from table(comparing.scores(compared))
+        for sentence in (comparing.verdict(compared), *comparing.notes(summary)):
+            yield from wrapped(sentence)
 
 
 def confusion(summary: Summary) -> Iterator[str]:
@@ -99,6 +121,7 @@ def denoised(summary: Summary) -> Iterator[str]:
 
 
 def closing(summary: Summary, saved: str | None) -> Iterator[str]:
+    yield from wrapped(summary.get("disagreement", ""))
     if caveat := tables.caveat(summary):
         yield caveat
     holdout = summary.get("holdout") or {}

@@ -5,11 +5,13 @@ A slice's cost is the log loss that is lost because its clicks, O, differ from t
     O ln(O / E) + (N - O) ln((N - O) / (N - E))
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onlinectr.batch import Array, Batch, cells_of
-from onlinectr.columns.keys import ValueKeys, field_named
-from onlinectr.errors import DataError, UsageError
+from onlinectr.columns.keys import field_named
+from onlinectr.errors import DataError
 from onlinectr.evaluation.groups import (
     AHEAD,
     CLICKS,
@@ -24,6 +26,8 @@ from onlinectr.evaluation.groups import (
     wilson,
 )
 from onlinectr.evaluation.metrics import Metrics, constant_loss, count
+from onlinectr.evaluation.paired import PairedSums
+from onlinectr.evaluation.slice_keys import FEW_VALUES, column_and_kind, slice_keys
 from onlinectr.native.bytes import word_at
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
@@ -32,7 +36,6 @@ from onlinectr.wording import listed, quoted
 
 LISTED = 200  # slices of a column; the others are given as one
 TEXT_BYTES = 128  # of a value's name
-FEW_VALUES = 40
 
 
 @kernel
@@ -50,16 +53,20 @@ def costs(sums: Array) -> Array:
 
 
 class Slices:
-    def __init__(self, schema: Schema, title: str) -> None:
+    """One column's slices. `name` is as for `--by`, and the `first_rows` decide how a column without a role is read."""
+
+    def __init__(self, schema: Schema, name: str, first_rows: Sequence[Batch], time_format: str | None = None) -> None:
         self.schema = schema
-        self.title = schema.titles.get(normalise(title), title)
-        self.values = ValueKeys(schema, field_named(schema, normalise(title)))
-        self.column = self.values.field.column
-        if self.column.endswith("#bin") and (plain := self.column.removesuffix("#bin")) in schema.columns:
-            raise UsageError(f"--by {title}: {quoted(schema.title(plain))} is not numeric, so it has no bins")
+        self.title = schema.titles.get(normalise(name), name)
+        self.column, kind = column_and_kind(normalise(name), cells_of(first_rows[0]).names)
+        for batch in first_rows:
+            self.check(batch)
+        self.values = slice_keys(schema, self.column, kind, first_rows, time_format)
         self.groups = Groups()
+        self.paired = None if first_rows[0].baselines is None else PairedSums(not schema.weight, REST)
         self.texts = np.zeros((TEXT_BYTES // 8, REST), np.uint64)  # word by word, so short names lie close
         self.sizes = np.zeros(REST, np.int32)
+        self.arrivals = 0  # the number of slices, until one is evicted
 
     def check(self, batch: Batch) -> None:
         if self.column not in (cells := cells_of(batch)).names:
@@ -70,7 +77,10 @@ class Slices:
     def add(self, batch: Batch, probabilities: Array) -> None:
         self.check(batch)
         rows, places = self.groups.add(self.values.keys(batch), batch, probabilities)
+        if self.paired:
+            self.paired.add(batch, probabilities, places, rows)
         if len(rows):
+            self.arrivals += len(rows)
             cells = cells_of(batch)
             starts, ends = (edges[:, cells.names.index(self.column)][rows] for edges in (cells.starts, cells.ends))
             keep_texts(cells.data, starts, ends, places[rows], self.texts, self.sizes)
@@ -84,6 +94,7 @@ class Slices:
             {"value": self.values.name(int(keys[at]), self.text(places[at]))}
             | self.metrics(sums[at], base_rate)
             | {"cost": float(cost[at]), "partial": bool(self.groups.ranks[places[at]] > sums[at, ROWS])}
+            | ({"baseline": self.paired.metrics(base_rate, places[at])} if self.paired else {})
             for at in order[:LISTED]
         ]
         if (rest := self.groups.sums[REST] + sums[order[LISTED:]].sum(axis=0))[ROWS]:
@@ -110,12 +121,12 @@ class Slices:
         }
 
 
-def informative_columns(schema: Schema, hashes: Array, most: int) -> list[str]:
-    """The low-cardinality columns with the highest entropy in these rows."""
+def informative_columns(schema: Schema, hashes: Array) -> list[str]:
+    """The columns with few values, those of highest entropy in these rows first."""
     entropies = {}
     for field, own in zip(schema.fields, hashes.T, strict=True):
         _, counts = np.unique(own, return_counts=True)
         if field.kind != "hour" and 1 < len(counts) <= min(FEW_VALUES, len(hashes) / 5):
             title = schema.title(field.column) + "#bin" * (field != field_named(schema, field.column))
             entropies[field.column] = -(counts * np.log(counts / len(hashes))).sum(), title
-    return [title for _, title in sorted(entropies.values(), reverse=True)[:most]]
+    return [title for _, title in sorted(entropies.values(), reverse=True)]

@@ -18,6 +18,7 @@ from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile
 from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.callbacks import Recorder
+from onlinectr.pipeline.comparing import comparers
 from onlinectr.pipeline.validator import RowValidator
 from onlinectr.routing import RowCounts
 from onlinectr.summary import NOT_DENOISED, add_metrics, add_shares, columns
@@ -43,6 +44,7 @@ class RunMetrics:
         self.counts = RowCounts()
         self.counts.counts = extras.setdefault("counts", self.counts.counts)
         self.recent = Recent(config.following.recent_rows, extras.get("recent"))
+        self.comparers = comparers(model, config)  # these cover the rows since the last restart
 
         def output(name: str, path: str | None) -> tuple[BinaryIO | None, bool]:
             return self.outputs.open(name, path) if path else (None, False)
@@ -61,6 +63,8 @@ class RunMetrics:
         self.counts.add(routed)
         self.recent.add(rows, scores.probabilities)
         self.monitor.trained(step)
+        for comparer in self.comparers:
+            comparer.trained(step)
         if self.recorder:
             self.recorder.trained(step)
 
@@ -80,6 +84,8 @@ class RunMetrics:
         summary: Summary = {"rows": rows, "progressive": None, "holdout": None}
         add_metrics(summary, "progressive", model.progressive, model.base_rate)
         add_shares(summary, model)
+        for comparer in self.comparers:
+            comparer.finish(model, summary)
         recent = self.recent.tally()
         summary["recent"] = recent.metrics(recent.rate)
         summary["noise"] = self.monitor.summary() | NOT_DENOISED

@@ -43,8 +43,22 @@ class Config:
         if self.following.follow:
             whole_log = *names_in([Validation]), "denoise", "report", "by", "cluster"
             self.refuse(whole_log, "with --follow, since it needs a log with an end")
+        if self.validation.backtest and (self.noise.denoise or self.validation.passes > 1):
+            raise UsageError("--backtest takes one pass, so it can't be used with --denoise or --passes")
+        if self.scoring.against:
+            self.refuse(["baseline"], "with --against: compare with one or the other")
         if self.scoring.watch and self.parallel.cluster:
             raise UsageError("--watch can't be used with --cluster, whose workers each get the model once")
+
+    @property
+    def has_holdout(self) -> bool:
+        """Whether a fit holds rows out, as it does unasked in order to choose between models."""
+        return self.validation.holds_out or self.validation.passes > 1 or self.noise.denoise
+
+    @property
+    def baseline_name(self) -> str | None:
+        """The column or the model file to compare with."""
+        return self.roles.baseline or self.scoring.against
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
         for name in filter(self.options().get, names):
@@ -91,7 +105,11 @@ FIT: Sections = {
 }
 TUNE: Sections = {"Tuning": (Tuning,), "Hold-out": ("holdout_day", "holdout_last"), **NEW_MODEL}
 PREDICT: Sections = {"Reading": READING, "Output": ("uncertainty",), "Live models": ("watch",)}
-EVAL: Sections = {"Reading": (*READING, "negative_rate"), "Output": ("threshold", "by", "report")}
+EVAL: Sections = {
+    "Reading": (*READING, "negative_rate"),
+    "Comparing": ("baseline", "against", "group"),
+    "Output": ("threshold", "by", "report"),
+}
 INSPECT: Sections = {"With a log": (Inspecting,), "Reading": (Layout, BadRows, "threads")}
 
 

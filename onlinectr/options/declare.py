@@ -27,6 +27,19 @@ class Names(click.ParamType):
         return tuple(map(str, value))
 
 
+class Assignments(Names):
+    """Entries such as position=1: comma-separated, in a list or in a mapping."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, ...]:
+        if isinstance(value, Mapping):
+            value = [f"{name}={item}" for name, item in value.items()]
+        entries = super().convert(re.split(r",(?=[^,=]+=)", value) if isinstance(value, str) else value, param, ctx)
+        for entry in entries:
+            if not re.fullmatch(r"(?s)\s*[^=\s][^=]*=\s*\S.*", entry):
+                self.fail(f"{entry!r} is not a column with its value, such as position=1")
+        return entries
+
+
 class File(click.Path):
     """A path. An empty one, as from a shell variable that isn't set, is an error and not the default."""
 

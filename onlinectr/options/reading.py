@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import FILE, NAMES, Group, flag, option
+from onlinectr.options.declare import FILE, NAMES, Assignments, Group, flag, option
 from onlinectr.schema import normalise
 
 
@@ -45,10 +45,20 @@ class Roles(Group):
     negative_rate: float = option(
         1.0, click.FloatRange(1e-6, 1), "The share of non-clicks that the log kept, if it was sampled.", "R"
     )
+    baseline: str | None = option(
+        None, click.STRING, "The column with another model's predictions: compared with, never learned.", "COLUMN"
+    )
+    group: str | None = option(
+        None, click.STRING, "The column that names a request, to measure the ranking within each.", "COLUMN"
+    )
+    serve_as: tuple[str, ...] = option(
+        (), Assignments(), "The value to score with where a row lacks this column, as in position=1.", "COLUMN=VALUE"
+    )
 
     def __post_init__(self) -> None:
         for name, options in self.by_column().items():
-            if len(options) > 1 and options != ["numeric", "categorical"]:
+            options = [role for role in options if role != "group" or "label" in options]
+            if len(options) > 1 and options not in (["numeric", "categorical"], ["ignore", "baseline"]):
                 raise UsageError(f"the column {name!r} can't be both {flag(options[0])} and {flag(options[1])}")
 
     def by_column(self) -> dict[str, list[str]]:
@@ -56,9 +66,13 @@ class Roles(Group):
         options: dict[str, list[str]] = {}
         for role, value in self.stated().items():
             names = (value,) if isinstance(value, str) else value if isinstance(value, tuple) else ()
-            for name in dict.fromkeys(map(normalise, names)):
+            for name in dict.fromkeys(map(normalise, () if role == "serve_as" else names)):
                 options.setdefault(name, []).append(role)
         return options
+
+    def serving_values(self) -> dict[str, str]:
+        entries = (entry.split("=", 1) for entry in self.serve_as)
+        return dict(sorted({normalise(name): value.strip() for name, value in entries}.items()))
 
 
 @dataclass(frozen=True)

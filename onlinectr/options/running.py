@@ -36,6 +36,7 @@ class Validation(Group):
     holdout_last: int | None = option(None, click.IntRange(1), "Hold out the last N rows.", "N")
     learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
     passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
+    backtest: bool = option(False, click.BOOL, "Score each day with the model as it stood at the start of that day.")
 
     def __post_init__(self) -> None:
         if self.learn_holdout and not self.holds_out:
@@ -65,6 +66,7 @@ class Saving(Group):
 class Scoring(Group):
     threshold: float = option(0.5, click.FloatRange(0, 1), "Count a probability above P as a predicted click.", "P")
     uncertainty: bool = option(False, click.BOOL, "Add a column with the variance of each score, in logit units.")
+    against: str | None = option(None, FILE, "Compare with this other model, on the same rows.", "PATH")
     watch: bool = option(False, click.BOOL, "Load each new checkpoint of the model.")
 
 

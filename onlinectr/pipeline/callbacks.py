@@ -9,9 +9,11 @@ from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.outputs.files import create
 from onlinectr.outputs.predictions import Ids, PredictionFile, ids_of
+from onlinectr.pipeline.comparing import DisagreementCheck, comparers
+from onlinectr.pipeline.run_schema import ServedValueCheck
 from onlinectr.routing import Status
 from onlinectr.spool import Spool, Tape
-from onlinectr.training import Callback, Step, Summary
+from onlinectr.training import BackgroundCallbacks, Callback, Step, Summary
 
 
 class Recorder(Callback):
@@ -46,11 +48,15 @@ def need_cells(config: Config) -> bool:
 
 
 def callbacks_for(model: Model, config: Config, files: contextlib.ExitStack) -> list[Callback]:
-    callbacks: list[Callback] = []
+    """Each finishes after those whose part of the summary it shows."""
+    callbacks: list[Callback] = [DisagreementCheck()]
+    if config.roles.serve_as:
+        callbacks.append(ServedValueCheck(model))
     if path := config.reporting.predictions:
         callbacks.append(Recorder(PredictionFile(create(path, files), model.schema)))
+    background = comparers(model, config)
     if config.reporting.by or config.reporting.report:
         from onlinectr.report.collector import reporters  # only a run that uses them loads them
 
-        callbacks.append(reporters(model, config, files))
-    return callbacks
+        background += reporters(model, config, files)
+    return [*callbacks, BackgroundCallbacks(background, files)] if background else callbacks

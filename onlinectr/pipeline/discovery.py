@@ -12,6 +12,7 @@ from onlinectr.errors import DataError, Restart
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.pipeline.readers import open_reader
+from onlinectr.pipeline.run_schema import for_model, for_run
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
@@ -24,8 +25,8 @@ T = TypeVar("T")
 def discover(logs: Iterable[Log], config: Config, keep_cells: bool = False) -> tuple[Model, Reader]:
     """An untrained model of the logs' columns, and a reader that starts at their first row."""
     reader = open_reader(logs, config, None, keep_cells=keep_cells)
-    schema = reader.schema
-    return Model(reader.layout, schema, config.learning), reader
+    reader.schema = for_run(reader.schema, config, scoring=False)
+    return Model(reader.layout, for_model(reader.schema, config), config.learning), reader
 
 
 def restarting(attempt: Callable[[Config, contextlib.ExitStack], T], config: Config, rereadable: bool) -> T:

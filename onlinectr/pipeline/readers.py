@@ -1,12 +1,12 @@
 """Opens the reader that a configuration calls for."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Layout
+from onlinectr.pipeline.run_schema import for_run
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import Log
@@ -14,9 +14,19 @@ from onlinectr.training import Scorer
 
 
 def open_reader(
-    logs: Iterable[Log], config: Config, model: Model | None, *, labelled: bool = True, keep_cells: bool = False
+    logs: Iterable[Log],
+    config: Config,
+    model: Model | None,
+    *,
+    labelled: bool = True,
+    keep_cells: bool = False,
+    scoring: bool = False,
 ) -> Reader:
-    """A reader of the model's columns or, without a model, one that finds them. For a click join it reads no labels."""
+    """A reader of the model's columns or, without a model, one that finds them. For a click join it reads no labels.
+
+    Rows without labels are for `scoring` in any case.
+    """
+    scoring = scoring or not labelled
     kind: Callable[..., Reader] = functools.partial(Reader, threads=config.parallel.threads)
     if config.parallel.cluster:
         from onlinectr.cluster.reading import ClusterReader
@@ -30,10 +40,8 @@ def open_reader(
         labelled, keep_cells = False, True
     if model is None:
         return kind(logs, config.layout, config.roles, keep_cells=keep_cells)
-    schema, layout = model.schema, Layout.pick(model.layout.stated() | config.options(Layout))
-    if "negative_rate" in config.explicit:
-        schema = dataclasses.replace(schema, negative_rate=config.roles.negative_rate)
-    return kind(logs, layout, schema, labelled=labelled, keep_cells=keep_cells)
+    layout = Layout.pick(model.layout.stated() | config.options(Layout))
+    return kind(logs, layout, for_run(model.schema, config, scoring), labelled=labelled, keep_cells=keep_cells)
 
 
 def with_clicks(reader: Reader, config: Config, keep_cells: bool) -> BatchReader:

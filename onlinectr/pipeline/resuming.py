@@ -9,6 +9,7 @@ from onlinectr.options.config import Config
 from onlinectr.options.declare import flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
+from onlinectr.pipeline.run_schema import check_unlearned
 from onlinectr.schema import Schema, normalise
 
 
@@ -19,7 +20,11 @@ def resume(path: str | Path, config: Config) -> Model:
         if value != (kept := getattr(model.options, name)):
             raise conflict(path, name, kept)
     for name, value in config.options(Roles).items():
-        check_role(path, model.schema, name, value)
+        if name not in ("baseline", "group", "serve_as"):
+            check_role(path, model.schema, name, value)
+    if not config.roles.serving_values().items() <= model.schema.serve_as.items():
+        raise conflict(path, "serve_as", tuple(map("=".join, model.schema.serve_as.items())))
+    check_unlearned(str(path), model.schema, config)
     return model
 
 

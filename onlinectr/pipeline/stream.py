@@ -12,6 +12,7 @@ from onlinectr.model import Model
 from onlinectr.noise.guard import guard_for
 from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
+from onlinectr.pipeline.backtest import Backtest, without_undated
 from onlinectr.pipeline.callbacks import need_cells
 from onlinectr.pipeline.discovery import discover
 from onlinectr.pipeline.readers import open_reader, with_clicks
@@ -35,6 +36,7 @@ class TrainingStream:
             self.model, reader = discover(logs, config, keep_cells)
         self.reader = with_clicks(reader, config, keep_cells)
         self.guard = guard_for(self.model, config, keep_cells)
+        self.backtest = Backtest(self.model, config.roles) if config.validation.backtest else None
         self.counts = RowCounts()
         self.held: Spool[Routed] = Spool()
 
@@ -56,7 +58,9 @@ class TrainingStream:
             validator.finish()
 
         # The guard comes last, so that no held-out label affects it.
-        stream = itertools.chain(self.guard.route(self.holdout.route(validated())), self.guard.finish())
+        stream: Iterator[Routed] = itertools.chain(self.guard.route(self.split(validated())), self.guard.finish())
+        if self.backtest:
+            stream = self.backtest.route(stream, self.guard)
         for routed in self.with_progress("learning", stream, self.model.progressive.whole):
             self.counts.add(routed)
             if routed.count(Status.HELD_OUT):
@@ -66,7 +70,7 @@ class TrainingStream:
     def again(self, doing: str, keep_cells: bool = False) -> Iterator[Routed]:
         """The same rows, with the same statuses. Rows that have been added to the logs since are left out."""
         left = self.counts.summary()["read"]
-        stream = self.guard.replay(self.holdout.route(self.reread(self.model, keep_cells)))
+        stream = self.guard.replay(self.split(self.reread(self.model, keep_cells)))
         for routed in self.with_progress(doing, stream):
             yield routed if len(routed.batch) <= left else routed.part(slice(left))
             if (left := left - len(routed.batch)) <= 0:
@@ -77,9 +81,14 @@ class TrainingStream:
         reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
         return map(Routed.of, with_clicks(reader, self.config, keep_cells))
 
+    def split(self, stream: Iterator[Routed]) -> Iterator[Routed]:
+        return self.holdout.route(map(without_undated, stream) if self.backtest else stream)
+
     def summary(self) -> Summary:
-        """What the guard and the reader add to the run's summary."""
-        return self.guard.summary() | self.reader.summary()
+        """What the guard, the backtest and the reader add to the run's summary."""
+        return (
+            self.guard.summary() | ({"backtest": self.backtest.days} if self.backtest else {}) | self.reader.summary()
+        )
 
     def with_progress(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
         rows = 0

@@ -1,6 +1,7 @@
 """Reads rows that are already in memory: DataFrames and dicts."""
 
 import copy
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterable, Iterator
@@ -69,7 +70,8 @@ class MemoryReader(BatchReader):
             self._check_keys(rows.name, functools.reduce(Keys.followed_by, keys))
 
     def _plan(self, format: Format, labelled: bool) -> EncodingPlan:
-        return EncodingPlan.of(format, self.schema, self.time_format, labelled, False)
+        schema = dataclasses.replace(self.schema, serve_as={}) if labelled else self.schema
+        return EncodingPlan.of(format, schema, self.time_format, labelled, False)
 
     def _check_keys(self, source: str, keys: Keys) -> None:
         """An absent key is a missing value, unless other keys stand where all of the model's should."""

@@ -1,6 +1,6 @@
 """Matches a log's columns to a schema, and encodes that log's blocks as batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +21,12 @@ from onlinectr.encoding.encoder import (
     encode,
 )
 from onlinectr.encoding.lists import LIST, lists_in
+from onlinectr.encoding.one_column import keys_in
 from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys, Located
 from onlinectr.hashing import seed_of
+from onlinectr.reading.extra_columns import baselines_in, with_defaults
 from onlinectr.schema import Schema
 from onlinectr.wording import listed, quoted
 
@@ -52,7 +54,12 @@ class EncodingPlan:
     @classmethod
     def of(cls, format: Format, schema: Schema, time_format: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
         format = format.for_schema(schema)
-        place = {name: index for index, name in enumerate(format.names)}
+        names = *format.names, *(name for name in schema.serve_as if name not in format.names)
+        place = {name: index for index, name in enumerate(names)}
+        for option, name in (("--baseline", schema.baseline), ("--group", schema.group)):
+            if name and name not in place:
+                missing = f"{format.source} has no column {quoted(schema.title(name))} for {option}"
+                raise DataError(f"{missing}. Its columns are {listed(format.titles)}")
         steps = _steps(schema, labelled)
         if absent := sorted({column for _, column, *_ in steps}.union(schema.multi) - set(place)):
             raise DataError(
@@ -70,7 +77,7 @@ class EncodingPlan:
 
     def parse(self, block: Any) -> tuple[Batch, Keys]:
         located = self.format.locate(block)
-        return self.batch(located), located.keys
+        return self.batch(located), replace(located.keys, absent=located.keys.absent.difference(self.schema.serve_as))
 
     def allocate(self, rows: int) -> Encoded:
         return Encoded(
@@ -83,10 +90,15 @@ class EncodingPlan:
         )
 
     def batch(self, located: Located) -> Batch:
+        if self.schema.serve_as:
+            located = replace(located, cells=with_defaults(located.cells, self.schema.serve_as))
         cells, out = located.cells, self.allocate(len(located.lines))
         if self.schema.time and self.time_format.format:
             out.times[:] = self.time_format.by_format(cells.column(self.schema.time))
-        errors = located.errors
+        errors, baselines = located.errors, None
+        if self.schema.baseline:
+            baselines, invalid = baselines_in(cells, self.schema.baseline, self.recipe.point)
+            errors = invalid | errors
         if encode(self.recipe, cells.data, cells.starts, cells.ends, out):
             bad_rows = np.flatnonzero(out.errors >= 0).tolist()
             errors = {row: self._message(located, row, out.errors[row]) for row in bad_rows} | errors
@@ -102,6 +114,8 @@ class EncodingPlan:
             cells=cells if self.keep_cells else None,
             faults=faults,
             end=located.end,
+            baselines=baselines,
+            requests=keys_in(cells, self.schema.group) if self.schema.group else None,
         )
 
     def _message(self, located: Located, row: int, index: int) -> str:

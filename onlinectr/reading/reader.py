@@ -123,7 +123,8 @@ class Reader(BatchReader):
         if isinstance(roles, Roles):
             return Expected(roles.label and normalise(roles.label), frozenset(), frozenset())
         outcomes = frozenset(filter(None, (roles.label, roles.weight, roles.impressions)))
-        return Expected(roles.label, outcomes.union(roles.features), frozenset() if self._labelled else outcomes)
+        needed = outcomes.union(roles.features).difference(roles.serve_as)
+        return Expected(roles.label, needed, frozenset() if self._labelled else outcomes)
 
     def _settle(self, roles: Roles) -> Schema:
         sample = None

@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from onlinectr.batch import Array
-from onlinectr.report.content import Clicks, Losses, Ranking, Regions
+from onlinectr.report.content import Clicks, Differences, Losses, Ranking, Regions
 from onlinectr.wording import printable, shortened
 
 INK, GREY, MODEL, OBSERVED, HELD, FLAGGED = "#1f2933", "#8793a1", "#1d5fbf", "#d9730d", "#e6eefa", "#fbe3e1"
+BASELINE, BAND = "#1a9c83", "#d3e1f6"
 MEMBERS = ("#d9730d", "#1a9c83", "#a551b8", "#b59b00", "#d1426f", "#5aa9e6", "#7a5c3e", "#6b7785")
 STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#c5ccd4",
@@ -87,6 +88,11 @@ def by_time(axes: Axes) -> None:
     axes.set_xlabel(first if first == last else f"{first} to {last}")
 
 
+def by_rows(axes: Axes) -> None:
+    axes.set_xlabel("rows scored")
+    axes.xaxis.set_major_formatter(compact)
+
+
 def series_colours(names: Sequence[str]) -> dict[str, str]:
     return dict(zip(names, itertools.chain([MODEL], itertools.cycle(MEMBERS)), strict=False))
 
@@ -106,11 +112,39 @@ def draw_losses(axes: Axes, losses: Losses, stretches: Sequence[tuple[int, int]]
     axes.axhline(1, color=GREY, linewidth=1, linestyle=(0, (4, 3)))
     edges = np.concatenate(list(places.values()))
     axes.set(xlim=(edges[0], edges[-1]), ylabel="log loss / constant's log loss")
-    if timed:
-        by_time(axes)
-    else:
-        axes.set_xlabel("rows scored")
-        axes.xaxis.set_major_formatter(compact)
+    by_time(axes) if timed else by_rows(axes)
+
+
+def signed_percent(share: float, _: object = None) -> str:
+    return f"{share * 100:+g}%" if abs(share) > 1e-12 else "0"
+
+
+def draw_differences(axes: Axes, differences: Differences, interval: Sequence[float]) -> None:
+    timed = differences.edges.dtype.kind == "M"
+    edges = dates.date2num(differences.edges) if timed else differences.edges
+    axes.axhspan(*interval, color=BAND, linewidth=0, zorder=0)
+    axes.axhline(0, color=BASELINE, linewidth=1.6)
+    axes.plot(*trace(edges, differences.shares), color=MODEL, linewidth=2)
+    axes.use_sticky_edges = False
+    axes.set(xlim=(edges[0], edges[-1]), ylabel="log loss, against the baseline's")
+    axes.yaxis.set_major_formatter(signed_percent)
+    by_time(axes) if timed else by_rows(axes)
+
+
+def draw_backtest(axes: Axes, days: Sequence[dict[str, Any]], progressive: float | None) -> None:
+    starts = dates.date2num(np.array([day["day"] for day in days], "datetime64[D]"))
+    marker, width = (5, 1.4) if len(days) <= 40 else (1.5, 0.7)
+    for colour, entries in ((BASELINE, [day.get("baseline", {}) for day in days]), (MODEL, days)):
+        values = np.array([entry.get("ne") for entry in entries], float)
+        axes.plot(starts, values, color=colour, marker="o", markersize=marker, linewidth=width)
+    if progressive:
+        axes.axhline(progressive, color=OBSERVED, linewidth=1)
+    axes.axhline(1, color=GREY, linewidth=1, linestyle=(0, (4, 3)))
+    axes.set(xlim=(starts[0] - 0.5, starts[-1] + 0.5), ylabel="log loss / constant's log loss")
+    by_time(axes)
+    if len(days) < 7:
+        axes.set_xticks(starts, [f"{dates.num2date(start):%b %d}" for start in starts])
+    axes.set_xlabel(" to ".join(dict.fromkeys([days[0]["day"], days[-1]["day"]])))
 
 
 def draw_clicks(axes: Axes, clicks: Clicks) -> None:
@@ -133,7 +167,9 @@ def trace(edges: Array, values: Array) -> tuple[Array, Array]:
     return edges.repeat(2)[1:-1], values.repeat(2)
 
 
-def draw_reliability(axes: Axes, ranking: Ranking) -> None:
+def draw_reliability(axes: Axes, ranking: Ranking, baseline: Ranking | None) -> None:
+    if baseline:
+        axes.plot(baseline.predicted, baseline.observed, color=BASELINE, marker="o", markersize=3.5, linewidth=1)
     if ranking.intervals is not None:
         axes.vlines(ranking.predicted, *ranking.intervals, color=MODEL, alpha=0.35, linewidth=2.5)
     axes.plot(ranking.predicted, ranking.observed, color=MODEL, marker="o", markersize=4.5, linewidth=1.2)
@@ -147,7 +183,9 @@ def draw_reliability(axes: Axes, ranking: Ranking) -> None:
     against_diagonal(axes, top, across, "observed click rate")
 
 
-def draw_roc(axes: Axes, ranking: Ranking) -> None:
+def draw_roc(axes: Axes, ranking: Ranking, baseline: Ranking | None) -> None:
+    if baseline:
+        axes.plot(*baseline.roc, color=BASELINE, linewidth=1.4, clip_on=False)
     axes.fill_between(*ranking.roc, color=MODEL, alpha=0.06, linewidth=0)
     axes.plot(*ranking.roc, color=MODEL, linewidth=2, clip_on=False)
     against_diagonal(axes, 1, "non-clicks above the threshold", "clicks above the threshold")

@@ -10,10 +10,10 @@ from onlinectr.options.config import Config
 from onlinectr.report.content import Content
 from onlinectr.report.process import RenderProcess
 from onlinectr.report.regions import Plane
-from onlinectr.report.series import History, ranking
-from onlinectr.report.slicing import Slicer
+from onlinectr.report.series import BaselineHistory, History, ranking
+from onlinectr.report.slicing import ChoosingSlicer, Slicer
 from onlinectr.summary import columns
-from onlinectr.training import BackgroundCallbacks, Callback, Step, Summary
+from onlinectr.training import Callback, Step, Summary
 from onlinectr.wording import without_secrets
 
 
@@ -28,8 +28,9 @@ class Reporter(Callback):
         self.config = config
         self.training, self.held = model.progressive.whole, Tally()
         self.history = History(model.ensemble.names, model.schema.time is not None)
-        self.slicer = None if config.reporting.by else Slicer(model, config)
+        self.slicer = None if config.reporting.by else ChoosingSlicer(model, config)
         self.plane = Plane() if len(model.schema.numeric) == 2 else None
+        self.baseline = BaselineHistory() if config.baseline_name else None
         self.logs: dict[str, None] = {}
 
     def trained(self, step: Step) -> None:
@@ -46,6 +47,8 @@ class Reporter(Callback):
     def add(self, part: str, step: Step) -> None:
         self.logs[step.rows.source] = None
         self.history.add(part, step.rows, step.scores)
+        if self.baseline and (part == "holdout" or not self.config.has_holdout):
+            self.baseline.add(step.rows, step.scores.probabilities)
         if self.plane:
             self.plane.add(part, step.rows)
 
@@ -63,14 +66,14 @@ class Reporter(Callback):
             clicks=self.history.clicks(),
             ranking=ranking(tally, model.schema.impressions is not None or tally.weight == tally.rows),
             regions=self.plane.regions(model) if self.plane else None,
+            differences=self.baseline.differences() if self.baseline else None,
+            baseline_ranking=ranking(self.baseline.tally, False) if self.baseline else None,
         )
         self.press.write(content)
 
 
-def reporters(model: Model, config: Config, files: contextlib.ExitStack) -> Callback:
+def reporters(model: Model, config: Config, files: contextlib.ExitStack) -> list[Callback]:
     """The callbacks of `--by` and `--report`, in that order, since the page shows the slices."""
     options = config.reporting
     callbacks: list[Callback] = [Slicer(model, config)] if options.by else []
-    if options.report:
-        callbacks.append(Reporter(model, config, options.report, files))
-    return BackgroundCallbacks(callbacks, files)
+    return [*callbacks, Reporter(model, config, options.report, files)] if options.report else callbacks

@@ -18,6 +18,13 @@ class Losses(NamedTuple):
     rows: Array  # the progressive curve's edges, always as rows
 
 
+class Differences(NamedTuple):
+    """The rows that have a baseline, in windows."""
+
+    edges: Array  # as for `Curve`
+    shares: Array  # [windows]: the model's log loss divided by the baseline's, minus 1
+
+
 class Clicks(NamedTuple):
     hours: int  # in each period
     starts: Array  # datetime64 [periods]
@@ -51,3 +58,5 @@ class Content(NamedTuple):
     clicks: Clicks | None
     ranking: Ranking | None
     regions: Regions | None
+    differences: Differences | None
+    baseline_ranking: Ranking | None

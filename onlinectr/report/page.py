@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from onlinectr.report import charts, tables
+from onlinectr.report import charts, comparing, tables
 from onlinectr.report.content import Content, Ranking
-from onlinectr.wording import counted, metric_text, printable
+from onlinectr.wording import counted, metric_text, printable, shortened
 
-MOST_CHARTS = 5
+MOST_CHARTS = 7
 ASKED_SLICES, CHOSEN_SLICES = 12, 5  # shown of each column
 
 
@@ -65,19 +65,39 @@ def history_charts(content: Content) -> Iterator[Chart]:
         yield Chart(f"Clicks by {period}", caption, legend, charts.draw_clicks, (clicks,))
 
 
-def ranking_charts(ranking: Ranking, auc: float | None) -> Iterator[Chart]:
-    legend = [("dot", charts.MODEL, "rows, in up to ten groups"), ("dashes", charts.GREY, "perfect calibration")]
+def comparison_charts(content: Content) -> Iterator[Chart]:
+    baseline, days = content.summary.get("baseline"), content.summary.get("backtest")
+    incumbent = [("line", charts.BASELINE, shortened(baseline["name"]))] if baseline else []
+    if baseline and content.differences:
+        legend = [("line", charts.MODEL, "model"), *incumbent, ("area", charts.BAND, "95% interval, over all rows")]
+        data = content.differences, [bound / baseline["logloss"] for bound in baseline["interval"]]
+        yield Chart("Against the baseline", "Below 0, the model is better.", legend, charts.draw_differences, data)
+    if days:
+        legend = [("line", charts.MODEL, "model"), *incumbent, ("line", charts.OBSERVED, "progressive, all rows")]
+        legend.append(("dashes", charts.GREY, "constant"))
+        caption = "Each day is scored by the model frozen at its start. Lower is better."
+        yield Chart("Backtest", caption, legend, charts.draw_backtest, (days, content.summary["progressive"]["ne"]))
+
+
+def ranking_charts(summary: dict[str, Any], ranking: Ranking, other: Ranking | None) -> Iterator[Chart]:
+    models = [(charts.MODEL, "model", summary[tables.judged(summary)]["auc"])]
+    if other:
+        models.append((charts.BASELINE, shortened(summary["baseline"]["name"]), summary["baseline"]["auc"]))
+    legend = [("dot", colour, f"{name}, in up to ten groups") for colour, name, _ in models]
+    legend.append(("dashes", charts.GREY, "perfect calibration"))
     caption = "Below the diagonal, predictions are high." + " Bars are 95% intervals." * (ranking.intervals is not None)
-    yield Chart("Reliability", caption, legend, charts.draw_reliability, (ranking,))
-    if auc is not None:
-        legend = [("line", charts.MODEL, f"model, AUC {auc:.4f}"), ("dashes", charts.GREY, "chance")]
-        yield Chart("ROC", "How well clicks are ranked above non-clicks.", legend, charts.draw_roc, (ranking,))
+    yield Chart("Reliability", caption, legend, charts.draw_reliability, (ranking, other))
+    if all(auc is not None for *_, auc in models):
+        legend = [("line", colour, f"{name}, AUC {auc:.4f}") for colour, name, auc in models]
+        legend.append(("dashes", charts.GREY, "chance"))
+        yield Chart("ROC", "How well clicks are ranked above non-clicks.", legend, charts.draw_roc, (ranking, other))
 
 
 def all_charts(content: Content) -> Iterator[Chart]:
+    yield from comparison_charts(content)
     yield from history_charts(content)
     if content.ranking:
-        yield from ranking_charts(content.ranking, content.summary[tables.judged(content.summary)]["auc"])
+        yield from ranking_charts(content.summary, content.ranking, content.baseline_ranking)
     if regions := content.regions:
         caption = "Clicks are likelier in orange." + " Other columns are held constant." * (not regions.alone)
         legend = [("dot", charts.OBSERVED, "click"), ("dot", charts.MODEL, "no click")]
@@ -108,9 +128,8 @@ class Page:
             chart.draw(axes, *chart.data)
             drawn.append((chart, Markup(charts.svg(axes))))
         most = ASKED_SLICES if "slices" in content.summary else CHOSEN_SLICES
-        return self.template.render(
-            content._asdict(), verdict=verdict(content.summary), charts=drawn, tables=tables, most=most
-        )
+        texts = {"verdict": verdict(content.summary), "tables": tables, "comparing": comparing}
+        return self.template.render(content._asdict() | texts, charts=drawn, most=most)
 
 
 if __name__ == "__main__":

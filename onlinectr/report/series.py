@@ -7,9 +7,10 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.columns.keys import MISSING, hours
 from onlinectr.evaluation import groups
+from onlinectr.evaluation.comparison import with_baseline
 from onlinectr.evaluation.metrics import Tally, constant_loss
 from onlinectr.learners.ensemble import Scores
-from onlinectr.report.content import Clicks, Curve, Losses, Ranking
+from onlinectr.report.content import Clicks, Curve, Differences, Losses, Ranking
 from onlinectr.report.timeline import Timeline
 
 MAX_WINDOWS, MIN_WINDOWS = 60, 6
@@ -36,11 +37,9 @@ class History:
     def losses(self, base_rate: float) -> Losses:
         """The loss curves: against time if the rows are in time order, and otherwise against the row count."""
         rows = sum(timeline.rows for timeline in self.timelines.values())
-        # More clicks make for both more windows and less noise in each.
-        most = np.clip(np.sqrt(rows * min(base_rate, 1 - base_rate)) / 3, MIN_WINDOWS, MAX_WINDOWS)
+        most = window_count(rows, base_rate)
         parts = {part: own.windows(max(round(most * own.rows / rows), 1)) for part, own in self.timelines.items()}
-        times = np.concatenate([windows.times for windows in parts.values()])
-        in_order = (np.diff(times) >= 0).all() and len(np.unique(times)) > len(times) / 3
+        in_order = rising(np.concatenate([windows.times for windows in parts.values()]))
         curves, before = {}, 0
         for part, windows in parts.items():
             totals = zip(windows.clicks, windows.weights, strict=True)
@@ -74,6 +73,35 @@ class History:
             np.bincount(periods, sums[:, groups.PREDICTED]) * present,
             np.array([held.min(), held.max() + 1] if follows(held, trained) else [], np.int64).astype("datetime64[h]"),
         )
+
+
+class BaselineHistory:
+    """The model's losses and the baseline's, by the order of the rows that have both."""
+
+    def __init__(self) -> None:
+        self.timeline, self.tally = Timeline(2), Tally()
+
+    def add(self, scored: Batch, probabilities: Array) -> None:
+        rows, probabilities, baselines = with_baseline(scored, probabilities)
+        self.timeline.add(rows, probabilities.astype(float), baselines[None])
+        self.tally.add(baselines, rows.labels, rows.weights)
+
+    def differences(self) -> Differences | None:
+        if not self.tally.weight:
+            return None
+        windows = self.timeline.windows(round(window_count(self.tally.rows, self.tally.rate) / 2))
+        edges = windows.times.astype("datetime64[s]") if rising(windows.times) else windows.edges
+        return Differences(edges, windows.losses[:, 0] / np.where(windows.weights, windows.losses[:, 1], np.nan) - 1)
+
+
+def window_count(rows: int, rate: float) -> float:
+    """More clicks make for both more windows and less noise in each."""
+    return float(np.clip(np.sqrt(rows * min(rate, 1 - rate)) / 3, MIN_WINDOWS, MAX_WINDOWS))
+
+
+def rising(times: Array) -> bool:
+    """Whether the windows' times are in order, and fine enough to be an axis."""
+    return bool((np.diff(times) >= 0).all() and len(np.unique(times)) > len(times) / 3)
 
 
 def dated(by_hour: groups.Groups) -> tuple[Array, Array]:

@@ -17,7 +17,8 @@ METRICS = {
 }
 PARTS = {"progressive": "Progressive", "holdout": "Hold-out"}
 COST = "cost: the share of the log loss that is lost because the slice is predicted too high or too low"
-MARKED = "! the interval excludes 1, which happens by chance for up to one slice in twenty"
+COMPARED = "vs baseline: how much higher (+) or lower (-) the model's log loss is than the baseline's"
+MARKED = "! the calibration's interval excludes 1, which happens by chance for up to one slice in twenty"
 PARTIAL = "* this value's earlier rows may be counted under all others: the column has too many values to track"
 
 
@@ -68,24 +69,35 @@ def miscalibrated(one: Entry) -> bool:
     return low > 1 or (high is not None and high < 1)
 
 
+def relative(baseline: Entry) -> tuple[str, str]:
+    """The difference in log loss and its interval, as shares of the baseline's log loss."""
+    if baseline["difference"] is None:
+        return "-", "-"
+    change, low, high = (f"{own / baseline['logloss']:+.2%}" for own in (baseline["difference"], *baseline["interval"]))
+    return change, f"{low} to {high}"
+
+
 def slices(summary: Entry, found: list[Entry], most: int) -> Table:
     """The costliest of a column's slices, and a line for the rows of all others."""
     table = [["value", "rows", "clicks", "expected", "NE", "calibration", "95% interval", "cost", ""]]
+    table[0][-1:-1] = ["vs baseline", "95% interval", "verdict"] * ("baseline" in summary)
     loss = summary[judged(summary)]["logloss"] or 1
     for one in (listed := [one for one in found if one["value"] is not None][:most]):
         low, high = one["calibration_interval"] or (None, None)
         interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
         metrics = metric_text(one["ne"], ".3f"), metric_text(one["calibration"], ".2f"), interval
-        cost = percentage(one["cost"] / loss, 3), "!" * miscalibrated(one)
+        compared = (*relative(one["baseline"]), one["baseline"]["verdict"] or "-") if "baseline" in one else ()
+        cost = percentage(one["cost"] / loss, 3), *compared, "!" * miscalibrated(one)
         table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *metrics, *cost])
     if others := found[len(listed) :]:
-        table.append(["(all others)", *counts(others), *[""] * 5])
+        table.append(["(all others)", *counts(others), *[""] * (len(table[0]) - 4)])
     return table
 
 
 def slice_notes(columns: dict[str, list[Entry]], most: int) -> list[str]:
     shown = [one for found in columns.values() for one in found[:most]]
-    return [COST] + [MARKED] * any(map(miscalibrated, shown)) + [PARTIAL] * any(one["partial"] for one in shown)
+    notes = [COST] + [COMPARED] * any("baseline" in one for one in shown)
+    return notes + [MARKED] * any(map(miscalibrated, shown)) + [PARTIAL] * any(one["partial"] for one in shown)
 
 
 def counts(groups: list[Entry]) -> list[str]:

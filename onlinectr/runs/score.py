@@ -18,7 +18,9 @@ from onlinectr.pipeline.callbacks import callbacks_for, need_cells
 from onlinectr.pipeline.readers import open_reader, scorer_for
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import RowCounts, Status
+from onlinectr.runs.against import other_predictions, with_baselines
 from onlinectr.sources.logs import Log, Stamp
+from onlinectr.sources.rereading import rereadable
 from onlinectr.summary import add_metrics, timing
 from onlinectr.training import Callback, OnProgress, Progress, Step, Summary, assess, score
 
@@ -72,12 +74,14 @@ def evaluate(model: Model, logs: Sequence[Log], config: Config, on_progress: OnP
     with contextlib.ExitStack() as files:
         validator = validator_for(model.schema, config, files)
         callbacks = [Confusion(config.scoring.threshold), *callbacks_for(model, config, files)]
-        reader = open_reader(
-            logs, config.updated(negative_rate=config.roles.negative_rate), model, keep_cells=need_cells(config)
-        )
+        if against := config.scoring.against:
+            logs = [rereadable(one, files) for one in logs]
+        unsampled = config.updated(negative_rate=config.roles.negative_rate)
+        reader = open_reader(logs, unsampled, model, keep_cells=need_cells(config), scoring=True)
+        batches = with_baselines(reader, other_predictions(against, logs, config, on_progress)) if against else reader
 
         def steps() -> Iterator[Step]:
-            for step in score(scorer_for(reader, config, lambda: model), validator.route(reader, Status.HELD_OUT)):
+            for step in score(scorer_for(reader, config, lambda: model), validator.route(batches, Status.HELD_OUT)):
                 counts.add(step.routed)
                 on_progress(Progress("scoring", logs, validator.rows))
                 yield step
@@ -90,6 +94,8 @@ def evaluate(model: Model, logs: Sequence[Log], config: Config, on_progress: OnP
         add_metrics(summary, "holdout", card, model.base_rate)
         for callback in callbacks:
             callback.finish(model, summary)
+        if config.baseline_name and not summary["baseline"]["rows"]:
+            raise DataError(f"no row has a prediction from {config.baseline_name} to compare with")
     return summary | {"timing": timing(began, validator.rows)}
 
 

@@ -147,5 +147,31 @@ def test_the_table_keeps_fractions_of_clicks_and_aligns_wide_letters(cli):
     assert any(line.startswith("  abcdef     1       0 ") for line in lines)
 
 
+def test_a_column_that_is_no_feature_is_sliced_by_bin_or_by_day(cli):
+    rows = [
+        f"{n % 2},a,{n % 4 + 1}.5,{n},{n},2024-03-0{n % 2 + 1} 05:00,0{n % 3 + 1}/Feb/2024:07:00:00" for n in range(48)
+    ]
+    Path("log.csv").write_text("\n".join(["click,site,bid,user_id,size,time,seen", *rows]))
+    by = "bid,bid#value,user_id,size,time#day,seen#day,seen#hour"
+    found = cli("fit", "log.csv", "--ignore", "bid,user_id,size,seen", "--by", by, "--json").json["slices"]
+    found = {column: {one["value"]: one["rows"] for one in own} for column, own in found.items()}
+    assert found["bid"] == dict.fromkeys(["1.5 to 1.75", "2.5 to 3", "3.5 to 4", "4 to 5"], 12)
+    assert found["bid#value"] == dict.fromkeys(["1.5", "2.5", "3.5", "4.5"], 12)
+    assert (len(found["user_id"]), found["size"]["32 to 39"]) == (48, 8)
+    assert found["time#day"] == {"2024-03-01": 24, "2024-03-02": 24}
+    assert found["seen#day"] == dict.fromkeys(["2024-02-01", "2024-02-02", "2024-02-03"], 16)
+    assert found["seen#hour"] == {"07:00": 48}
+    assert "'site' has no times" in cli("fit", "log.csv", "--by", "site#day").err
+
+
+@pytest.mark.parametrize("options", [[], ["--holdout-last", 1000]])
+def test_the_report_counts_values_over_the_whole_log(cli, options):
+    rows = (f"{n % 7 == 0:d},u{n // 50},{'abc'[n % 3]}\n" for n in range(8000))
+    Path("log.csv").write_text("click,user,device\n" + "".join(rows))
+    assert cli("fit", "log.csv", "--report", "r.html", *options).status == 0
+    page = Path("r.html").read_text()
+    assert ("<h3>device" in page, "<h3>user" in page) == (True, False)
+
+
 def test_only_a_numeric_column_has_bins(cli, sample):
     assert "'site_id' is not numeric" in cli("fit", sample, "--by", "site_id#bin").err

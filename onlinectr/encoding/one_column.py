@@ -1,0 +1,59 @@
+"""Reads one column that is no feature, such as a baseline or a column of `--by`, as the encoder would."""
+
+import math
+
+import numpy as np
+
+from onlinectr.batch import Array, Cells
+from onlinectr.encoding.time_formats import TimeFormat
+from onlinectr.encoding.times import read_time
+from onlinectr.encoding.values import POINT, hash_value, parse_number, trim
+from onlinectr.native.jit import I64, U32, kernel
+
+
+def bounds(cells: Cells, column: str) -> tuple[Array, Array, Array]:
+    at = cells.names.index(column)
+    return cells.data, cells.starts[:, at].astype(np.int64), cells.ends[:, at].astype(np.int64)
+
+
+def numbers_in(cells: Cells, column: str, point: int = POINT) -> Array:
+    """NaN for a missing value, and INVALID for text."""
+    numbers = np.empty(len(cells.starts))
+    parse_numbers(*bounds(cells, column), point, numbers)
+    return numbers
+
+
+def times_in(cells: Cells, column: str, time_format: TimeFormat) -> Array:
+    """NaN for a missing value, and INVALID for text."""
+    times = np.full(len(cells.starts), math.nan)
+    if time_format.format:
+        times[:] = time_format.by_format(cells.column(column))
+    parse_times(*bounds(cells, column), time_format.style, times)
+    return times
+
+
+def keys_in(cells: Cells, column: str) -> Array:
+    """The hash of each value, or 0 for a missing one."""
+    keys = np.empty(len(cells.starts), np.uint32)
+    hash_values(*bounds(cells, column), keys)
+    return keys
+
+
+@kernel
+def parse_numbers(data: Array, starts: Array, ends: Array, point: int, numbers: Array) -> None:
+    for row in range(len(numbers)):
+        numbers[row] = parse_number(data, starts[row], ends[row], point)
+
+
+@kernel
+def parse_times(data: Array, starts: Array, ends: Array, style: int, times: Array) -> None:
+    for row in range(len(times)):
+        if times[row] != times[row]:
+            times[row] = read_time(data, starts[row], ends[row], style)
+
+
+@kernel
+def hash_values(data: Array, starts: Array, ends: Array, keys: Array) -> None:
+    for row in range(len(keys)):
+        start, end = trim(data, starts[row], ends[row])
+        keys[row] = max(hash_value(data, start, end, U32(0), I64(POINT)), U32(1)) if start < end else U32(0)

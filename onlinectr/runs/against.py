@@ -1,0 +1,40 @@
+"""`eval --against`: another model's predictions as the rows' baseline.
+
+That model has columns and a layout of its own, so it reads the logs first, and its predictions wait on disk.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from onlinectr import store
+from onlinectr.batch import Batch
+from onlinectr.options.config import Config
+from onlinectr.pipeline.readers import open_reader, scorer_for
+from onlinectr.routing import Routed, Status
+from onlinectr.sources.logs import Log
+from onlinectr.spool import Tape
+from onlinectr.training import OnProgress, Progress, score
+
+
+def other_predictions(path: str, logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Tape:
+    """One for each data row: NaN where that model finds the row bad."""
+    other, tape, rows = store.load(path), Tape(), 0
+    reader = open_reader(logs, config, other, labelled=False)
+    stream = (Routed.of(batch, Status.HELD_OUT) for batch in reader)
+    for routed, _, scores in score(scorer_for(reader, config, lambda: other), stream):
+        predictions = np.full(len(routed.batch), np.nan, np.float32)
+        predictions[routed.mask(Status.HELD_OUT)] = scores.probabilities
+        tape.write(predictions)
+        on_progress(Progress(f"scoring with {path}", logs, rows := rows + len(predictions)))
+    tape.rewind()
+    return tape
+
+
+def with_baselines(batches: Iterable[Batch], tape: Tape) -> Iterator[Batch]:
+    """Rows that were added to a log between the two readings have none."""
+    for batch in batches:
+        baselines, known = np.full(len(batch), np.nan), tape.read(len(batch))
+        baselines[: len(known)] = known
+        yield dataclasses.replace(batch, baselines=baselines)
