@@ -29,7 +29,7 @@ UNSUPPORTED = {
     rb"ARROW1|FEA1\0|Obj\x01|ORC[\0-\x08\x0b-\x1f]": "is Feather, Avro or ORC. Save it as Parquet, JSON Lines or CSV",
 }
 PARQUET = rb"PAR1[^\t -~]"  # unlike a column of that name
-TAR = rb".{257}ustar[\0 ]"
+TAR = rb".{257}ustar(  )?\0"
 WHOLE_TABLE = rb'\{("columns":\[|"schema":\{"fields":|"0":\{|"[^"]*":\{"0":)'  # pandas' other ways to write JSON
 AS_LINES = "write it with pandas' to_json(orient='records', lines=True)"
 
