@@ -51,6 +51,7 @@ def status(summary: Summary) -> list[str]:
     counts = [f"{number:,} {status}" for status, number in rows.items() if number and status != "read"]
     counts += [f"{join['waiting_impressions']:,} waiting for clicks"] if join else []
     counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
+    counts += ["PAUSED: clicks don't match their impressions"] if join and join["paused"] else []
     lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]
     for part, title in (("recent", "last"), ("progressive", "all")):
         metrics = ", ".join(f"{METRICS[key]} {metric_text(summary[part][key])}" for key in ROLLING)

@@ -54,6 +54,7 @@ def rows(summary: Summary) -> Iterator[str]:
             f"Joined {counted(join['clicks'], 'click')}: "
             + ", ".join(f"{join[status]:,} {status}" for status in statuses if join[status] or status == "matched")
             + f"; {' and '.join(waiting)} still waiting" * bool(waiting)
+            + f"; {join['skipped']:,} impressions skipped while clicks didn't match" * bool(join["skipped"])
         )
 
 

@@ -12,7 +12,7 @@ from typing import IO
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.notes import stored
-from onlinectr.outputs.files import sync
+from onlinectr.outputs.files import sync, take_owner
 from onlinectr.spool import Spool, packed, unpacked
 
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
@@ -41,6 +41,12 @@ class Journal(Spool[Waiting]):
         self.before_pop = self.first, 0  # where the item that was last taken starts, and its checksum
         self.synced = self.last
 
+    @classmethod
+    def after_others(cls, folder: Path) -> "Journal":
+        """An empty journal, which overwrites none of the files that an earlier model may need."""
+        number = max((int(path.name) + 1 for path in folder.glob("*") if path.name.isdecimal()), default=0)
+        return cls(folder, JournalState([(number, 0), (number, 0)]))
+
     def is_whole(self) -> bool:
         """Whether the folder has exactly the rows that the checkpoint left in it. A restored model's may not."""
         trial = Journal(self.folder, self.state(False))
@@ -52,8 +58,12 @@ class Journal(Spool[Waiting]):
     @contextlib.contextmanager
     def opened(self, number: int) -> Iterator[IO[bytes]]:
         try:
-            self.folder.mkdir(exist_ok=True)
-            with open(os.open(self.folder / str(number), os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+            if not (path := self.folder / str(number)).exists():
+                self.folder.mkdir(exist_ok=True)
+                path.touch()
+                for made in self.folder, path:
+                    take_owner(made, self.folder.parent.stat())
+            with path.open("r+b") as file:
                 yield file
         except OSError as error:
             raise OnlinectrError(f"can't keep waiting impressions in {self.folder}: {error.strerror}") from None
@@ -68,8 +78,13 @@ class Journal(Spool[Waiting]):
         record = file.read(min(size, os.fstat(file.fileno()).st_size))
         if not record or zlib.crc32(record) != checksum:
             raise OnlinectrError(f"{self.folder} is damaged; the next run will continue without its rows")
-        self.before_pop, self.total = (self.start(self.first), checksum), self.total - checksum
+        self.last_checksum = checksum
         return unpacked(record)
+
+    def pop(self) -> Waiting:
+        first, item = self.start(self.first), super().pop()
+        self.before_pop, self.total = (first, self.last_checksum), self.total - self.last_checksum
+        return item
 
     def state(self, with_popped: bool) -> JournalState:
         first, checksum = self.before_pop if with_popped else (self.first, 0)

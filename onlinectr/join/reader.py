@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Fault
+from onlinectr.batch import Array, Batch, Cells, Fault
 from onlinectr.column_names import IDS, LABELS, TIME_LIKE, TIMES, find_names
 from onlinectr.encoding.values import POINT, hash_value, trim
 from onlinectr.errors import DataError, UsageError
 from onlinectr.formats.tables import probe
-from onlinectr.join.journal import Waiting
+from onlinectr.join.clock import too_coarse
+from onlinectr.join.health import cause
+from onlinectr.join.journal import JournalState, Waiting
 from onlinectr.join.matching import NO_EVENTS, Events
-from onlinectr.join.window import Join, too_coarse
+from onlinectr.join.state import ARRAYS, JoinState
+from onlinectr.join.window import Join
+from onlinectr.model import Model
+from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import U32, U64, kernel
 from onlinectr.options.config import Config
 from onlinectr.options.live import Joining
@@ -22,7 +27,7 @@ from onlinectr.options.reading import Layout, Roles
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema, normalise
-from onlinectr.sources.logs import Log, logs_at
+from onlinectr.sources.logs import Log
 from onlinectr.spool import Spool
 from onlinectr.wording import listed, quoted
 
@@ -31,6 +36,7 @@ log = logging.getLogger(__name__)
 GRAINS = {"YYMMDDHH": 3600, "YYYYMMDD": 86400}
 TIME_OPTIONS = {"impression": "--time", "click": "--click-time"}
 CLICK_TIMES = ("clicktime", "clicktimestamp", "clickts", "clickedat")
+NO_HEADER = ". If the click log has no header, name its columns with --click-columns"
 NAMED = 10  # bad rows of the click log
 
 
@@ -97,17 +103,28 @@ def impression_reader(logs: Iterable[Log], config: Config) -> Reader:
     return reader
 
 
+def click_layout(config: Config) -> Layout:
+    return replace(config.layout, columns=config.joining.click_columns)
+
+
 def click_schema(logs: Sequence[Log], layout: Layout, options: Joining) -> Schema | None:
     """Only a click's key and time are read. None until there is a row."""
     key = normalise(options.join_on or "")
-    if not (found := probe(logs, layout, key)):
+    try:
+        found = probe(logs, layout, key)
+    except DataError as error:
+        error.args = (str(error).replace("--columns", "--click-columns"),)
+        raise
+    if not found:
         return None
     names = {normalise(title) for title in found.titles if title}
     guesses = find_names((*CLICK_TIMES, *TIMES), names) + sorted(filter(TIME_LIKE.fullmatch, names))
     time = normalise(options.click_time or next(iter(guesses), ""))
     for name, option in ((key, "--join-on"), (time, "--click-time")):
         if name not in names:
-            raise DataError(f"{logs[0].name}: which column is that of {option}? There are {listed(found.titles)}")
+            raise DataError(
+                f"{logs[0].name}: which column is that of {option}? There are {listed(found.titles)}" + NO_HEADER
+            )
     roles = Roles(label=key, time=time, ignore=tuple(sorted(names - {key, time})))
     schema = Reader(logs, replace(layout, columns=layout.columns or found.titles), roles, labelled=False).schema
     check_times("click", schema, options)
@@ -120,18 +137,39 @@ class JoinReader(BatchReader):
     def __init__(
         self,
         readers: tuple[BatchReader, BatchReader],
-        options: Joining,
+        config: Config,
+        schema: Schema,
         queue: Spool[Waiting],
         all_clicks: Callable[[], bool],
         keep_cells: bool,
     ) -> None:
-        self.key, self.keep_cells = normalise(options.join_on or ""), keep_cells
+        self.key, self.schema, self.keep_cells = normalise(config.joining.join_on or ""), schema, keep_cells
         self.impressions, self.clicks = map(iter, readers)
-        self.join = Join(self.next_impressions, self.next_clicks, all_clicks, queue, options.wait)
-        self.rejected = 0
+        guarded = config.guarding.guard is not False
+        self.join = Join(self.next_impressions, self.next_clicks, all_clicks, queue, config.joining.wait, guarded)
+        self.rejected = self.released = 0
+        self.trouble = ""  # where and why the join first paused
 
     def __iter__(self) -> Iterator[Batch]:
-        return iter(self.join.next_batch, None)
+        matcher = self.join.matcher
+        for batch in iter(self.join.next_batch, None):
+            self.released += len(batch)
+            place = f"{batch.source}, line {batch.lines[-1]}"
+            if matcher.paused and not (batch.pending and self.trouble):
+                trouble = f"Clicks stopped matching by {place}: {cause(matcher.health, self.key)}"
+                log.warning("the join is paused, and skips impressions. %s", trouble)
+                self.trouble = self.trouble or trouble
+            elif batch.pending and not matcher.paused:
+                log.info("%s: clicks match again, and the join resumes", place)
+            yield self.with_cells(batch)
+
+    def with_cells(self, batch: Batch) -> Batch:
+        """Impressions that began to wait in a run that kept no text get empty cells, if this run wants cells."""
+        if batch.cells or not self.keep_cells:
+            return batch
+        names, bounds = tuple(self.schema.columns), np.zeros((len(batch), len(self.schema.columns)), np.int32)
+        titles = tuple(map(self.schema.title, names))
+        return replace(batch, cells=Cells(names, titles, np.zeros(PADDING, np.uint8), bounds, bounds))
 
     def next_impressions(self) -> Waiting | None:
         if (batch := next(self.impressions, None)) is None:
@@ -148,39 +186,22 @@ class JoinReader(BatchReader):
         self.rejected += len(batch.faults)
         return Events(keys[keys != 0], batch.times[keys != 0]) if keys.any() else NO_EVENTS
 
+    def state(self, journal: JournalState | None) -> JoinState:
+        return JoinState(self.key, journal, self.join.clock, self.join.taken, self.join.waiting, self.rejected)
+
+    def restore(self, state: JoinState, model: Model) -> None:
+        """Continue a saved join, whose waiting impressions are already in the queue."""
+        join = self.join
+        join.clock, join.taken, join.waiting = state.clock, state.taken, state.waiting
+        join.matcher.restore({name.removeprefix(ARRAYS): array for name, array in model.extras.items()})
+        if state.followed:
+            self.rejected = state.rejected
+        else:
+            join.matcher.start_click_log()
+
     def summary(self, ended: bool = False) -> dict[str, Any]:
-        counts = self.join.matcher.counts(ended)
+        matcher = self.join.matcher
+        counts = matcher.counts(ended)
         counts["clicks"] += self.rejected
-        return {"join": counts | {"rejected": self.rejected, "waiting_impressions": self.join.waiting}}
-
-
-class FileJoinReader(JoinReader):
-    """A join of logs that have an end. Impressions that are still waiting then are yielded as pending."""
-
-    def __init__(self, reader: Reader, config: Config, keep_cells: bool) -> None:
-        check_times("impression", reader.schema, config.joining)
-        logs, layout = logs_at([str(config.joining.clicks)]), replace(config.layout, columns=())
-        if not (schema := click_schema(logs, layout, config.joining)):
-            raise DataError(f"{logs[0].name} has no click")
-        clicks = Reader(logs, layout, schema, labelled=False, keep_cells=True)
-        super().__init__((reader, clicks), config.joining, Spool(), lambda: True, keep_cells)
-        self.pending = 0
-
-    def __iter__(self) -> Iterator[Batch]:
-        yield from super().__iter__()
-        self.pending, wait = self.join.waiting, self.join.wait
-        log.info(
-            f"the last {self.pending:,} impressions are skipped: the log ends before their wait of {wait:g} s does"
-        )
-        yield from (replace(batch, pending=True) for batch in iter(self.join.next_pending, None))
-        counts = self.summary()["join"]
-        if (bad := counts["rejected"]) > max(NAMED, counts["clicks"] / 100):
-            raise DataError(f"{bad:,} bad rows among {counts['clicks']:,} clicks are too many")
-        if counts["clicks"] and not counts["matched"]:
-            raise DataError(
-                f"none of the {counts['clicks']:,} clicks came within the wait of an impression: {counts['late']:,} "
-                f"were late and {counts['orphan']:,} had none. Check --join-on, --wait and the logs' time zones"
-            )
-
-    def summary(self, ended: bool = True) -> dict[str, Any]:
-        return {"join": super().summary(ended)["join"] | {"waiting_impressions": self.pending}}
+        pause = {"paused": matcher.paused, "skipped": int(matcher.health["skipped"])}
+        return {"join": counts | {"rejected": self.rejected, "waiting_impressions": self.join.waiting} | pause}

@@ -2,46 +2,31 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from onlinectr.batch import Batch
 from onlinectr.errors import UsageError
-from onlinectr.join.journal import Journal, JournalState, Waiting
-from onlinectr.join.reader import JoinReader, check_times, click_schema
-from onlinectr.join.window import LogClock
+from onlinectr.join.journal import Waiting
+from onlinectr.join.reader import JoinReader, check_times, click_layout, click_schema
+from onlinectr.join.state import ARRAYS, JOIN_STATE, open_journal, saved_state
 from onlinectr.live.files import CaughtUp, FileOffset
 from onlinectr.live.follower import Follower
 from onlinectr.live.readers import LiveReader, from_first_rows
 from onlinectr.live.tail import TailReader
 from onlinectr.model import Model
-from onlinectr.notes import Note, Notes, stored
+from onlinectr.notes import Notes, from_json, to_json
 from onlinectr.options.config import Config
 from onlinectr.reading.reader import Reader
-from onlinectr.schema import Schema
+from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
 from onlinectr.spool import Spool
 from onlinectr.training import Summary
 
 log = logging.getLogger(__name__)
-
-JOIN = "join."  # before the names of a join's arrays among a model's extras
-
-
-@dataclass
-class JoinState:
-    key: str = stored("key")
-    offsets: list[FileOffset] = stored("marks")  # in the click log
-    journal: JournalState | None = stored("journal")
-    clock: LogClock = stored("clock")
-    taken: int = stored("taken")
-    waiting: int = stored("waiting")
-    rejected: int = stored("rejected")
-
-
-JOIN_STATE = Note("join", JoinState)
 
 
 class LiveJoinReader(LiveReader):
@@ -49,23 +34,27 @@ class LiveJoinReader(LiveReader):
 
     def __init__(self, path: str, config: Config, model: Model, keep_cells: bool) -> None:
         super().__init__(path, config, model)
-        self.config, options, state = config, config.joining, JOIN_STATE.read(model.notes)
+        self.config, options = config, config.joining
+        state = saved_state(model, normalise(options.join_on or ""), config.saving.model)
+        offsets = from_json(list[FileOffset], state.offsets) if state else []
         check_times("impression", model.schema, options)
-        self.clicks = TailReader(Follower(str(options.clicks), state.offsets if state else []), self.read_clicks)
+        self.clicks = TailReader(Follower(str(options.clicks), offsets), self.read_clicks)
         self.click_schema: Schema | None = None
         self.journal = open_journal(config.saving.model, state) if config.saving.model else None
         queue = Spool[Waiting]() if self.journal is None else self.journal
-        self.joined = JoinReader((self.tail, self.clicks), options, queue, self.has_all_clicks, keep_cells)
+        self.joined = JoinReader((self.tail, self.clicks), config, model.schema, queue, self.has_all_clicks, keep_cells)
+        self.joined.join.on_going_back = self.go_back
         if state:
-            if state.key != self.joined.key:
-                raise UsageError(
-                    f"--join-on conflicts with {config.saving.model}, whose impressions wait by {state.key}"
-                )
-            join, self.joined.rejected = self.joined.join, state.rejected
-            join.clock, join.taken, join.waiting = state.clock, state.taken, state.waiting
-            join.matcher.restore({name.removeprefix(JOIN): array for name, array in model.extras.items()})
+            self.joined.restore(state, model)
+
+    def go_back(self) -> None:
+        """A service must recover from a clock that was wrong for long. In a plain `fit`, the later rows are bad."""
+        log.warning("the impressions' times have gone back by over an hour, and the join follows them")
+        self.joined.join.matcher.rewind()
 
     def __iter__(self) -> Iterator[Batch]:
+        if (matcher := self.joined.join.matcher).paused:
+            matcher.state["click_horizon"] = -math.inf  # or clicks dated far ahead would block those after them
         return iter(self.joined)
 
     def is_quiet(self, seconds: float) -> bool:
@@ -73,7 +62,8 @@ class LiveJoinReader(LiveReader):
         return time.monotonic() >= clicks.active + seconds and (clicks.behind or super().is_quiet(seconds))
 
     def read_clicks(self, one: Log, titles: tuple[str, ...]) -> Reader:
-        layout, options = replace(self.config.layout, columns=titles), self.config.joining
+        layout, options = click_layout(self.config), self.config.joining
+        layout = replace(layout, columns=titles or layout.columns)
         if self.click_schema is None:
             self.click_schema = from_first_rows(self.clicks.follower, lambda logs: click_schema(logs, layout, options))
         if self.click_schema is None:
@@ -89,12 +79,12 @@ class LiveJoinReader(LiveReader):
     def position(self) -> Notes:
         join, offsets = self.joined.join, self.clicks.follower.positions
         journal = None if self.journal is None else self.journal.state(join.head is not None)
-        state = JoinState(self.joined.key, offsets, journal, join.clock, join.taken, join.waiting, self.joined.rejected)
+        state = replace(self.joined.state(journal), offsets=to_json(offsets))
         return super().position() | JOIN_STATE.entry(state)
 
     def checkpointing(self) -> contextlib.AbstractContextManager[None]:
         assert self.journal is not None
-        self.model.extras |= {JOIN + name: array for name, array in self.joined.join.matcher.arrays().items()}
+        self.model.extras |= {ARRAYS + name: array for name, array in self.joined.join.matcher.arrays().items()}
         return self.journal.checkpointing(self.journal.state(self.joined.join.head is not None))
 
     def summary(self) -> Summary:
@@ -105,20 +95,9 @@ class LiveJoinReader(LiveReader):
         self.clicks.close()
 
 
-def open_journal(model_path: str, state: JoinState | None) -> Journal:
-    """The impressions that wait beside a model. If they are lost, so is `state`'s count of them."""
-    folder = Path(f"{Path(model_path).resolve()}.waiting")
-    if state and state.journal:
-        if (journal := Journal(folder, state.journal)).is_whole():
-            return journal
-        log.warning("%s is gone or is not this checkpoint's, so %d waiting impressions are lost", folder, state.waiting)
-        state.taken = state.waiting = 0
-    return Journal(folder, JournalState())
-
-
 def live_reader(path: str, config: Config, model: Model, keep_cells: bool) -> LiveReader:
     if config.joining.clicks:
         return LiveJoinReader(path, config, model, keep_cells)
-    if JOIN_STATE.read(model.notes):
+    if (state := JOIN_STATE.read(model.notes)) and state.followed:
         raise UsageError("the model has impressions waiting for clicks; give --clicks and --join-on as before")
     return LiveReader(path, config, model)

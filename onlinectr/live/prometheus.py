@@ -44,6 +44,7 @@ def lines(summary: dict[str, Any]) -> Iterator[str]:
         outcomes = labelled("outcome", {name: join[name] for name in OUTCOMES})
         yield from metric("joined_clicks", "Rows of the click log, by what became of them.", outcomes)
         yield from metric("waiting_impressions", "Impressions within their wait.", {"": join["waiting_impressions"]})
+        yield from metric("join_paused", "1 while clicks don't match their impressions.", {"": join["paused"]})
     for event, text in {"row": "a row was last read", "checkpoint": "the model was last saved"}.items():
         yield from metric(f"last_{event}_timestamp_seconds", f"When {text}.", {"": summary["timing"][f"last_{event}"]})
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import DURATION, FILE, SPAN, Group, Span, option
+from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, Group, Span, option
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Joining(Group):
     join_on: str | None = option(None, click.STRING, "The column that names an impression in both logs.", "COLUMN")
     wait: float = option(900, DURATION, "How long after its impression a click counts, as in 15m.", "DURATION")
     click_time: str | None = option(None, click.STRING, "The column with each click's time.", "COLUMN")
+    click_columns: tuple[str, ...] = option((), NAMES, "The columns of a click log without a header.", "COLUMNS")
 
     def __post_init__(self) -> None:
         self.require("clicks")

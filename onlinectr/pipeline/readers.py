@@ -1,5 +1,6 @@
 """Opens the reader that a configuration calls for."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 
@@ -44,13 +45,23 @@ def open_reader(
     return kind(logs, layout, for_run(model.schema, config, scoring), labelled=labelled, keep_cells=keep_cells)
 
 
-def with_clicks(reader: Reader, config: Config, keep_cells: bool) -> BatchReader:
+def with_clicks(reader: Reader, config: Config, model: Model, keep_cells: bool) -> BatchReader:
     """The reader's rows, labelled from the log of clicks if there is one."""
     if not config.joining.clicks:
         return reader
-    from onlinectr.join.reader import FileJoinReader
+    from onlinectr.join.files import FileJoinReader
 
-    return FileJoinReader(reader, config, keep_cells)
+    return FileJoinReader(reader, config, model, keep_cells)
+
+
+def checkpointing(reader: BatchReader, config: Config, model: Model) -> contextlib.AbstractContextManager[None]:
+    """The context in which to save a model. A click join saves the impressions that still wait with it."""
+    if not config.joining.clicks:
+        return contextlib.nullcontext()
+    from onlinectr.join.files import FileJoinReader
+
+    assert isinstance(reader, FileJoinReader)
+    return reader.checkpointing(model)
 
 
 def scorer_for(reader: Reader, config: Config, newest: Callable[[], Model]) -> Scorer:

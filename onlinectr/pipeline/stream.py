@@ -34,7 +34,7 @@ class TrainingStream:
             self.model, reader = resumed, open_reader(logs, config, resumed, keep_cells=keep_cells)
         else:
             self.model, reader = discover(logs, config, keep_cells)
-        self.reader = with_clicks(reader, config, keep_cells)
+        self.reader = with_clicks(reader, config, self.model, keep_cells)
         self.guard = guard_for(self.model, config, keep_cells)
         self.backtest = Backtest(self.model, config.roles) if config.validation.backtest else None
         self.counts = RowCounts()
@@ -79,7 +79,7 @@ class TrainingStream:
 
     def reread(self, model: Model, keep_cells: bool = False) -> Iterator[Routed]:
         reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
-        return map(Routed.of, with_clicks(reader, self.config, keep_cells))
+        return map(Routed.of, with_clicks(reader, self.config, self.model, keep_cells))
 
     def split(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         return self.holdout.route(map(without_undated, stream) if self.backtest else stream)

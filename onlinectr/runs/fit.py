@@ -19,6 +19,7 @@ from onlinectr.outputs.files import create
 from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.callbacks import callbacks_for
 from onlinectr.pipeline.discovery import require_clicks, restarting
+from onlinectr.pipeline.readers import checkpointing
 from onlinectr.pipeline.resuming import resume
 from onlinectr.pipeline.stream import TrainingStream
 from onlinectr.routing import Routed, Status
@@ -42,7 +43,8 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
         fitting = Fit(logs, config, on_progress, files)
         summary = fitting.run()
         if saving.model:
-            store.save(fitting.model, saving.model)  # before `files` closes, which replaces the other outputs
+            with checkpointing(fitting.stream.reader, config, fitting.model):
+                store.save(fitting.model, saving.model)  # before `files` closes, which replaces the other outputs
             saved.append(saving.model)
         return fitting.model, summary
 
@@ -123,7 +125,8 @@ class Fit:
         if automatic:
             stream.hold_out_last_tenth()
         learn_holdout = bool(validation.learn_holdout or automatic)
-        self.callbacks.append(Handover([Status.TRAINED, Status.HELD_OUT] if learn_holdout else [Status.TRAINED]))
+        done = [Status.HELD_OUT] * learn_holdout + [Status.SKIPPED] * getattr(stream.reader, "saves", False)
+        self.callbacks.append(Handover([Status.TRAINED, *done]))
         findings = self.first_pass()
         summary: Summary = {"rows": stream.counts.summary(), "progressive": None, "holdout": None}
         base_rate = self.model.base_rate

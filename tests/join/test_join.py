@@ -121,7 +121,7 @@ def test_disorder_and_wild_times_change_no_label(cli, monkeypatch):
     CLICKS.write_text("id,time\n" + "".join(f"{name},{clicked[name]}\n" for name in order if name in clicked))
     expected = sum(name in clicked and clicked[name] <= moment + 300 for name, moment in shown.items())
     summary = cli("fit", LOG, *JOIN, "--bits", 12, "--json").json
-    assert (summary["rows"]["trained"], summary["progressive"]["clicks"]) == (30_000, expected)
+    assert (summary["rows"]["trained"], summary["progressive"]["clicks"]) == (29_999, expected)
     assert catch_up(cli, *JOIN).json["progressive"] == summary["progressive"]
 
 
