@@ -34,7 +34,7 @@ def blocks(summary: Summary) -> Iterator[str]:
         yield tag("p", f"Backtest. {comparing.spread(days)}") + table(comparing.backtest(days[-comparing.DAYS_SHOWN :]))
     if baseline := summary.get("baseline"):
         yield tag("p", comparing.title(summary)) + table(comparing.scores(baseline))
-        yield tag("p", comparing.verdict(baseline))
+        yield tag("p", comparing.verdict(summary))
     yield tag("p", summary.get("disagreement", ""))
 
 

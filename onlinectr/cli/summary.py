@@ -77,7 +77,7 @@ def baseline(summary: Summary) -> Iterator[str]:
     if compared := summary.get("baseline"):
         yield comparing.title(summary)
         yield from table(comparing.scores(compared))
-        for sentence in (comparing.verdict(compared), *comparing.notes(summary)):
+        for sentence in (comparing.verdict(summary), *comparing.notes(summary)):
             yield from wrapped(sentence)
 
 

@@ -22,20 +22,17 @@ def scores(baseline: Entry) -> Table:
     return [["", *columns.values()], *([name, *(metric_text(own[key]) for key in columns)] for name, own in lines)]
 
 
-def verdict(baseline: Entry) -> str:
-    name = baseline["name"]
+def verdict(summary: Entry) -> str:
+    baseline, name = summary["baseline"], summary["baseline"]["name"]
     if baseline["difference"] is None:
         return f"The model can't be compared with {name}, which has no prediction for these rows."
     if not any(baseline["interval"]):
         return f"The model has the same log loss as {name}."
-    opening = {
-        "better": f"The model is better than {name}",
-        "worse": f"The model is worse than {name}",
-        "unclear": f"These rows don't show whether the model or {name} is better",
-    }[baseline["verdict"]]
+    subject = "The model" if judged(summary) == "holdout" else "While it keeps learning, the model"
+    relation = {"better": "better", "worse": "worse", "unclear": "not clearly better or worse"}[baseline["verdict"]]
     shares = (own / baseline["logloss"] for own in (baseline["difference"], *sorted(baseline["interval"], key=abs)))
     change, near, far = (f"{abs(share):.2%} {'lower' if share < 0 else 'higher'}" for share in shares)
-    return f"{opening}: the model's log loss is {change} (95% interval: {near} to {far})."
+    return f"{subject} is {relation} than {name}: its log loss is {change} (95% interval: {near} to {far})."
 
 
 def notes(summary: Entry) -> list[str]:
@@ -49,7 +46,7 @@ def notes(summary: Entry) -> list[str]:
         f"The interval is from {counted(clusters['count'], 'cluster')} of {of}."
     ]
     if judged(summary) == "progressive":
-        lines.append("The model went on learning while it scored these rows. A hold-out compares it frozen.")
+        lines.append("A saved model may do worse than this. --holdout-day and --backtest compare it frozen.")
     return lines
 
 

@@ -83,7 +83,7 @@ def ranking_charts(summary: dict[str, Any], ranking: Ranking, other: Ranking | N
     models = [(charts.MODEL, "model", summary[tables.judged(summary)]["auc"])]
     if other:
         models.append((charts.BASELINE, shortened(summary["baseline"]["name"]), summary["baseline"]["auc"]))
-    legend = [("dot", colour, f"{name}, in up to ten groups") for colour, name, _ in models]
+    legend = [("dot", colour, f"{name}, by decile") for colour, name, _ in models]
     legend.append(("dashes", charts.GREY, "perfect calibration"))
     caption = "Below the diagonal, predictions are high." + " Bars are 95% intervals." * (ranking.intervals is not None)
     yield Chart("Reliability", caption, legend, charts.draw_reliability, (ranking, other))

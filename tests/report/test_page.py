@@ -69,6 +69,17 @@ def test_a_log_without_times_through_eval(cli, samples, look):
     assert page.locator("#slices table").count() == 3
 
 
+def test_a_comparison_and_a_backtest(cli, samples, look):
+    options = "--baseline pctr --group request --backtest --by device --report r.html --json"
+    summary = cli("fit", samples / "requests.csv", *options.split()).json
+    page = look()
+    assert page.inner_text("h1").startswith("While it keeps learning, the model is better than pctr")
+    assert titles(page)[:2] == ["Against the baseline", "Backtest"]
+    assert page.locator("#backtest td.text").all_inner_texts() == [day["day"] for day in summary["backtest"]]
+    assert f"{summary['baseline']['gauc']:.4f}" in page.inner_text("#baseline")
+    assert "vs baseline" in page.inner_text("#slices")
+
+
 def test_a_real_log(cli, public_data, look):
     cli("fit", public_data / "real/avazu_10_days.csv", "--holdout-day", 10, "--report", "r.html")
     assert "1,165 held-out rows of 2014-10-30" in look().inner_text("h1")
@@ -92,12 +103,14 @@ def test_two_numbers_give_regions_and_cells_stay_text(cli, look):
     ("rows", "options"),
     [
         (["1,2024-03-01 10:00,1,1"], ""),
+        (["1,2024-03-01,1,", "0,2024-03-02,2,"], "--backtest --baseline c"),
+        (["1,2024-03-01,1,", "0,2024-03-02,2,"], "--backtest --baseline d --group c --by a"),
         (["1,,1,", "0,,2,", "0,,3,"], "--holdout-last 1"),
         (["1,1971-01-01,1e308,1", "0,2099-01-01,-1e308,1", "0,2024-01-01,5,1"], "--holdout-last 2 --learner ftrl"),
     ],
 )
 def test_logs_with_little_to_draw(cli, rows, options):
-    Path("log.csv").write_text("\n".join(["click,time,a,b", *rows]))
+    Path("log.csv").write_text("\n".join(["click,time,a,b,c,d", *(f"{row},,1" for row in rows)]))
     done = cli("fit", "log.csv", "--time", "time", "--numeric", "a,b", "--report", "r.html", *options.split())
     assert done.status == 0, done.err
     assert not re.search(r"\b(nan|None)\b", Path("r.html").read_text())
