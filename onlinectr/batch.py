@@ -61,7 +61,7 @@ class Lists:
 
     starts: Array  # int64 [rows + 1]
     hashes: Array  # uint32 [items]
-    columns: Array  # uint16 [items]: an index into `Schema.multi`, rising within a row
+    columns: Array  # uint16 [items]: an index into `Schema.lists`, rising within a row
     values: Array  # float32 [items]: finite; 1 unless the log gives another, as only `Schema.sparse` columns can
 
     @classmethod
@@ -102,6 +102,8 @@ class Batch:
     cells: Cells | None = None  # only for a caller that asked: otherwise the reader reuses its buffer
     faults: dict[int, Fault] = field(default_factory=dict)  # by row; such a row's other entries mean nothing
     end: Place = field(default_factory=Place)  # just past the last row: where reading would go on
+    counts: Array | None = None  # float64 [rows, 2]: an aggregated log's clicks and impressions, also in bad rows
+    minus_ones: Array | None = None  # bool [rows]: the labels that were written as -1, if there are any
     pending: bool = False  # the labels aren't known yet: a click join's logs ended within these rows' wait
     baselines: Array | None = None  # float64 [rows]: the prediction to compare with, or NaN
     requests: Array | None = None  # uint32 [rows]: the hash of the column of --group, or 0 where it is empty
@@ -122,6 +124,8 @@ class Batch:
             **arrays,
             lists=self.lists and self.lists[rows],
             cells=self.cells and self.cells[rows],
+            counts=None if self.counts is None else self.counts[rows],
+            minus_ones=None if self.minus_ones is None else self.minus_ones[rows],
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},
         )
 

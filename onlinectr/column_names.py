@@ -14,7 +14,7 @@ TIMES = (
     *("logtime", "createdat", "date", "eventdate", "dt", "day", "clicktime"),
 )
 IMPRESSIONS = ("impressions", "impression", "imps", "impr")
-WEIGHTS = ("sampleweight", "rowweight", "weight")
+WEIGHTS = ("sampleweight", "rowweight", "importanceweight")  # but "weight" alone may be a product's
 IDS = ("id", "rowid", "impressionid", "impid", "bidid", "requestid", "auctionid", "eventid", "instanceid", "clickid")
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
@@ -27,16 +27,30 @@ TIME_LIKE = re.compile(
 )
 # Integers are categories under a name that matches CODE, numbers under one that matches COUNT, and otherwise both.
 CODE = re.compile(
-    r"c\d+|(.*(id|code|type|category|version)(?<!bid)(?<!paid)|(.*[_. -])?(ip|zip|pos|cat|key|hash|os|app|device|"
+    r"c\d+|(.*(id|code|type|category)(?<!bid)(?<!paid)|(.*[_. -])?(ip|zip|pos|cat|key|hash|os|app|device|"
     r"channel|model|region|city|country|campaign|advertiser|site|user|ad|lat|lon|latitude|longitude))[_. -]?\d*"
 )
+VERSION = re.compile(r"(.*version|(.*[_. -])?(ver|osv?))[_. -]?\d*")  # 1.10 is not 1.1
+# RecBole's atomic files give each column's type after its name, as in user_id:token.
+TYPED = re.compile(r":(token|float|token_seq|float_seq)$")
 COUNT = re.compile(r"i\d+|(.*[_. -])?(counts?|cnt|num|total|sum|avg|mean|per)([_. -].*|\d*)")
 
 
 def find_names(candidates: Iterable[str], names: Iterable[str]) -> list[str]:
-    """The normalised names that match a candidate, ignoring punctuation, in the candidates' order."""
-    bare = {re.sub(r"[\W_]", "", name): name for name in sorted(names, reverse=True)}
+    """The normalised names that match a candidate, ignoring punctuation and a type, in the candidates' order."""
+    bare = {re.sub(r"[\W_]", "", TYPED.sub("", name)): name for name in sorted(names, reverse=True)}
     return [bare[candidate] for candidate in candidates if candidate in bare]
+
+
+def rejoined(pieces: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Undo the splitting of an option's value at a comma that is part of a column's name."""
+    parted = {tuple(map(normalise, name.split(","))): name for name in names if "," in name}
+    found = list(pieces)
+    for parts in sorted(parted, key=len, reverse=True):
+        for at in range(len(found)):
+            if tuple(map(normalise, found[at : at + len(parts)])) == parts:
+                found[at : at + len(parts)] = [parted[parts]]
+    return tuple(found)
 
 
 def label_at(names: Sequence[str], stated: str | None) -> int | None:

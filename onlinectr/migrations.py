@@ -29,8 +29,14 @@ def rebuild_guard(description: dict[str, Any], tensors: dict[str, Array]) -> Non
             tensors[f"extras.guard.{part}.{name}"] = np.nan_to_num([value], posinf=np.inf)
 
 
+def keep_normalisation(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """Cells are hashed by the rules that the model was trained with."""
+    schema = description["schema"]
+    schema |= {"normalisation": 1, "separators": dict.fromkeys(schema.pop("spaced"), " ")}
+
+
 # For each released format but the current one, the steps that turn it into the next.
-STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard,)}
+STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard, keep_normalisation)}
 FORMAT = len(STEPS) + 1
 
 

@@ -60,6 +60,7 @@ def concatenated(pieces: Sequence[Batch]) -> Batch:
     """Batches without bad rows, as one. Any cells must be of the same columns."""
     parts = [piece.arrays() for piece in pieces]
     arrays: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    arrays |= {"counts": None, "minus_ones": None}  # they serve only to validate rows
     whole, lists = replace(pieces[0], **arrays), [piece.lists for piece in pieces if piece.lists]
     if cells := [piece.cells for piece in pieces if piece.cells]:
         texts = [own.data for own in cells]

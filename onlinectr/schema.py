@@ -38,11 +38,17 @@ class Schema:
     categorical: tuple[str, ...] = stored("categorical", ())
     numeric: tuple[str, ...] = stored("numeric", ())
     multi: tuple[str, ...] = stored("multi", ())
+    text: tuple[str, ...] = stored("text", ())  # the categorical columns whose tokens are features too
     ignored: tuple[str, ...] = stored("ignored", ())
+    positive: tuple[str, ...] = stored("positive", ())  # if any, the label's values for a click
+    non_click: int | None = stored("non_click", None, compare=False)  # 0 or -1, if the first rows show which
     negative_rate: float = stored("negative_rate", 1.0)
     titles: dict[str, str] = stored("titles", dict, compare=False)  # each name as the log wrote it
     time_style: str = stored("time_style", "plain")  # how to read a time that could mean two things
-    spaced: tuple[str, ...] = stored("spaced", ())  # the multi-valued columns whose items are separated by spaces
+    loose_time: bool = stored("loose_time", False)  # the first rows had no time, so the column may hold other values
+    normalisation: int = stored("normalisation", 2)  # the version of the rules in docs/hashing.md
+    separators: dict[str, str] = stored("separators", dict)  # by multi-valued column: one beside , ; and |
+    stop_words: dict[str, list[str]] = stored("stop_words", dict)  # by text column: the tokens that are no features
     sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features
     shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
@@ -58,6 +64,11 @@ class Schema:
         return tuple(sorted(values + bins + ([Field(self.time, "hour")] if self.time else [])))
 
     @cached_property
+    def lists(self) -> tuple[str, ...]:
+        """The columns of `Batch.lists`: those with items, then those with tokens."""
+        return self.multi + self.text
+
+    @cached_property
     def features(self) -> tuple[str, ...]:
         """The columns that a prediction depends on."""
         return tuple(sorted({field.column for field in self.fields}.union(self.multi)))
@@ -71,7 +82,7 @@ class Schema:
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""
         ignored = {*self.ignored, *map(normalise, titles)}
-        roles = "categorical", "numeric", "multi", "spaced", "sparse", "guessed"
+        roles = "categorical", "numeric", "multi", "text", "sparse", "guessed"
         kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
         kept["serve_as"] = {name: value for name, value in self.serve_as.items() if name not in ignored}
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)
@@ -79,7 +90,8 @@ class Schema:
     def without_categories(self) -> "Schema":
         """A schema that finds the same bad rows faster: a categorical cell is never invalid."""
         numeric = tuple(name for name in self.numeric if name not in self.categorical)
-        return replace(self, categorical=(), numeric=numeric, ignored=tuple(sorted({*self.ignored, *self.categorical})))
+        ignored = tuple(sorted({*self.ignored, *self.categorical}))
+        return replace(self, categorical=(), text=(), numeric=numeric, ignored=ignored)
 
     def shift(self, column: str) -> int:
         return self.shifts.get(column, BIN_SHIFT)

@@ -42,7 +42,7 @@ def add_shares(summary: Summary, model: Model) -> None:
 def columns(schema: Schema) -> dict[str, Any]:
     """Each role's columns, as the log names them."""
     singles = {role: getattr(schema, role) for role in ("label", "time", "id", "weight", "impressions")}
-    groups = {role: getattr(schema, role) for role in ("categorical", "numeric", "multi", "ignored")}
+    groups = {role: getattr(schema, role) for role in ("categorical", "numeric", "multi", "text", "ignored")}
     return {role: name and schema.title(name) for role, name in singles.items()} | {
         role: [schema.title(name) for name in names] for role, names in groups.items()
     }

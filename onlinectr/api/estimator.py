@@ -28,7 +28,7 @@ from onlinectr.sources.logs import Log
 
 # Arrays have no use for a file's layout, `y` holds classes rather than counts, and weights come as `sample_weight`.
 # scikit-learn has its own metrics.
-UNUSED = "delimiter", "columns", "impressions", "weight", "baseline", "group"
+UNUSED = "delimiter", "columns", "impressions", "positive", "weight", "baseline", "group"
 FIELDS = [field for group in KEPT for field in dataclasses.fields(group) if field.name not in UNUSED]
 LABEL, WEIGHT = "(label)", "(weight)"
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from onlinectr.api.data import Row, dicts_log
 from onlinectr.batch import Array, Batch
+from onlinectr.columns.labels import NonClickCheck
 from onlinectr.columns.leakage import LeakDetector
 from onlinectr.errors import DataError
 from onlinectr.formats.limits import SAMPLE_ROWS
@@ -21,6 +22,7 @@ class OnlineModel:
         self.model = model
         self.reader = MemoryReader(model.layout, model.schema)
         self.leaks = leaks
+        self.non_clicks = NonClickCheck(model.schema)
 
     def __reduce__(self) -> tuple[object, ...]:
         return OnlineModel, (self.model, self.leaks)
@@ -36,6 +38,8 @@ class OnlineModel:
         return list(map(checked, self.reader.over(logs, True, warn)))
 
     def learn(self, batches: list[Batch]) -> list[Array]:
+        for batch in batches:
+            self.non_clicks.refuse(batch)
         if self.leaks:
             for batch in batches:
                 self.leaks.watch(batch)

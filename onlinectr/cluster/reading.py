@@ -82,4 +82,9 @@ class ClusterReader(Reader):
     def scorer(self, model: Model) -> Scorer:
         """Have the workers score each batch too. The scorer answers for the valid rows of the batch just yielded."""
         self.model = model
-        return lambda _: cast(Scores, self.last.scores)
+
+        def score(rows: Batch) -> Scores:
+            scores = cast(Scores, self.last.scores)
+            return scores if len(scores.probabilities) == len(rows) else model.predict(rows)  # totals were left out
+
+        return score

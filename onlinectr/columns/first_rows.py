@@ -10,6 +10,7 @@ import numpy as np
 
 from onlinectr.batch import Cells
 from onlinectr.column_names import IDS, INDEX, LABEL, LABELS, find_names, label_at
+from onlinectr.columns.totals import NAMED_TOTAL
 from onlinectr.encoding.values import MISSING_WORDS
 from onlinectr.formats.base import Format, KeyCounts
 from onlinectr.formats.limits import SAMPLE_ROWS, check_width
@@ -54,6 +55,10 @@ class FirstRows:
     def full(self) -> bool:
         return self.rows >= self.wanted
 
+    @property
+    def has_plain_labels(self) -> bool:
+        return self.labelled and not (self.roles.impressions or self.roles.positive)
+
     def add(self, format: Format, block: Any) -> None:
         if not self.rows:
             format.count_keys(block, 1, first := KeyCounts(self.keys.stated))
@@ -80,15 +85,25 @@ class FirstRows:
         """Each column's distinct values, by its normalised name."""
         names = sorted(self.titles) if self.keyed else list(self.titles)
         columns = {name: Column(self.titles[name]) for name in names}
-        at = label_at(names, self.roles.label) if self.labelled and not self.roles.impressions else None
+        self.roles = self.roles.among(names)
+        at = label_at(names, self.roles.label) if self.has_plain_labels else None
         for cells, places in ((locate(), places) for locate, places in self._parts):
-            if at is not None:  # leave out rows without a valid label, such as units or totals
-                labels = cells.column(names[at]) if names[at] in cells.names else []
-                rows = [row for row, label in enumerate(labels) if LABEL.fullmatch(label.decode("latin-1"))]
-                cells, places = cells[np.array(rows, np.int64)], [places[row] for row in rows]
+            rows = self._data_rows(cells, None if at is None else names[at])
+            cells, places = cells[np.array(rows, np.int64)], [places[row] for row in rows]
             for name in columns.keys() & cells.names:
                 columns[name].add(cells.column(name), places)
         return self._with_late_keys(columns) if self.keyed else columns
+
+    def _data_rows(self, cells: Cells, label: str | None) -> list[int]:
+        """Rows of units or totals have no say in the roles."""
+        if label is not None:
+            labels = cells.column(label) if label in cells.names else []
+            return [row for row, cell in enumerate(labels) if LABEL.fullmatch(cell.decode("latin-1"))]
+        if self.roles.impressions and cells.names:
+            return [
+                row for row, cell in enumerate(cells.column(cells.names[0])) if not (cell and NAMED_TOTAL.match(cell))
+            ]
+        return list(range(len(cells.starts)))
 
     def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
         """Drop keys that are only ever null or an object, and add those that options name but the sample lacks."""
@@ -100,7 +115,7 @@ class FirstRows:
 
         columns = {name: column for name, column in columns.items() if column.values or not is_object(name)}
         for name, options in self.roles.by_column().items():
-            if name not in columns and options[0] in ("categorical", "numeric", "multi", "ignore"):
+            if name not in columns and options[0] in ("categorical", "numeric", "multi", "text", "ignore"):
                 log.warning("%s: no key %s in the first rows, though it may come later", self.source, quoted(name))
                 columns[name] = Column(name)
         return columns
@@ -110,4 +125,4 @@ class FirstRows:
         unstated = {name for name in names if not INDEX.fullmatch(name)} - set(self.roles.by_column())
         for stated, candidates in ((self.roles.label, LABELS), (self.roles.id, IDS)):
             unstated -= set(() if stated else find_names(candidates, unstated)[:1])
-        return bool(names) and not unstated and not self.roles.multi
+        return bool(names) and not unstated and not (self.roles.multi or self.roles.text)

@@ -51,7 +51,7 @@ class LeakDetector:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self.columns = [field.column for field in schema.fields] + list(schema.multi)  # of `_grid`
+        self.columns = [field.column for field in schema.fields] + list(schema.lists)  # of `_grid`
         suspicions = []
         for index, field in enumerate(schema.fields):
             if field.kind != "bin" or field.column not in schema.categorical:
@@ -86,7 +86,7 @@ class LeakDetector:
         """The hashes and then, while any list is under suspicion, whether each has items."""
         if not batch.lists or self.suspicions["field"].max() < len(self.schema.fields):
             return batch.hashes
-        filled = np.zeros((len(batch), len(self.schema.multi)), np.uint32)
+        filled = np.zeros((len(batch), len(self.schema.lists)), np.uint32)
         filled[np.repeat(np.arange(len(batch)), np.diff(batch.lists.starts)), batch.lists.columns] = 1
         return np.hstack([batch.hashes, filled])
 

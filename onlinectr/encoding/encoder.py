@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.encoding.times import read_time
+from onlinectr.encoding.formatted import PLAIN_SIZE, write_plain
+from onlinectr.encoding.times import SPREADSHEET, read_time
 from onlinectr.encoding.values import (
     INVALID,
+    POINT,
+    ZERO,
     hash_value,
     is_long_and_normal,
     may_need_normalising,
@@ -22,23 +25,31 @@ from onlinectr.encoding.values import (
     short_word,
 )
 from onlinectr.hashing import CODE_SIZE, absorb_word, before_last_word, bin_of, hash_last_word, hour_of
-from onlinectr.native.bytes import count_bits, lowest_bit, matches, scratch, word_at
+from onlinectr.native.bytes import byte_at, count_bits, lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
 from onlinectr.native.vectors import prefetch
 
 TILE = 64  # rows, one for each bit of a mask
 MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
 
-# A step reads one column. Those up to HOUR fill a field. LOOSE_BIN reads text as a missing number, not an error.
-VALUE, BIN, LOOSE_BIN, HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT = range(8)
-STEP = np.dtype([("kind", "i4"), ("column", "u4"), ("field", "u4"), ("number", "u4"), ("seed", "u4"), ("shift", "u4")])
+# A step reads one column. Those before LABEL fill a field. A cell that can't be read makes a bad row, except that
+# LOOSE_BIN takes it for a missing number, and LOOSE_HOUR for a category.
+VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT = range(9)
+STEP = np.dtype(
+    [
+        *((name, "u4") for name in ("kind", "column", "field", "number", "seed", "shift")),
+        ("aliases", "u4", 4),  # for VALUE: a hash and the one that replaces it, twice
+    ]
+)
+VALID, MINUS_ONE = -1, -2  # in place of a step that failed; the second is for a valid row with the label -1
 
 
 class Recipe(NamedTuple):
-    steps: Array  # STEP, with CLICKS before IMPRESSIONS
+    steps: Array  # STEP, with CLICKS before IMPRESSIONS, and a column's LOOSE_BIN just before its VALUE
     point: int  # a decimal mark that is allowed beside the full stop
     time_style: int
     negative_rate: float
+    normalisation: int  # as in `Schema`
 
 
 class Encoded(NamedTuple):
@@ -46,23 +57,25 @@ class Encoded(NamedTuple):
 
     hashes: Array
     numbers: Array
-    labels: Array
+    labels: Array  # on entry, 0 or a label that --positive has already decided
     weights: Array
     times: Array  # on entry, NaN or a time that strptime has already parsed
-    errors: Array  # int32 [rows]: the step that failed, or -1
+    errors: Array  # int32 [rows]: the step that failed, VALID or MINUS_ONE
+    counts: Array  # float64 [rows, 2]: clicks and impressions as written; without rows unless the log is aggregated
 
 
 @kernel
 def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded) -> int:
-    """Fill `out`, and return the number of invalid rows. `starts` and `ends` are C-contiguous."""
+    """Fill `out`, and return the number of rows that aren't VALID. `starts` and `ends` are C-contiguous."""
     firsts, sizes, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
-    numbers, hashes = scratch(TILE, np.float64), scratch(TILE, U32)
+    numbers, hashes, plain = scratch(TILE, np.float64), scratch(TILE, U32), scratch(PLAIN_SIZE, np.uint8)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
-    bad_rows, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
+    unusual, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
     for top in range(0, len(starts), TILE):
-        rows = min(TILE, len(starts) - top)
+        rows, formatted = min(TILE, len(starts) - top), U64(0)
+        errors = out.errors[top : top + rows]
         for i in range(rows):
-            clicks[i], counts[i], weights[i], out.errors[U64(top + i)] = 0, 1, 1, -1
+            clicks[i], counts[i], weights[i], errors[i] = out.labels[U64(top + i)], 1, 1, VALID
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
@@ -70,34 +83,35 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             for i in range(rows):
                 start, end = cell_bounds(starts, ends, top + i, column)
                 words[i], sizes[i] = word_at(data, start), end - start
+            categories = U64(0)  # cells of LOOSE_HOUR that are no times
             if kind != VALUE:
                 for i in range(rows):
                     firsts[i] = starts[U64(top + i), column]
-                if kind == HOUR:
-                    _read_times(data, firsts, sizes, recipe.time_style, out.times[top : top + rows], numbers)
+                timed = (kind == HOUR) | (kind == LOOSE_HOUR)
+                if timed:
+                    _read_times(data, firsts, sizes, recipe, out.times[top : top + rows], numbers)
+                    formatted = U64(0)
                 else:
-                    _read_numbers(data, firsts, sizes, words, rows, kind, recipe.point, numbers)
+                    formatted = _read_numbers(data, firsts, sizes, words, rows, kind, recipe, numbers)
+                    formatted *= U64(kind == LOOSE_BIN)
                 if kind >= LABEL:
-                    for i in range(rows):
-                        least = clicks[i] if kind == IMPRESSIONS else 0.0
-                        numbers[i] = numbers[i] if least <= numbers[i] <= MAX_WEIGHT else INVALID
                     outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
-                    for i in range(rows):
-                        outcomes[i] = numbers[i]
+                    _check_outcomes(numbers, rows, kind, clicks, outcomes)
                 invalid = False
                 for i in range(rows):
                     invalid |= numbers[i] == INVALID
                 for i in range(rows if invalid else 0):
                     if numbers[i] == INVALID:
-                        numbers[i] = math.nan
-                        if kind != LOOSE_BIN and out.errors[U64(top + i)] < 0:
-                            out.errors[U64(top + i)] = index
-                            bad_rows += 1
+                        numbers[i], start = math.nan, I64(firsts[i])
+                        if kind == LOOSE_HOUR and not _is_ambiguous_time(data, start, start + sizes[i]):
+                            categories, out.times[U64(top + i)] = categories | U64(1) << U64(i), math.nan
+                        elif kind != LOOSE_BIN and errors[i] == VALID:
+                            errors[i] = index
                 if kind >= LABEL:
                     continue
                 for i in range(rows):
                     words[i], sizes[i] = bin_of(numbers[i], shift), CODE_SIZE * (numbers[i] == numbers[i])
-                if kind == HOUR:
+                if timed:
                     for i in range(rows):
                         words[i] = hour_of(numbers[i])
                 else:
@@ -107,17 +121,43 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             pending = _hash_short(words, sizes, rows, seed, hashes)
             if kind == VALUE and count_bits(pending) > TILE // 4:
                 pending &= ~_hash_long(data, starts[top : top + rows, column], sizes, seed, recipe.point, hashes)
-            while pending and kind == VALUE:
+            pending = pending | formatted if kind == VALUE else categories
+            while pending:
                 i, pending = lowest_bit(pending), pending & (pending - U64(1))
                 start, end = cell_bounds(starts, ends, top + i, column)
-                hashes[U64(i)] = hash_value(data, start, end, seed, recipe.point)
+                size = write_plain(data, start, end, recipe.point, plain) if formatted >> U64(i) & U64(1) else 0
+                text, start, end = (plain, 0, size) if size > 0 else (data, start, end)
+                hashes[U64(i)] = hash_value(text, start, end, seed, recipe.point)
+            if kind == VALUE:
+                true, one, false, zero = step.aliases[0], step.aliases[1], step.aliases[2], step.aliases[3]
+                for i in range(TILE):
+                    hashes[i] = one if hashes[i] == true else zero if hashes[i] == false else hashes[i]
+                formatted = U64(0)
             for i in range(rows):
                 out.hashes[U64(top + i), field] = hashes[i]
+        for i in range(rows if len(out.counts) else 0):
+            out.counts[U64(top + i), 0], out.counts[U64(top + i), 1] = clicks[i], counts[i]
         for i in range(rows):
-            real = clicks[i] + (counts[i] - clicks[i]) / recipe.negative_rate
-            out.labels[U64(top + i)] = clicks[i] / real if real > 0 else 0
+            errors[i] = MINUS_ONE if (errors[i] == VALID) & (clicks[i] < 0) else errors[i]
+            unusual += errors[i] != VALID
+            clicked = min(max(clicks[i], 0.0), counts[i])
+            real = clicked + (counts[i] - clicked) / recipe.negative_rate
+            out.labels[U64(top + i)] = clicked / real if real > 0 else 0
             out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
-    return bad_rows
+    return unusual
+
+
+@inline
+def _check_outcomes(numbers: Array, rows: int, kind: int, clicks: Array, outcomes: Array) -> None:
+    """Copy labels, counts or weights to `outcomes`, after marking those that are out of range as INVALID.
+
+    An empty count is 0. Fewer impressions than clicks must be a whole number, since 2.196 may stand for 2,196.
+    """
+    least, counted = -1.0 if kind == LABEL else 0.0, (kind == CLICKS) | (kind == IMPRESSIONS)
+    for i in range(rows):
+        number = 0.0 if counted & (numbers[i] != numbers[i]) else numbers[i]
+        doubtful = (kind == IMPRESSIONS) & (number < clicks[i]) & (number != np.floor(number))
+        outcomes[i] = numbers[i] = number if (least <= number <= MAX_WEIGHT) & ~doubtful else INVALID
 
 
 @inline
@@ -197,33 +237,52 @@ def _mask(flags: Array, rows: int) -> U64:
 
 @inline
 def _read_numbers(
-    data: Array, starts: Array, sizes: Array, words: Array, rows: int, kind: int, point: int, numbers: Array
-) -> None:
-    slow = scratch(TILE, np.uint8)
+    data: Array, starts: Array, sizes: Array, words: Array, rows: int, kind: int, recipe: Recipe, numbers: Array
+) -> U64:
+    """Returns a mask of the numbers that may not be written in their shortest form."""
+    slow, plain, formatted = scratch(TILE, np.uint8), scratch(PLAIN_SIZE, np.uint8), U64(0)
+    lenient = (kind == CLICKS) | (kind == IMPRESSIONS) | ((kind < LABEL) & (recipe.normalisation > 1))
     for i in range(rows):
-        number, plain = short_number(words[i], sizes[i])
-        numbers[i], slow[i] = number, not (plain & ((kind != LABEL) | (number <= 1)))
-    rest = _mask(slow, rows)
+        number, digits = short_number(words[i], sizes[i])
+        numbers[i], slow[i] = number, not (digits & ((kind != LABEL) | (number <= 1)))
+    rest, point = _mask(slow, rows), recipe.point
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
         start, end = I64(starts[i]), I64(starts[i]) + sizes[i]
-        numbers[i] = parse_label(data, start, end, point) if kind == LABEL else parse_number(data, start, end, point)
+        number = parse_label(data, start, end, point) if kind == LABEL else parse_number(data, start, end, point)
+        size = write_plain(data, start, end, point, plain) if lenient & (number == INVALID) else -1
+        if size >= 0:
+            number, formatted = parse_number(plain, I64(0), size, I64(POINT)), formatted | U64(1) << i
+        elif lenient and abs(number) < INVALID and number != np.floor(number):
+            formatted |= U64(byte_at(data, end - 1) <= ZERO) << i  # it ends in a zero or in padding
+        numbers[i] = number
+    return formatted
 
 
 @inline
-def _read_times(data: Array, starts: Array, sizes: Array, style: int, out: Array, times: Array) -> None:
+def _read_times(data: Array, starts: Array, sizes: Array, recipe: Recipe, out: Array, times: Array) -> None:
     time, known, known_size = math.nan, I64(0), I64(0)
     for i in range(len(out)):
         start, size = I64(starts[i]), I64(sizes[i])
         if out[i] == out[i]:
             time, known_size = out[i], -1
-        elif size != known_size or not _same_text(data, start, known, size):  # times repeat
-            time, known, known_size = read_time(data, start, start + size, style), start, size
+        elif size != known_size or not same_text(data, start, known, size):  # times repeat
+            time = read_time(data, start, start + size, recipe.time_style, recipe.normalisation > 1)
+            known, known_size = start, size
         out[i] = times[i] = time
 
 
 @inline
-def _same_text(data: Array, one: int, other: int, size: int) -> bool:
+def _is_ambiguous_time(data: Array, start: int, end: int) -> bool:
+    """Whether a cell that isn't read as a time would be in some other style, as 01/02/2014 would."""
+    found = False
+    for style in range(SPREADSHEET):
+        found |= read_time(data, start, end, style, True) != INVALID
+    return found
+
+
+@inline
+def same_text(data: Array, one: int, other: int, size: int) -> bool:
     while size > 8:
         size -= 8
         if word_at(data, one + size) != word_at(data, other + size):

@@ -8,7 +8,7 @@ from onlinectr.native.bytes import byte_at
 from onlinectr.native.jit import I64, inline, kernel
 
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
-LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("spaced", "?")], align=True)
+LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("separator", "u1")], align=True)
 
 
 def lists_in(cells: Cells, columns: Array) -> Lists:
@@ -34,7 +34,7 @@ def split_lists(
             if end - at > 1 and ((opener == BRACKET) | (opener == BRACE)) and byte_at(data, end - 1) == opener + 2:
                 at, end = at + 1, end - 1
             while at < end:
-                start, stop, at = _next_item(data, at, end, column.spaced)
+                start, stop, at = _next_item(data, at, end, column.separator)
                 start, stop = trim(data, start, stop)
                 if start < stop:
                     hashes[items], owners[items] = hash_value(data, start, stop, column.seed, I64(POINT)), owner
@@ -44,21 +44,26 @@ def split_lists(
 
 
 @inline
-def _next_item(data: Array, at: int, end: int, spaced: bool) -> tuple[int, int, int]:
+def _next_item(data: Array, at: int, end: int, separator: int) -> tuple[int, int, int]:
     """Where an item starts and stops, and where to look for the next."""
     while at < end and byte_at(data, at) <= SPACE:
         at += 1
     start, quote = at, byte_at(data, at)
     if at < end and ((quote == QUOTE) | (quote == APOSTROPHE)):
         at += 1
-        while at < end and not (byte_at(data, at) == quote and (at + 1 == end or _splits(byte_at(data, at + 1), True))):
+        while at < end and not (byte_at(data, at) == quote and (at + 1 == end or _ends_item(data, at + 1, separator))):
             at += 1
         return start + 1, at, at + 2
-    while at < end and not _splits(byte_at(data, at), spaced):
+    while at < end and not _splits(byte_at(data, at), separator):
         at += 1
     return start, at, at + 1
 
 
 @inline
-def _splits(byte: int, spaced: bool) -> bool:
-    return (byte == COMMA) | (byte == SEMICOLON) | (byte == BAR) | (spaced & (byte == SPACE))
+def _ends_item(data: Array, at: int, separator: int) -> bool:
+    return _splits(byte_at(data, at), separator) | (byte_at(data, at) == SPACE)
+
+
+@inline
+def _splits(byte: int, separator: int) -> bool:
+    return (byte == COMMA) | (byte == SEMICOLON) | (byte == BAR) | (byte == separator)

@@ -49,7 +49,7 @@ def parse_numbers(data: Array, starts: Array, ends: Array, point: int, numbers: 
 def parse_times(data: Array, starts: Array, ends: Array, style: int, times: Array) -> None:
     for row in range(len(times)):
         if times[row] != times[row]:
-            times[row] = read_time(data, starts[row], ends[row], style)
+            times[row] = read_time(data, starts[row], ends[row], style, True)
 
 
 @kernel

@@ -44,7 +44,8 @@ class TimeFormat:
         except Exception as error:  # a repeated directive raises re.error
             raise UsageError(f"--time-format: {error}") from None
         for index in reversed(range(SPREADSHEET)):
-            if read_times([text.encode() for text in texts], index) == expected and _is_needed(index, texts):
+            readings = (read_times([text.encode() for text in texts], index, dashes) for dashes in (False, True))
+            if all(times == expected for times in readings) and _is_needed(index, texts):
                 return cls(index)
         return cls(PLAIN, time_format)
 
@@ -68,10 +69,10 @@ def _strptime(text: str, time_format: str) -> float:
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
-def read_times(cells: Sequence[bytes], style: int) -> list[float]:
+def read_times(cells: Sequence[bytes], style: int, dashes: bool = True) -> list[float]:
     data = np.frombuffer(bytearray(b"".join(cells) + bytes(PADDING)), np.uint8)
     ends = np.cumsum([len(cell) for cell in cells]).tolist()
-    return [read_time(data, end - len(cell), end, style) for cell, end in zip(cells, ends, strict=True)]
+    return [read_time(data, end - len(cell), end, style, dashes) for cell, end in zip(cells, ends, strict=True)]
 
 
 def styles_that_read(cells: Sequence[bytes], name: str) -> list[int]:

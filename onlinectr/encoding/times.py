@@ -12,7 +12,7 @@ from onlinectr.encoding.values import INVALID, LOWER, MINUS, PLUS, POINT, ZERO, 
 from onlinectr.native.bytes import byte_at, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 
-COLON, COMMA = b":,"
+COLON, COMMA, UNDERSCORE = b":,_"
 
 STYLES = ("plain", "YYMMDDHH", "YYYYMMDD", "day first", "month first", "year first", "spreadsheet", "epoch")
 PLAIN, YYMMDDHH, YYYYMMDD, DAY_FIRST, MONTH_FIRST, YEAR_FIRST, SPREADSHEET, EPOCH = range(len(STYLES))
@@ -30,8 +30,8 @@ DAY, DAY_SLACK = as_word(b"00\x0000:00"), as_word(b"\x76\x76\x00\x76\x76\x7f\x76
 
 
 @kernel
-def read_time(data: Array, start: int, end: int, style: int) -> float:
-    """Seconds, NaN or INVALID."""
+def read_time(data: Array, start: int, end: int, style: int, dashes: bool) -> float:
+    """Seconds, NaN or INVALID. With `dashes`, 13-05-09 is a time of day, and not an hour followed by a zone."""
     start, end = trim(data, start, end)
     if start == end:
         return math.nan
@@ -39,7 +39,7 @@ def read_time(data: Array, start: int, end: int, style: int) -> float:
         return INVALID
     number = parse_number(data, start, end, COMMA) if byte_at(data, start + 4) != MINUS or end < start + 5 else INVALID
     if number == INVALID:
-        return _from_words(data, start, end, style)
+        return _from_words(data, start, end, style, dashes)
     if style == SPREADSHEET and 20000 < number < 80000:
         return math.floor((number - SPREADSHEET_EPOCH) * 86400 + 0.5)
     if style != EPOCH and number < 1e8:
@@ -103,11 +103,12 @@ def _fits(word: U64, pattern: U64, slack: U64) -> bool:
 
 
 @inline
-def _from_words(data: Array, at: int, end: int, style: int) -> float:
+def _from_words(data: Array, at: int, end: int, style: int, dashes: bool) -> float:
     """A date and a time of day in any order, with a month's name, AM or PM, and a zone."""
     date, clock = scratch(3, np.int64), scratch(3, np.int64)
     date[0] = date[1] = date[2] = clock[0] = clock[1] = clock[2] = 0
     dates, clocks, month, half, fraction, zone = 0, 0, 0, 0, 0.0, 0.0
+    dashed = False  # whether dashes separate the time of day, as they do in file names
     one, two = word_at(data, at), word_at(data, at + 8)
     if end - at >= 16 and _fits(one, DATE, DATE_SLACK) and _fits(two, DAY, DAY_SLACK):  # fast path for ISO 8601
         date[0], date[1], date[2] = 100 * _pair(one, 0) + _pair(one, 2), _pair(one, 5), _pair(two, 0)
@@ -142,6 +143,11 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
             month, half = index if index < AM else month, index if AM <= index <= PM else half
         elif after == at + 1 or not clocks:
             after = at + 1
+        elif dashes and _continues_clock(data, at, after, end, clocks, dashed):
+            if clocks == 3:
+                fraction = number / 10.0 ** (after - at - 1)
+            else:
+                clock[U64(clocks)], clocks, dashed = number, clocks + 1, True
         elif ((byte == COLON) | (byte == POINT)) and clocks < 3:
             clock[U64(clocks)], clocks = number, clocks + 1
         elif (byte == POINT) | (byte == COMMA):
@@ -160,6 +166,15 @@ def _from_words(data: Array, at: int, end: int, style: int) -> float:
         return INVALID
     hour = clock[0] % 12 + 12 * (half == PM) if half else clock[0]
     return _date(date[0], date[1], date[2], month, style) + _clock(hour, clock[1], clock[2]) + fraction - zone
+
+
+@inline
+def _continues_clock(data: Array, at: int, after: int, end: int, clocks: int, dashed: bool) -> bool:
+    """Whether a dash and the digits up to `after` are the minutes, the seconds or their fraction, and no zone."""
+    dash, digits = (byte_at(data, at) == MINUS) | (byte_at(data, at) == UNDERSCORE), after - at - 1
+    if not dash or (after < end and byte_at(data, after) == COLON):
+        return False
+    return dashed & (digits % 3 == 0) if clocks == 3 else (dashed | (clocks == 1)) & (digits == 2)
 
 
 @inline

@@ -124,10 +124,10 @@ def parse_number(data: Array, start: int, end: int, point: int) -> float:
 
 @kernel
 def parse_label(data: Array, start: int, end: int, point: int) -> float:
-    """1, 0 or INVALID."""
+    """1, 0, -1 or INVALID."""
     number = parse_number(data, start, end, point)
     if abs(number) == 1 or number == 0:
-        return 1.0 if number == 1 else 0.0
+        return number + 0.0
     start, end = trim(data, start, end)
     word = (word_at(data, start) | LOWER_WORD) & MASKS[min(U64(end - start), U64(8))]
     return 1.0 if _is_among(word, YES) else 0.0 if _is_among(word, NO) else INVALID

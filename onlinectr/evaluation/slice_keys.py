@@ -9,7 +9,7 @@ import numpy as np
 from onlinectr.batch import Array, Batch, cells_of
 from onlinectr.column_names import CODE
 from onlinectr.columns.keys import MISSING, ValueKeys, bin_name, bins, field_named, hours
-from onlinectr.columns.roles import shift_for
+from onlinectr.columns.numbers import shift_for
 from onlinectr.encoding.one_column import keys_in, numbers_in, times_in
 from onlinectr.encoding.time_formats import TimeFormat, styles_that_read
 from onlinectr.errors import UsageError

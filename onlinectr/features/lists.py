@@ -1,4 +1,4 @@
-"""Multi-valued columns: one feature for each item.
+"""Multi-valued and text columns: one feature for each item or token.
 
 Each of n items has the value 1 / sqrt(n), for unit length. In a sparse column, it has the value that the log gives it.
 """
@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from onlinectr.batch import Array, Batch, cells_of
+from onlinectr.encoding.tokens import tokens_of
 from onlinectr.features.examples import Examples
 from onlinectr.features.transform import Describe, Entry, ModelField, Transform
 from onlinectr.hashing import hash_of
@@ -19,8 +20,9 @@ ITEM = re.compile(rb"""[^,;|"'\[\]{}]+""")
 
 class ListItems(Transform):
     def prepare(self) -> list[ModelField]:
-        self.sparse = np.array([column in self.schema.sparse for column in self.schema.multi], bool)
-        return [ModelField(c, self.schema.title(c), "list", c, multi_valued=True) for c in self.schema.multi]
+        self.sparse = np.array([column in self.schema.sparse for column in self.schema.lists], bool)
+        lists = [ModelField(c, self.schema.title(c), "list", c, multi_valued=True) for c in self.schema.multi]
+        return lists + [self.field(column, "token")._replace(multi_valued=True) for column in self.schema.text]
 
     def sizes(self, batch: Batch) -> int | Array:
         return np.diff(batch.lists.starts) if batch.lists and len(batch.lists.hashes) else 0
@@ -32,12 +34,17 @@ class ListItems(Transform):
             write_items(examples, at, field, self.mask, self.sparse, items)
 
     def export(self, i: int) -> Entry:
-        return super().export(i) | {"spaced": self.fields[i].column in self.schema.spaced}
+        column = self.fields[i].column
+        if self.fields[i].kind == "token":
+            return super().export(i) | {"stop_words": self.schema.stop_words[column]}
+        separator = self.schema.separators.get(column)
+        return super().export(i) | {"spaced": separator == " ", "carets": separator == "^"}
 
     def describer(self, i: int, rows: Batch) -> Describe:
         def describe(row: int, slot: int) -> str:
-            pieces = ITEM.findall(cells_of(rows).cell(row, self.fields[i].column))
-            items = (item for piece in pieces for item in (piece.strip(), *piece.split()))
+            cell = cells_of(rows).cell(row, self.fields[i].column)
+            items = [item for piece in ITEM.findall(cell) for item in (piece.strip(), *re.split(rb"[\s^]", piece))]
+            items = tokens_of(cell) if self.fields[i].kind == "token" else items
             found = (item for item in items if hash_of(self.fields[i].name, item) & self.mask == slot)
             return next(found, b"(an item)").decode(errors="backslashreplace")
 

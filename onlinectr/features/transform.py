@@ -86,7 +86,12 @@ class Columns(Transform):
 
     def export(self, i: int) -> Entry:
         column, kind = self.schema.fields[i]
-        return super().export(i) | ({"shift": self.schema.shift(column)} if kind == "bin" else {})
+        details: dict[str, Entry] = {
+            "value": {"numeric": column in self.schema.numeric},
+            "bin": {"shift": self.schema.shift(column)},
+            "hour": {"loose": self.schema.loose_time},
+        }
+        return super().export(i) | {"normalisation": self.schema.normalisation} | details[kind]
 
     def describer(self, i: int, rows: Batch) -> Describe:
         values = ValueKeys(self.schema, self.schema.fields[i])

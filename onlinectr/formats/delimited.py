@@ -15,12 +15,14 @@ from onlinectr.formats.splitting import HEADER, OVERSHOOT, TOO_LONG, filter_slot
 from onlinectr.native.bytes import PADDING
 from onlinectr.schema import normalise
 
+FIELDS = re.compile(rb"#Fields:[ \t]+(\S.*)")  # the header of the W3C extended log format
 BACKSLASHES = r""" (it has \" where CSV has "": in Spark write with escape='"', and in R use write.csv)"""
 
 
 @dataclass(frozen=True)
 class Delimited(Format):
     delimiter: int
+    directives: bool = False  # whether a line that starts with # is a directive, as in the W3C extended log format
 
     @property
     def decimal_comma(self) -> bool:
@@ -57,10 +59,12 @@ class Delimited(Format):
             return block.text[spans[row, 0] : spans[row, 1]].tobytes().rstrip(b"\r\n")
 
         errors = {}
-        if unusual:
-            kept = np.ones(rows, bool)
+        if unusual or self.directives:
+            kept = block.text[spans[:, 0]] != ord("#") if self.directives else np.ones(rows, bool)
+            for row in np.flatnonzero(~kept).tolist():
+                self._check_directive(row_text(row), lines[row])
             for row in np.flatnonzero(spans[:, 2] == HEADER).tolist():
-                kept[row] = not self._is_header(cells, row, lines[row])
+                kept[row] &= not self._is_header(cells, row, lines[row])
             cells, lines, spans = cells[kept], lines[kept], spans[kept]
             for row in np.flatnonzero((spans[:, 2] != width) & (spans[:, 2] != HEADER)).tolist():
                 errors[row] = self._error(spans[row, 2], lines[row]) + BACKSLASHES * (rb"\"" in row_text(row))
@@ -79,8 +83,15 @@ class Delimited(Format):
         if all(name == own for name, own in zip(names, self.names, strict=True) if own):
             return True
         if 2 * len(set(names) & set(self.names) - {""}) > len(names):
-            raise DataError(
-                f"{self.source}, line {line}: this is a second header, with other columns or another order. "
-                "Pass each file as a separate argument, so that their columns are matched by name"
-            )
+            raise self._second_header(line)
         return False
+
+    def _check_directive(self, text: bytes, line: int) -> None:
+        if (found := FIELDS.match(text)) and tuple(found[1].decode(errors="replace").split()) != self.titles:
+            raise self._second_header(line)
+
+    def _second_header(self, line: int) -> DataError:
+        return DataError(
+            f"{self.source}, line {line}: this is a second header, with other columns or another order. "
+            "Pass each file as a separate argument, so that their columns are matched by name"
+        )

@@ -6,16 +6,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onlinectr.column_names import CRITEO, LABEL, label_at
 from onlinectr.errors import DataError
 from onlinectr.formats.blocks import Text
-from onlinectr.formats.delimited import Delimited
+from onlinectr.formats.delimited import FIELDS, Delimited
 from onlinectr.formats.limits import TITLE_LINES
 from onlinectr.options.reading import Layout
 from onlinectr.schema import normalise
-from onlinectr.wording import quoted
+from onlinectr.wording import listed, quoted
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,8 @@ def read_header(text: Text, layout: Layout, expected: Expected) -> tuple[Delimit
     for line, content in enumerate(itertools.islice(text.lines(), TITLE_LINES + 1)):
         if BLANK.fullmatch(content):
             continue
+        if found := FIELDS.match(content):
+            return _below_directives(text, line, found[1]), ()
         if found := re.fullmatch(rb'"?sep=([\t -~])"?\s*', content):
             delimiters = found[1].decode() + delimiters
             continue
@@ -148,6 +150,13 @@ def _first_of_table(source: str, rows: list[Row], layout: Layout) -> Row:
     return row
 
 
+def _below_directives(text: Text, line: int, fields: bytes) -> Delimited:
+    """The W3C extended log format: a #Fields line names the columns, and tabs or spaces separate the cells."""
+    first = next((content for content in itertools.islice(text.lines(), line, None) if content[:1] != b"#"), fields)
+    row = Row(fields.decode(errors="replace").split(), "\t" if b"\t" in first else " ", line, line + 1)
+    return replace(_format(text, row, tuple(row.cells), row.last), directives=True)
+
+
 def _below_header(text: Text, header: Row, expected: Expected) -> Delimited:
     titles = _fit_to_rows(text, header, expected)
     first = next(_rows_after(text, header), [])
@@ -155,7 +164,18 @@ def _below_header(text: Text, header: Row, expected: Expected) -> Delimited:
         if number > 1 and not title and cell.strip():
             log.warning("%s: column %d has no name in the header, so it is left out", text.source, number)
             break
-    return _format(text, header, titles, header.last)
+    return _format(text, header, _without_repeats(text.source, titles, expected), header.last)
+
+
+def _without_repeats(source: str, titles: tuple[str, ...], expected: Expected) -> tuple[str, ...]:
+    """Of the columns that share a name, all but the first lose it. A repeated label stays, and is refused later."""
+    names = list(map(normalise, titles))
+    firsts = {name: at for at, name in reversed(list(enumerate(names)))}
+    label = label_at(names, expected.label)
+    repeats = {at: titles[at] for at, name in enumerate(names) if name and firsts[name] not in (at, label)}
+    if repeats:
+        log.warning("%s has more than one column called %s; only the first is read", source, listed(repeats.values()))
+    return tuple("" if at in repeats else title for at, title in enumerate(titles))
 
 
 def _fit_to_rows(text: Text, header: Row, expected: Expected) -> tuple[str, ...]:

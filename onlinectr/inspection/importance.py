@@ -30,7 +30,7 @@ def ablated(schema: Schema, rows: Batch, columns: Collection[str], kinds: Collec
             elif field.kind == "hour":
                 times = np.full(len(rows), np.nan)
     if lists and "value" in kinds:
-        lists = lists.where(np.array([column not in columns for column in schema.multi])[lists.columns])
+        lists = lists.where(np.array([column not in columns for column in schema.lists])[lists.columns])
     return replace(rows, hashes=hashes, numbers=numbers, times=times, lists=lists)
 
 

@@ -50,7 +50,7 @@ class RunMetrics:
             return self.outputs.open(name, path) if path else (None, False)
 
         self.validator = RowValidator(
-            model.schema, config.bad_rows.strict, output("rejects", config.bad_rows.rejects)[0]
+            model.schema, config.bad_rows.strict, output("rejects", config.bad_rows.rejects)[0], live=True
         )
         file, begun = output("predictions", config.reporting.predictions)
         self.recorder = file and Recorder(PredictionFile(file, model.schema, (), state.with_ids if begun else None))

@@ -132,7 +132,7 @@ def rejected(source: str, schema: Schema, fault: Fault, stop: int) -> Batch:
         labels=nothing,
         weights=nothing,
         times=np.full(1, np.nan),
-        lists=Lists.empty(1) if schema.multi else None,
+        lists=Lists.empty(1) if schema.lists else None,
         faults={0: fault},
         end=Place(stop, fault.line),
     )

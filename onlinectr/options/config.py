@@ -39,6 +39,7 @@ class Config:
         """Check the combinations that span groups."""
         if self.joining.clicks:
             self.refuse(("weight", "impressions", "negative_rate"), "with --clicks, where each row is one impression")
+            self.refuse(["positive"], "with --clicks, whose log gives the labels")
             self.refuse(["cluster"], "with --clicks, since a join reads both logs in step")
         if self.following.follow:
             whole_log = *names_in([Validation]), "denoise", "report", "by", "cluster"

@@ -1,5 +1,6 @@
 """How options are declared, and the types of value that they take."""
 
+import csv
 import dataclasses
 import math
 import os
@@ -15,13 +16,14 @@ SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Names(click.ParamType):
-    """Names, comma-separated or in a list. On the command line the option may also be repeated."""
+    """Names, as a line of CSV or in a list. On the command line the option may also be repeated."""
 
     name = "names"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, ...]:
         if isinstance(value, str):
-            return tuple(name.strip() for name in value.split(",") if name.strip())
+            names = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True))
+            return tuple(name.strip() for name in names if name.strip())
         if not isinstance(value, list | tuple):
             self.fail(f"{value!r} is neither a name nor a list of names")
         return tuple(map(str, value))

@@ -1,12 +1,18 @@
 """Options that say how a log is laid out, what its columns mean and how it is read."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import click
 
+from onlinectr.column_names import rejoined
 from onlinectr.errors import UsageError
 from onlinectr.options.declare import FILE, NAMES, Assignments, Group, flag, option
 from onlinectr.schema import normalise
+
+COLUMN_LISTS = "ignore", "numeric", "categorical", "multi", "text"  # the roles that several columns may have
+COMPATIBLE = ["numeric", "categorical"], ["categorical", "text"], ["ignore", "baseline"]
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,16 @@ class Roles(Group):
     """What the columns mean. Fixed for the life of a model."""
 
     label: str | None = option(None, click.STRING, "The column that says whether a row was clicked.", "COLUMN")
+    positive: tuple[str, ...] = option(
+        (), NAMES, "The label's values for a click, or '*' for any that isn't empty. The rest are non-clicks.", "VALUES"
+    )
     time: str | None = option(None, click.STRING, "The column with each row's time.", "COLUMN")
     id: str | None = option(None, click.STRING, "The column that names a row: echoed, never learned.", "COLUMN")
     ignore: tuple[str, ...] = option((), NAMES, "Columns to leave out.", "COLUMNS")
     numeric: tuple[str, ...] = option((), NAMES, "Columns that hold quantities.", "COLUMNS")
     categorical: tuple[str, ...] = option((), NAMES, "Columns that hold categories.", "COLUMNS")
     multi: tuple[str, ...] = option((), NAMES, "Columns that hold lists, such as tags.", "COLUMNS")
+    text: tuple[str, ...] = option((), NAMES, "Columns such as URLs, whose tokens are features too.", "COLUMNS")
     weight: str | None = option(None, click.STRING, "The column with each row's weight.", "COLUMN")
     impressions: str | None = option(
         None, click.STRING, "The column that counts a row's impressions; the label then counts its clicks.", "COLUMN"
@@ -58,15 +68,22 @@ class Roles(Group):
     def __post_init__(self) -> None:
         for name, options in self.by_column().items():
             options = [role for role in options if role != "group" or "label" in options]
-            if len(options) > 1 and options not in (["numeric", "categorical"], ["ignore", "baseline"]):
+            if len(options) > 1 and options not in COMPATIBLE:
                 raise UsageError(f"the column {name!r} can't be both {flag(options[0])} and {flag(options[1])}")
+        if self.positive and self.impressions:
+            raise UsageError("--positive can't be used with --impressions, where the label counts clicks")
+
+    def among(self, names: Collection[str]) -> Self:
+        """The same roles, for a log with these columns, whose names may have commas in them."""
+        lists: dict[str, Any] = {role: rejoined(getattr(self, role), names) for role in COLUMN_LISTS}
+        return replace(self, **lists)
 
     def by_column(self) -> dict[str, list[str]]:
         """The options that name each column, by its normalised name."""
         options: dict[str, list[str]] = {}
         for role, value in self.stated().items():
-            names = (value,) if isinstance(value, str) else value if isinstance(value, tuple) else ()
-            for name in dict.fromkeys(map(normalise, () if role == "serve_as" else names)):
+            names = (value,) if isinstance(value, str) else value if role in COLUMN_LISTS else ()
+            for name in dict.fromkeys(map(normalise, names)):
                 options.setdefault(name, []).append(role)
         return options
 

@@ -6,6 +6,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from onlinectr.errors import DataError, Restart
@@ -25,7 +26,10 @@ T = TypeVar("T")
 def discover(logs: Iterable[Log], config: Config, keep_cells: bool = False) -> tuple[Model, Reader]:
     """An untrained model of the logs' columns, and a reader that starts at their first row."""
     reader = open_reader(logs, config, None, keep_cells=keep_cells)
-    reader.schema = for_run(reader.schema, config, scoring=False)
+    schema = reader.schema
+    if not config.learning.mixed:  # a learner on its own is as published, with no tokens but those asked for
+        schema = replace(schema, text=tuple(name for name in schema.text if name not in schema.guessed))
+    reader.schema = for_run(schema, config, scoring=False)
     return Model(reader.layout, for_model(reader.schema, config), config.learning), reader
 
 

@@ -19,9 +19,10 @@ def resume(path: str | Path, config: Config) -> Model:
     for name, value in config.options(Learning).items():
         if value != (kept := getattr(model.options, name)):
             raise conflict(path, name, kept)
-    for name, value in config.options(Roles).items():
+    roles = config.roles.among(model.schema.columns)
+    for name in config.options(Roles):
         if name not in ("baseline", "group", "serve_as"):
-            check_role(path, model.schema, name, value)
+            check_role(path, model.schema, name, getattr(roles, name))
     if not config.roles.serving_values().items() <= model.schema.serve_as.items():
         raise conflict(path, "serve_as", tuple(map("=".join, model.schema.serve_as.items())))
     check_unlearned(str(path), model.schema, config)
@@ -30,7 +31,9 @@ def resume(path: str | Path, config: Config) -> Model:
 
 def check_role(path: str | Path, schema: Schema, role: str, stated: str | tuple[str, ...] | float) -> None:
     kept = getattr(schema, "ignored" if role == "ignore" else role)
-    if isinstance(stated, tuple):
+    if isinstance(stated, tuple) and role == "positive":
+        agrees = set(map(normalise, stated)) == set(kept)
+    elif isinstance(stated, tuple):
         agrees = set(map(normalise, stated)) <= set(kept)
     else:
         agrees = kept == (normalise(stated) if isinstance(stated, str) else stated)

@@ -13,6 +13,8 @@ from onlinectr.encoding.encoder import (
     IMPRESSIONS,
     LABEL,
     LOOSE_BIN,
+    LOOSE_HOUR,
+    MINUS_ONE,
     STEP,
     VALUE,
     WEIGHT,
@@ -22,20 +24,24 @@ from onlinectr.encoding.encoder import (
 )
 from onlinectr.encoding.lists import LIST, lists_in
 from onlinectr.encoding.one_column import keys_in
+from onlinectr.encoding.positives import match_labels, positive_hashes
 from onlinectr.encoding.time_formats import TimeFormat
+from onlinectr.encoding.tokens import TEXT, text_column, with_tokens
 from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys, Located
-from onlinectr.hashing import seed_of
+from onlinectr.hashing import hash_of, seed_of
 from onlinectr.reading.extra_columns import baselines_in, with_defaults
-from onlinectr.schema import Schema
+from onlinectr.schema import Field, Schema
 from onlinectr.wording import listed, quoted
 
 MESSAGES = {
     BIN: "is not a number (if the column holds categories, name it with --categorical)",
     HOUR: "is not a time in a known format (give its format with --time-format)",
-    LABEL: "is not a label such as 0 or 1 (if it counts clicks, name the column of --impressions)",
+    LOOSE_HOUR: "can be read as more than one date (say which with --time and --time-format)",
+    LABEL: "is not a label such as 0 or 1 (name the values for a click with --positive or, if the column counts "
+    "clicks, the column of --impressions)",
     CLICKS: "is not a count of clicks",
-    IMPRESSIONS: "is not a count of impressions, at least as many as the clicks",
+    IMPRESSIONS: "is not a count of impressions",
     WEIGHT: "is not a weight from 0 to 1e15",
 }
 
@@ -49,6 +55,9 @@ class EncodingPlan:
     time_format: TimeFormat
     recipe: Recipe
     lists: Array  # a LIST for each of `Schema.multi`
+    text: Array  # a TEXT for each of `Schema.text`
+    positives: Array | None  # for `match_labels`, under --positive
+    aggregated: bool  # whether counts are read
     keep_cells: bool
 
     @classmethod
@@ -61,7 +70,8 @@ class EncodingPlan:
                 missing = f"{format.source} has no column {quoted(schema.title(name))} for {option}"
                 raise DataError(f"{missing}. Its columns are {listed(format.titles)}")
         steps = _steps(schema, labelled)
-        if absent := sorted({column for _, column, *_ in steps}.union(schema.multi) - set(place)):
+        needed = {column for _, column, *_ in steps}.union(schema.multi, [schema.label] * labelled)
+        if absent := sorted(needed - set(place)):
             raise DataError(
                 f"{format.source} has no column {listed(map(schema.title, absent))}, which the model needs. "
                 f"Its columns are {listed(format.titles)}"
@@ -71,9 +81,17 @@ class EncodingPlan:
             ord("," if format.decimal_comma else "."),
             time_format.style,
             float(schema.negative_rate) if labelled else 1.0,
+            schema.normalisation,
         )
-        lists = np.array([(place[name], seed_of(name), name in schema.spaced) for name in schema.multi], LIST)
-        return cls(format, schema, time_format, recipe, lists, keep_cells)
+        lists = [(place[name], seed_of(name), ord(schema.separators.get(name, ","))) for name in schema.multi]
+        text = [
+            text_column(name, schema.stop_words[name], place[name], schema.fields.index(Field(name, "value")), owner)
+            for owner, name in enumerate(schema.text, len(schema.multi))
+        ]
+        positives = positive_hashes(schema.positive) if labelled and schema.positive else None
+        aggregated = labelled and bool(schema.impressions)
+        parts = np.array(lists, LIST), np.array(text, TEXT), positives, aggregated
+        return cls(format, schema, time_format, recipe, *parts, keep_cells or aggregated)
 
     def parse(self, block: Any) -> tuple[Batch, Keys]:
         located = self.format.locate(block)
@@ -83,10 +101,11 @@ class EncodingPlan:
         return Encoded(
             hashes=np.empty((rows, len(self.schema.fields)), np.uint32),
             numbers=np.empty((rows, len(self.schema.numeric))),
-            labels=np.empty(rows, np.float32),
+            labels=np.zeros(rows, np.float32),
             weights=np.empty(rows, np.float32),
             times=np.full(rows, np.nan),
             errors=np.empty(rows, np.int32),
+            counts=np.empty((rows * self.aggregated, 2)),
         )
 
     def batch(self, located: Located) -> Batch:
@@ -95,46 +114,56 @@ class EncodingPlan:
         cells, out = located.cells, self.allocate(len(located.lines))
         if self.schema.time and self.time_format.format:
             out.times[:] = self.time_format.by_format(cells.column(self.schema.time))
-        errors, baselines = located.errors, None
+        if self.positives is not None:
+            column = cells.names.index(self.schema.label)
+            match_labels(cells.data, cells.starts, cells.ends, column, self.positives, out.labels)
+        errors, baselines, minus_ones = located.errors, None, None
         if self.schema.baseline:
             baselines, invalid = baselines_in(cells, self.schema.baseline, self.recipe.point)
             errors = invalid | errors
         if encode(self.recipe, cells.data, cells.starts, cells.ends, out):
             bad_rows = np.flatnonzero(out.errors >= 0).tolist()
             errors = {row: self._message(located, row, out.errors[row]) for row in bad_rows} | errors
+            minus_ones = out.errors == MINUS_ONE if MINUS_ONE in out.errors else None
         faults = {row: Fault(int(located.lines[row]), errors[row], located.row_text(row)) for row in sorted(errors)}
         if faults:
             bad = list(faults)
             out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
+            out.counts[np.isinf(out.counts)] = 0
+        lists = lists_in(cells, self.lists) if len(self.lists) else None
         return Batch(
             self.format.source,
             located.lines,
             *out[:5],
-            lists=lists_in(cells, self.lists) if len(self.lists) else None,
+            lists=with_tokens(lists, cells, out.hashes, self.text) if len(self.text) else lists,
             cells=cells if self.keep_cells else None,
             faults=faults,
             end=located.end,
             baselines=baselines,
             requests=keys_in(cells, self.schema.group) if self.schema.group else None,
+            counts=out.counts if self.aggregated else None,
+            minus_ones=minus_ones,
         )
 
     def _message(self, located: Located, row: int, index: int) -> str:
         step, cells = self.recipe.steps[index], located.cells
         text = cells.cell(row, cells.names[step["column"]])
         title = cells.titles[step["column"]]
-        return f"{title}: {quoted(text)} {MESSAGES[step['kind']]}" if text.strip() else f"{title} is empty"
+        if text.strip():
+            return f"{title}: {quoted(text)} {MESSAGES[step['kind']]}"
+        return f"{title} is empty" + " (if only clicks fill it, give --positive '*')" * int(step["kind"] == LABEL)
 
 
-def _steps(schema: Schema, labelled: bool) -> list[tuple[int, str, int, int, int, int]]:
+def _steps(schema: Schema, labelled: bool) -> list[tuple[Any, ...]]:
     """The encoder's steps, as STEP tuples but with column names in place of indices."""
-    steps = []
-    if labelled:
-        steps.append((CLICKS if schema.impressions else LABEL, schema.label, 0, 0, 0, 0))
-        roles = (IMPRESSIONS, schema.impressions), (WEIGHT, schema.weight)
-        steps += [(kind, column, 0, 0, 0, 0) for kind, column in roles if column]
+    label = CLICKS if schema.impressions else LABEL, None if schema.positive else schema.label
+    outcomes = (label, (IMPRESSIONS, schema.impressions), (WEIGHT, schema.weight)) if labelled else ()
+    steps: list[tuple[Any, ...]] = [(kind, column, 0, 0, 0, 0, 0) for kind, column in outcomes if column]
     numbers, categories = {name: index for index, name in enumerate(schema.numeric)}, set(schema.categorical)
+    hour, booleans = LOOSE_HOUR if schema.loose_time else HOUR, (b"true", b"1", b"false", b"0")
     for index, field in enumerate(schema.fields):
-        kind = {"value": VALUE, "hour": HOUR, "bin": LOOSE_BIN if field.column in categories else BIN}[field.kind]
+        kind = {"value": VALUE, "hour": hour, "bin": LOOSE_BIN if field.column in categories else BIN}[field.kind]
         number, shift = numbers.get(field.column, 0), schema.shift(field.column)
-        steps.append((kind, field.column, index, number, seed_of(field.name), shift))
+        aliases = [hash_of(field.name, text) for text in booleans] if schema.normalisation > 1 else 0
+        steps.append((kind, field.column, index, number, seed_of(field.name), shift, aliases))
     return steps

@@ -14,6 +14,7 @@ from onlinectr.batch import Batch
 from onlinectr.columns.first_rows import FirstRows
 from onlinectr.columns.leakage import LeakDetector
 from onlinectr.columns.roles import infer_schema
+from onlinectr.columns.totals import Totals
 from onlinectr.columns.unknown import UnknownColumns
 from onlinectr.cores import usable_cores
 from onlinectr.encoding.time_formats import TimeFormat
@@ -79,19 +80,22 @@ class Reader(BatchReader):
         return UnknownColumns(self.schema)
 
     def __iter__(self) -> Iterator[Batch]:
-        unknown = self.unknown
+        unknown, totals = self.unknown, Totals("")
         leaks = LeakDetector(self.schema) if isinstance(self._roles, Roles) and self._labelled else None
         with contextlib.closing(self.parsed()) as results:
             for result in results:
                 if isinstance(result, Format):
                     unknown.check_header(result)
+                    totals.finish()
+                    totals = Totals(result.source)
                     continue
                 batch, keys = result
-                if len(batch):
+                if len(batch := totals.without(batch)):
                     unknown.check_keys(batch.source, keys)
                     if leaks:
                         leaks.watch(batch)
                     yield batch
+        totals.finish()
         unknown.finish()
         if leaks:
             leaks.finish()

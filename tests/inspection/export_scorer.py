@@ -4,11 +4,14 @@ import json
 import math
 import re
 import struct
+from decimal import Decimal
 from statistics import NormalDist
 
 import mmh3
 
 MISSING = {"null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "\\N"}
+NUMBER = re.compile(r"[-+($€£¥ ]*(?P<digits>([1-9]\d{0,2}([, ]\d{3})+|\d+)(\.\d*)?)[-)%$€£¥ ]*")
+TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?<=\d)\.\d[0-9a-z\x80-\xff]*|([0-9a-z\x80-\xff]+)")
 MULTIPLIERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 
 
@@ -17,6 +20,29 @@ def tidy(cell):
     if cell in ("True", "TRUE", "False", "FALSE"):
         return cell.lower()
     return "" if cell in MISSING else re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
+
+
+def plain(cell):
+    """A number's shortest text, or None."""
+    cell = {"true": "1", "false": "0"}.get(cell.lower(), cell)
+    if not (found := NUMBER.fullmatch(cell)):
+        return None
+    number = Decimal(re.sub(r"[, ]", "", found["digits"])) / (100 if "%" in cell else 1)
+    return "-" * bool(re.search("[-(]", cell)) + format(number.normalize(), "f")
+
+
+def value(field, cell):
+    if field["normalisation"] == 1:
+        return cell
+    return (field["numeric"] and plain(cell)) or {"true": "1", "false": "0"}.get(cell, cell)
+
+
+def items(field, cell):
+    if field["kind"] == "token":
+        found = (token.decode() for token in TOKEN.findall(cell.encode()[:512].lower()))
+        return [token for token in found if token and token not in field["stop_words"]][:32]
+    separators = ",;|" + " " * field["spaced"] + "^" * field["carets"]
+    return [item for item in map(tidy, re.split(f"[{separators}]", cell)) if item]
 
 
 def clip(x, limit):
@@ -41,10 +67,12 @@ class Scorer:
         hashes = []
         for at, field in enumerate(self.model["fields"]):
             kind, cell, x = field["kind"], tidy(row.get(field.get("column"), "")), 1.0
-            if kind == "list":
-                items = [item for item in map(tidy, re.split("[,;|" + " " * field["spaced"] + "]", cell)) if item]
-                yield from ((at, hashed(field, item), len(items) ** -0.5) for item in items)
+            if kind in ("list", "token"):
+                found = items(field, tidy(cell))
+                yield from ((at, hashed(field, item), len(found) ** -0.5) for item in found)
                 continue
+            if kind in ("bin", "scaled"):
+                cell = plain(cell) or (cell.strip("-") and cell)
             if kind == "cross":
                 code = sum(hashes[part] * m for part, m in zip(field["parts"], MULTIPLIERS, strict=False)) % 2**64 >> 32
             elif kind == "count":
@@ -55,7 +83,9 @@ class Scorer:
                 x *= bool(cell)
             elif kind == "weekday":
                 code = hashed(field, parse_time(cell).weekday() if cell else cell)
-            elif kind == "value" or not cell:
+            elif kind == "value":
+                code = hashed(field, value(field, cell))
+            elif not cell:
                 code = hashed(field, cell)
             elif kind == "hour":
                 code = hashed(field, parse_time(cell).hour)

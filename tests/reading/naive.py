@@ -13,8 +13,8 @@ def tidy(cell):
     cell = cell.strip(bytes(range(33)))
     if cell in MISSING:
         return b""
-    if cell in (b"True", b"TRUE", b"False", b"FALSE"):
-        return cell.lower()
+    if cell in (b"true", b"True", b"TRUE", b"false", b"False", b"FALSE"):
+        return b"1" if cell.lower() == b"true" else b"0"
     if len(cell) <= 32 and (whole := re.fullmatch(rb"(-?\d+)\.0+", cell)):
         return whole[1]
     if len(cell) <= 32 and re.fullmatch(rb"-?\d+(\.\d*)?[eE][-+]\d\d?", cell):

@@ -53,3 +53,28 @@ def test_another_format_is_named(content, message):
 
 def test_a_column_may_be_named_as_parquet_begins():
     assert read("PAR1,click\nx,1\n").fields == ["par1"]
+
+
+def test_a_repeated_column_is_reported_and_left_out(caplog):
+    assert read("a,b,A,click\nx,y,z,1\n") == read("a,b,click\nx,y,1\n")
+    assert "more than one column called 'A'" in caplog.text
+
+
+@pytest.mark.parametrize("mark", " \t")
+def test_the_w3c_extended_log_format(mark):
+    directives, rows = "#Version: 1.0\n#Fields: site ad click\n#Date: 2024-01-01 10:00:00\n", "s x 1\nt y 0\n"
+    result = read((directives + rows.replace(" ", mark)) * 2)
+    assert (result, result.faults) == (read("site,ad,click\n" + "s,x,1\nt,y,0\n" * 2), [])
+    with pytest.raises(DataError, match="line 6: this is a second header"):
+        read(directives + rows + "#Fields: ad site click\n")
+
+
+def test_recbole_names_columns_with_their_types():
+    schema = read("age:token\ttags:token_seq\ttimestamp:float\tlabel:float\n21\ta b\t1700000000\t1\n").schema
+    assert (schema.label, schema.time) == ("label:float", "timestamp:float")
+    assert (schema.categorical, schema.numeric, schema.multi) == (("age:token",), (), ("tags:token_seq",))
+
+
+@pytest.mark.parametrize("ignore", ["distance, km,site", 'site, "distance, km"'])
+def test_a_name_may_have_a_comma(ignore):
+    assert read('site,"Distance, km",km,click\na,1,x,1\n', ignore=ignore).fields == ["km"]

@@ -11,7 +11,7 @@ from tests.reading.reading import as_csv, one_column, read
     [
         ("C14", [15707, 20366], ["c14"]),
         ("device_type", [1, 4], ["device_type"]),
-        ("os_version", [10.1, 10.2], ["os_version#bin", "os_version"]),
+        ("os_version", ["10.1", "10.10"], ["os_version"]),
         ("clicks_per_user", [1, 30], ["clicks_per_user#bin", "clicks_per_user"]),
         ("view_count", [1, 30], ["view_count#bin"]),
         ("I5", [1, 3157, ""], ["i5#bin"]),
@@ -43,15 +43,15 @@ def test_only_the_first_thousand_rows_count_however_they_come(step):
     assert read(first, second + "0,5\n0,0.5\n", step=step).fields == ["x#bin", "x"]
 
 
-@pytest.mark.parametrize("cell", ["1,234.5", "12,5", "$3.50", "12%", "(3)", "3-", "\u22123", "1 234", "1.5 kg"])
-def test_a_number_written_for_people_is_asked_about(cell):
+@pytest.mark.parametrize("cell", ["12,5", "1.234,5", "0,125", "1.5 kg"])
+def test_a_number_that_could_be_misread_is_asked_about(cell):
     with pytest.raises(DataError, match=r"line 3: price has .* not a plain number"):
         one_column("price", [1.5, cell])
 
 
-def test_a_few_percentages_are_categories(caplog):
-    assert one_column("discount", ["10%", "20%"]).fields == ["discount"]
-    assert "'10%'" in caplog.text
+def test_a_few_amounts_with_units_are_categories(caplog):
+    assert one_column("pack", ["1.5 kg", "2.5 kg"]).fields == ["pack"]
+    assert "'1.5 kg'" in caplog.text
 
 
 def test_a_row_of_units_has_no_say():
@@ -91,14 +91,21 @@ def test_aggregated_rows_are_not_taken_for_single_ones():
         read(content)
     assert read(content, impressions="impressions").weights == [50, 20]
     assert read(content, numeric="impressions").weights == [1, 1]
+    with pytest.raises(DataError, match="--impressions"):
+        read("Link " + content, label="link clicks")
 
 
 @pytest.mark.parametrize(
-    "name, cell, words", [("sample_weight", 10, "--weight"), ("imp", '[{"w": 300}]', "a list of objects")]
+    "name, cell, words", [("weight", 10, "--weight"), ("imp", '[{"w": 300}]', "a list of objects")]
 )
 def test_a_column_that_may_be_meant_otherwise_is_reported(name, cell, words, caplog):
     one_column(name, [cell])
     assert words in caplog.text
+
+
+def test_a_sample_weight_is_found_by_its_name():
+    result = read("click,sample_weight,a\n1,1,x\n0,10,y\n")
+    assert (result.weights, result.fields) == ([1, 10], ["a"])
 
 
 def test_a_misspelled_column_is_named():

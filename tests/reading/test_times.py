@@ -91,3 +91,26 @@ def test_an_impossible_time_is_a_bad_row(cell):
 
 def test_an_hour_of_day_is_an_ordinary_column():
     assert one_column("hour", range(24)).schema.time is None
+
+
+@pytest.mark.parametrize(
+    "cell, time",
+    [("2014-10-21_13-05-09", SECOND), ("2014_10_21_13_05_09", SECOND), ("2014-10-21T13-05", MINUTE),
+     ("2014-10-21-13-05-09-250", SECOND + 0.25), ("2014-10-21T08-05-09-05:00", SECOND),
+     ("2014-10-21T08:05-05", MINUTE)],
+)  # fmt: skip
+def test_dashes_in_a_time_of_day(cell, time):
+    assert one_column("time", [cell]).times == [time]
+
+
+@pytest.mark.parametrize("name", ["timestamp", "served_at"])
+def test_a_time_column_that_is_empty_at_first(name):
+    cells = [""] * 1000 + ["2014-10-21 13:05", "1413896709", ""]
+    assert one_column(name, cells) == one_column(name, cells, time=name)
+
+
+def test_such_a_column_may_hold_no_times_after_all():
+    result = one_column("hour", [""] * 1000 + ["7", "7.0", "8", "noon", "01/02/2014"])
+    assert result.times[1000:] == [None] * 4
+    assert len(set(result.column("hour#hour"))) == 4
+    assert "more than one date" in result.faults[0].reason

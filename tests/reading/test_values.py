@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import re
 from pathlib import Path
@@ -78,7 +79,7 @@ def test_extreme_numbers_are_binned_or_missing():
     assert result.column("x#bin") == [naive.bin_hash("x", number) for number in numbers]
 
 
-@pytest.mark.parametrize("cell", ["abc", "1e", "1e+", "-", ".", "1.2.3", "12 kg", "#DIV/0!", "1,5"])
+@pytest.mark.parametrize("cell", ["abc", "1e", "1e+", "$", "1-2", "1,2345", ".", "1.2.3", "12 kg", "#DIV/0!", "1,5"])
 def test_text_in_a_numeric_column_is_a_bad_row(cell):
     (fault,) = one_column("x", [1, cell], numeric="x").faults
     assert fault.line == 3
@@ -105,8 +106,8 @@ def test_weights():
 
 def test_aggregated_rows():
     result = read("clicks,n,a\n1,4,x\n5,4,x\n0,0,x\n-1,4,x\n2,2,x\n", impressions="n")
-    assert (result.labels, result.weights) == ([0.25, 0, 1], [4, 0, 2])
-    assert [fault.line for fault in result.faults] == [3, 5]
+    assert (result.labels, result.weights) == ([0.25, 1, 0, 1], [4, 4, 0, 2])
+    assert [fault.line for fault in result.faults] == [5]
 
 
 def test_sampling_is_undone_for_non_clicks_alone():
@@ -134,3 +135,39 @@ def test_the_documented_vectors():
     for column, kind, cell, expected in vectors:
         role = {"": "categorical", "#bin": "numeric", "#hour": "time"}[kind]
         assert one_column(column, [cell], **{role: column}).hashes == [[int(expected)]]
+
+
+@pytest.mark.parametrize(
+    "plain, other",
+    [("1234.5", "1,234.5"), ("1234567", "1 234 567"), ("3.5", "$3.50"), ("3", "3\u00a0€"), ("0.0455", "4.55%"),
+     ("-3", "(3)"), ("-3", "3-"), ("-3.5", "\u22123.5"), ("-3", "-$3.00"), ("1", "true"), ("40.8790", "4.08790E+01"),
+     ("-73.9", "-73.90000000")],
+)  # fmt: skip
+def test_a_formatted_number_is_the_same_as_a_plain_one(plain, other):
+    for name in ("amount", "lat"):
+        assert one_column(name, [other, "20", "0.5"]) == one_column(name, [plain, "20", "0.5"])
+    assert one_column("amount", [other, "20"]) == one_column("amount", [plain, "20"])
+
+
+def test_dashes_are_a_missing_number():
+    assert one_column("price", ["1.5", "2", "-", " --"]) == one_column("price", ["1.5", "2", "", ""])
+
+
+def test_true_and_false_are_one_and_zero():
+    assert one_column("is_app", ["True", "false", "FALSE"]) == one_column("is_app", [1, 0, 0])
+
+
+@pytest.mark.parametrize("first", ["0", "0.5", ""])
+def test_a_column_that_shows_nothing_at_first_may_hold_codes_or_quantities(first):
+    result = one_column("segment", [first] * 1000 + ["a1f3", "77bc", "100001", "100002", "0.25"])
+    assert len(set(result.column("segment"))) == 6
+    assert result.numbers[-1] == [0.25]
+
+
+def test_a_model_of_format_1_hashes_as_it_did():
+    content = "click,x,time\n0,True,2014-10-21_13-05-09\n0,1.50,\n0,$3,\n"
+    schema = read(content, categorical="x", numeric="x").schema
+    result = read(content, schema=dataclasses.replace(schema, normalisation=1))
+    assert result.column("x") == [naive.hashed("x", text) for text in (b"true", b"1.50", b"$3")]
+    assert result.numbers == [[None], [1.5], [None]]
+    assert result.column("time#hour")[0] == naive.hour_hash("time", 22)
