@@ -79,6 +79,12 @@ class Schema:
         singles = filter(None, (self.label, self.id, self.weight, self.impressions))
         return tuple(sorted({*singles, *self.features, *self.ignored}))
 
+    @cached_property
+    def needed(self) -> frozenset[str]:
+        """The columns whose cells a batch's arrays depend on."""
+        singles = self.label, self.weight, self.impressions, self.baseline, self.group
+        return frozenset({*self.features, *filter(None, singles)})
+
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""
         ignored = {*self.ignored, *map(normalise, titles)}

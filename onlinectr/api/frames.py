@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -39,7 +40,10 @@ def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Ar
         if normalise(title) not in replaced:
             titles.append(title)
             try:
-                arrays.append(convert(column) if wanted(title) else pa.nulls(len(column)))
+                if convert is _from_pandas and wanted(f"{title}.") and column.dtype == object and _has_dicts(column):
+                    arrays.append(_from_arrow(pa.chunked_array([_nested(column)])))
+                else:
+                    arrays.append(convert(column) if wanted(title) else pa.nulls(len(column)))
             except (pa.ArrowException, TypeError, OverflowError) as error:
                 raise DataError(f"{SOURCE}: the column {quoted(title)} can't be read: {error}") from error
     return MemoryLog(SOURCE, functools.partial(_open, pa.table(arrays, titles)), rereadable=True)
@@ -57,17 +61,39 @@ def _from_pandas(column: Any) -> pa.ChunkedArray:
 
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = column.array.codes
-        return _from_pandas(pd.Series(column.dtype.categories)).take(pa.array(codes, mask=codes < 0))
+        entries = _from_pandas(pd.Series(column.dtype.categories)).combine_chunks()
+        return pa.chunked_array([_coded(pa.array(codes, mask=codes < 0), entries)])
     if isinstance(column.dtype, pd.SparseDtype):
         return _from_pandas(column.sparse.to_dense())
     if isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype) or (
-        column.dtype == object
-        and pd.api.types.infer_dtype(column) not in UNIFORM
-        and not any(isinstance(value, dict) for value in column)
+        column.dtype == object and pd.api.types.infer_dtype(column) not in UNIFORM
     ):
         return pa.chunked_array([_one_by_one(column.tolist())])
     values = pa.array(column, from_pandas=True)
     return _from_arrow(values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values]))
+
+
+def _has_dicts(column: Any) -> bool:
+    """Whether a pandas column of objects has keys within it."""
+
+    def within(value: Any) -> bool:
+        return isinstance(value, dict) or (isinstance(value, list | tuple | np.ndarray) and any(map(within, value)))
+
+    return sys.modules["pandas"].api.types.infer_dtype(column) not in UNIFORM and any(map(within, column))
+
+
+def _nested(column: Any) -> pa.Array:
+    def spelled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): spelled(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | np.ndarray):
+            return list(map(spelled, value))
+        return None if value is None or value != value else as_cell(value)
+
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # a key has numbers in some rows and text in others
+        return pa.array(list(map(spelled, column)))
 
 
 def _from_polars(column: Any) -> pa.ChunkedArray:
@@ -88,16 +114,21 @@ def _respelled(values: pa.Array) -> pa.Array:
     """Convert values to text where Arrow's own formatting differs from that of `spelling.py`."""
     kind = values.type
     if pa.types.is_dictionary(kind):
-        words = _respelled(values.dictionary)
-        return (words.cast(pa.large_string()) if words.type == pa.string_view() else words).take(values.indices)
+        return _coded(values.indices, _respelled(values.dictionary))
     if pa.types.is_struct(kind):
         return pa.StructArray.from_arrays(list(map(_respelled, values.flatten())), [field.name for field in kind])
     if pa.types.is_timestamp(kind):
         return _times(values)
     if pa.types.is_duration(kind) or pa.types.is_time(kind):
         distinct = values.dictionary_encode()
-        return _one_by_one(distinct.dictionary.to_pylist()).take(distinct.indices)
+        return _coded(distinct.indices, _one_by_one(distinct.dictionary.to_pylist()))
     return values
+
+
+def _coded(indices: pa.Array, entries: pa.Array) -> pa.Array:
+    return (
+        entries.take(indices) if pa.types.is_nested(entries.type) else pa.DictionaryArray.from_arrays(indices, entries)
+    )
 
 
 def _times(times: pa.Array) -> pa.Array:
@@ -108,7 +139,7 @@ def _times(times: pa.Array) -> pa.Array:
         text = pc.binary_replace_slice(pc.replace_substring(text, "Z", "+0000"), -2, -2, ":")
     else:
         text = pc.if_else(pc.ends_with(text, " 00:00:00"), pc.binary_replace_slice(text, -9, 99, ""), text)
-    return text.take(distinct.indices)
+    return _coded(distinct.indices, text)
 
 
 def _one_by_one(values: list[Any]) -> pa.Array:

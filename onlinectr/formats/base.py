@@ -96,6 +96,10 @@ class Format:
         titles = tuple(map(schema.title, schema.columns))
         return replace(self, titles=titles, lists=frozenset(schema.multi)) if self.keyed else self
 
+    def needing(self, names: Collection[str]) -> Self:
+        """A copy that may leave the cells of other columns empty."""
+        return self
+
     def locate(self, block: Any) -> Located:
         raise NotImplementedError
 

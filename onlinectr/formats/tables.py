@@ -39,6 +39,7 @@ class Table:
     format: Format
     next_block: Callable[[int], Any]  # takes the number of columns, which bounds a block's rows; None at the end
     columns: tuple[str, ...] = ()  # the names assumed for a log without a header
+    narrow: Callable[[Any], None] = lambda _: None  # takes the format by which alone later blocks will be read
 
 
 class MemoryLog(Log):
@@ -68,11 +69,11 @@ def _read(log: Log, layout: Layout, expected: Expected, stack: contextlib.ExitSt
 
 def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
     try:
-        from onlinectr.formats.arrow import open_parquet
+        from onlinectr.formats.parquet import open_parquet
     except ImportError:
         raise DataError(f"{log.name} is Parquet, which needs pyarrow: install onlinectr[parquet]") from None
-    arrow, records = stack.enter_context(open_parquet(log, text))
-    return Table(arrow, lambda _: next(records, None))
+    file = stack.enter_context(open_parquet(log, text))
+    return Table(file.format, lambda _: file.next_block(), narrow=file.narrow)
 
 
 def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table | None:

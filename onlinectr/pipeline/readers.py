@@ -28,6 +28,7 @@ def open_reader(
     Rows without labels are for `scoring` in any case.
     """
     scoring = scoring or not labelled
+    keep_cells |= bool(config.bad_rows.rejects)  # or a Parquet row would be saved without its unused columns
     kind: Callable[..., Reader] = functools.partial(Reader, threads=config.parallel.threads)
     if config.parallel.cluster:
         from onlinectr.cluster.reading import ClusterReader

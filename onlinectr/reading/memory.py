@@ -41,11 +41,11 @@ class MemoryReader(BatchReader):
         self.plan = functools.lru_cache(16)(self._plan)
         self.unknown = UnknownColumns(schema)
         self.missed: set[str] = set()
-        read = {*schema.features, *filter(None, (schema.label, schema.weight, schema.impressions))}
-        self.read = read | {name[:at] for name in read for at, mark in enumerate(name) if mark == "."}
+        parents = {name[:at] for name in schema.needed for at, mark in enumerate(name) if mark == "."}
+        self.read = schema.needed | parents | {f"{parent}." for parent in parents}
 
     def wants(self, title: str) -> bool:
-        """Whether a column is read, or has one within it that is."""
+        """Whether a column is read, or has one within it that is. With a final dot, only the latter."""
         return normalise(title) in self.read
 
     def over(self, logs: Iterable[Log], labelled: bool, warn: bool = True) -> Self:

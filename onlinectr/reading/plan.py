@@ -63,6 +63,8 @@ class EncodingPlan:
     @classmethod
     def of(cls, format: Format, schema: Schema, time_format: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
         format = format.for_schema(schema)
+        if not keep_cells:
+            format = format.needing(schema.needed)
         names = *format.names, *(name for name in schema.serve_as if name not in format.names)
         place = {name: index for index, name in enumerate(names)}
         for option, name in (("--baseline", schema.baseline), ("--group", schema.group)):

@@ -152,6 +152,7 @@ class Reader(BatchReader):
                 self._waiting.append(None)
                 if block is None:
                     plan = EncodingPlan.of(table.format, schema, time_format, self._labelled, self._keep_cells)
+                    table.narrow(plan.format)
                     yield table.format
                 elif self._parsers:
                     yield pool.submit(plan.parse, block).result

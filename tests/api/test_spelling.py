@@ -3,15 +3,16 @@
 import datetime as dt
 import decimal
 import uuid
-from itertools import pairwise
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import onlinectr
-from onlinectr.formats.arrow import INTEGER_BYTES, write_integers
+from onlinectr.formats.arrowtext import locate_values
 
 DAYS = pd.Series(pd.to_datetime(["2014-10-21", "2014-10-22", None]))
 TIMES = DAYS + pd.Timedelta("90min")
@@ -101,8 +102,9 @@ def test_single_precision_keeps_its_short_spelling():
 
 def test_whole_numbers_are_written_as_python_writes_them():
     edges = [10**power + step for power in range(15) for step in (-1, 0, 1)] + [10**15 - 1]
-    numbers = [*edges, *(-edge for edge in edges), *np.random.default_rng(0).integers(0, 10**10, 20_000).tolist()]
-    offsets, text = np.empty(len(numbers) + 1, np.int32), np.empty(len(numbers) * INTEGER_BYTES, np.uint8)
-    assert write_integers(np.array(numbers, float), offsets, text)
-    assert [text[start:end].tobytes().decode() for start, end in pairwise(offsets)] == list(map(str, numbers))
-    assert not any(write_integers(np.array([number]), offsets, text) for number in (0.5, 1e15, np.inf))
+    numbers = [*edges, *(-edge for edge in edges), *(7**power % 10 ** (power % 11) for power in range(2000))]
+    for kind, most in product((pa.int64(), pa.float64()), (10**7, 10**8, 10**15)):
+        own = [number for number in numbers if abs(number) < most]
+        starts, ends = np.empty((2, len(own)), np.int32)
+        text = locate_values(pa.array(own, kind), starts, ends).tobytes().decode()
+        assert [text[start:end] for start, end in zip(starts, ends, strict=True)] == list(map(str, own))

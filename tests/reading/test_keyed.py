@@ -2,8 +2,10 @@
 
 import io
 import json
+import uuid
 from datetime import UTC, datetime
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,8 +14,10 @@ from hypothesis import strategies as st
 
 from onlinectr.batch import Place
 from onlinectr.errors import DataError
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema
-from tests.reading.reading import read
+from tests.reading.reading import as_csv, log_of, read
 
 CSV = """id,click,time,geo.city,geo.at.lat,new,n,tags
 10000174058809263569,1,2024-03-01 10:00:00,"São ""P"" 😀",1.5,true,260,"a b,é"
@@ -68,6 +72,34 @@ def test_parquet_types():
     for name in "abcd":
         assert [row[name].decode() for row in cells] == [str(v).replace("None", "") for v in columns[name].to_pylist()]
     assert [row["e"] for row in cells] == [b"0.1", b"2", b"", b"nan"]
+
+
+def test_parquet_uuids_and_json_read_as_their_text():
+    ids, texts = [uuid.UUID(int=7**40), None, uuid.UUID(int=3)], ['{"a": 1}', "7", None]
+    table = pa.table({"click": [1, 0, 1], "u": pa.array([u and u.bytes for u in ids], pa.uuid()), "j": texts})
+    table = table.set_column(2, "j", table["j"].cast(pa.json_()))
+    expected = read(as_csv([["click", "u", "j"], *zip([1, 0, 1], ids, texts, strict=True)]))
+    assert read(as_parquet(table, store_schema=False)) == expected
+
+
+def test_a_parquet_map_becomes_dotted_columns(caplog):
+    maps = [{"os": "ios", "W": "3"}, None, {"w": "5.5"}] * 400 + [{"late": "x"}]
+    table = pa.table({"click": [0] * len(maps), "m": pa.array(maps, pa.map_(pa.string(), pa.string()))})
+    result = read(as_parquet(table))
+    assert "line 1201: the key 'm.late'" in caplog.text
+    assert result == read(as_lines({"click": 0, "m": one} for one in maps))
+    assert result.schema.features == ("m.os", "m.w")
+    assert read(as_parquet(table), schema=Schema("click", multi=("m",))).cells[0]["m"] == b'[["os","ios"],["W","3"]]'
+
+
+def test_a_long_parquet_file_reads_the_same_with_its_dictionaries_and_without_unused_columns():
+    rows = range(70_000)
+    columns = {"id": list(map(str, rows)), "click": [n % 2 for n in rows], "n": [n % 9 - 3 or None for n in rows]}
+    columns["geo"] = [{"city": f"c{n % 7}" if n % 5 else None} for n in rows]
+    lines = as_lines(dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    logs = (log_of(content) for content in (as_parquet(pa.table(columns), row_group_size=20_000), lines))
+    parquet, text = (np.concatenate([batch.hashes for batch in Reader([log], Layout(), Roles())]) for log in logs)
+    assert np.array_equal(parquet, text)
 
 
 def test_parquet_goes_on_from_a_place_and_names_rows():

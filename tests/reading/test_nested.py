@@ -2,13 +2,14 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onlinectr.schema import Schema
 from tests.reading.reading import as_csv, read
-from tests.reading.test_keyed import as_lines
+from tests.reading.test_keyed import as_lines, as_parquet
 
 
 def request(n):
@@ -26,7 +27,7 @@ def request(n):
 
 REQUESTS, ROWS = zip(*map(request, range(40)), strict=True)
 HEADER = ["click", "imp.banner.w", "imp.banner.btype", "imp.bidfloor", "imp.tagid", "user.data.segment.id"]
-FORMS = {"json": as_lines}
+FORMS = {"json": as_lines, "parquet": lambda records: as_parquet(pa.Table.from_pylist(list(records)))}
 forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
