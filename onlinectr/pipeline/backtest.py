@@ -6,8 +6,9 @@ A day's rows wait in a spool until the day is complete. They are then scored, an
 import itertools
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,15 +23,25 @@ from onlinectr.model import Model
 from onlinectr.noise.guard import NoGuard
 from onlinectr.options.reading import Roles
 from onlinectr.pipeline.validator import TOLERATED
+from onlinectr.reading.prefetch import prefetched
 from onlinectr.routing import Routed, Status
 from onlinectr.spool import Spool
 from onlinectr.wording import counted
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 MOST_THREADS = 4
+AHEAD = 4  # batches
 LATE_SHARE = 0.01  # of the rows, which may come after a later day has begun
 LATE_ROWS = 10_000  # more than this many, and more than their share, end the run at once
+
+
+class Part(NamedTuple):
+    routed: Routed
+    scored: Array  # a mask of the usable rows that are the day's own
 
 
 def without_undated(routed: Routed) -> Routed:
@@ -50,24 +61,20 @@ class Backtest:
 
     def route(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[Routed]:
         """The stream comes from the `guard`, whose skipped rows are scored too, as a hold-out's are."""
-        before: Spool[tuple[Routed, Array]] = Spool()
+        before: Iterator[Routed] = iter(())
         for day, parts in itertools.groupby(self.by_day(stream, guard), lambda part: part[0]):
-            spool: Spool[tuple[Routed, Array]] = Spool()
-            for _, routed, scored in parts:
-                spool.push((routed, scored))
-                if before:
-                    yield before.pop()[0]
-            while before:
-                yield before.pop()[0]
+            spool: Spool[Part] = Spool()
+            for _ in in_background(spool.push, (part for _, part in parts), threads=1):
+                yield from itertools.islice(before, 1)
+            yield from before
             if self.model.progressive.whole.rows:
                 self.score(day, spool)
-            before = spool
+            before = prefetched(emptied(spool), AHEAD)
         self.check_order()
-        while before:
-            yield before.pop()[0]
+        yield from before
 
-    def by_day(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[tuple[float, Routed, Array]]:
-        """The stream, cut wherever a later day begins: that day, the rows, and which of them are that day's own."""
+    def by_day(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[tuple[float, Part]]:
+        """The stream, cut wherever a later day begins, with that day."""
         latest = -np.inf
         for routed in stream:
             usable = routed.mask(Status.TRAINED) | (False if guard.skipped is None else guard.skipped)
@@ -80,7 +87,7 @@ class Backtest:
             cuts = np.flatnonzero(reached[1:] != reached[:-1]) + 1
             for start, stop in itertools.pairwise([0, *cuts, len(days)] if len(days) else []):
                 part = routed.part(slice(start, stop)) if len(cuts) else routed
-                yield (latest := reached[start]), part, days[start:stop] == latest
+                yield (latest := reached[start]), Part(part, days[start:stop] == latest)
 
     def count_late(self, batch: Batch, days: Array, reached: Array) -> None:
         if (late := days < reached).any() and not self.late:
@@ -110,26 +117,32 @@ class Backtest:
         if not self.days:
             log.warning("--backtest scored no day: it needs two or more, since the first has no model to score it")
 
-    def score(self, day: float, spool: Spool[tuple[Routed, Array]]) -> None:
+    def score(self, day: float, spool: Spool[Part]) -> None:
         grouped, base_rate = bool(self.roles.group), self.model.base_rate
         evaluation = Evaluation(grouped)
         comparison = Comparison(self.model.schema, grouped) if self.roles.baseline else None
         batches = (routed.batch if own.all() else routed.batch[own] for routed, own in spool if own.any())
-        for rows, probabilities in self.predictions(batches):
-            evaluation.add(rows, probabilities)
+        threads = min(usable_cores(), MOST_THREADS)  # nothing is read or learned meanwhile
+        for rows, scores in in_background(lambda rows: (rows, self.model.predict(rows)), batches, threads):
+            evaluation.add(rows, scores.probabilities)
             if comparison:
-                comparison.add(rows, probabilities)
+                comparison.add(rows, scores.probabilities)
         if evaluation.tally.rows:
             compared = {"baseline": comparison.metrics(base_rate)} if comparison else {}
             self.days.append({"day": date_of(day)} | evaluation.metrics(base_rate) | compared)
 
-    def predictions(self, batches: Iterator[Batch]) -> Iterator[tuple[Batch, Array]]:
-        """On several threads, since nothing is read or learned meanwhile."""
-        threads = min(usable_cores(), MOST_THREADS)
-        pending: deque[Future[tuple[Batch, Array]]] = deque()
-        with ThreadPoolExecutor(threads, "backtest") as pool:
-            for batch in batches:
-                pending.append(pool.submit(lambda rows: (rows, self.model.predict(rows).probabilities), batch))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+
+def emptied(spool: Spool[Part]) -> Generator[Routed, None, None]:
+    while spool:
+        yield spool.pop().routed
+
+
+def in_background(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """`map` on other threads, a few items ahead."""
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads, "backtest") as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > AHEAD + threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
