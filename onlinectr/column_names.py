@@ -34,6 +34,15 @@ VERSION = re.compile(r"(.*version|(.*[_. -])?(ver|osv?))[_. -]?\d*")  # 1.10 is 
 # RecBole's atomic files give each column's type after its name, as in user_id:token.
 TYPED = re.compile(r":(token|float|token_seq|float_seq)$")
 COUNT = re.compile(r"i\d+|(.*[_. -])?(counts?|cnt|num|total|sum|avg|mean|per)([_. -].*|\d*)")
+# Another model's prediction of a click. Under a name that matches only PROBABILITY, the values must show it too.
+PREDICTED_CTR = re.compile(
+    r"(.*[_. -])?(ectr|(p|prob|pred|predicted|estimated|expected)[_. -]?(ctr|click([_. -]?(rate|prob\w*))?)"
+    r"|(ctr|click)[_. -]?(pred|predicted|prediction|estimate|prob|proba|probability))([_. -].*|\d*)"
+)
+PROBABILITY = re.compile(
+    r"(.*[_. -])?(pred|predictions?|y_?hat|predicted([_. -]?prob\w*)?|pred[_. -]?prob\w*|incumbent|baseline"
+    r"|(model|prod|production|incumbent|baseline|champion|ctr|click)[_. -]?(p|score|prob|proba|probability))"
+)
 
 
 def find_names(candidates: Iterable[str], names: Iterable[str]) -> list[str]:

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from onlinectr.column_names import CODE, COUNT, VERSION
+from onlinectr.column_names import CODE, COUNT, PREDICTED_CTR, PROBABILITY, VERSION
 from onlinectr.columns.first_rows import Column
 from onlinectr.encoding.formatted import plain
 from onlinectr.errors import DataError
@@ -48,6 +48,13 @@ class Numbers:
             elif text:
                 self.texts[value] = text
         self.amounts = list(dict.fromkeys(float(text) + 0.0 for text in self.texts.values()))
+
+    def are_predictions(self, name: str) -> bool:
+        """Whether they plainly predict the row's click. An average of past predictions doesn't."""
+        if len(self.texts) < MOSTLY * len(self.column.values) or COUNT.fullmatch(name):
+            return False
+        fractions = all(0 <= amount <= 1 for amount in self.amounts) and not set(self.amounts) <= {0, 1}
+        return bool(PREDICTED_CTR.fullmatch(name) or (fractions and PROBABILITY.fullmatch(name)))
 
     def roles(self, name: str) -> tuple[str, ...]:
         code, count, others = CODE.fullmatch(name), COUNT.fullmatch(name), self.others

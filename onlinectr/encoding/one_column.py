@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Cells
+from onlinectr.encoding.formatted import PLAIN_SIZE, write_plain
 from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.encoding.times import read_time
-from onlinectr.encoding.values import POINT, hash_value, parse_number, trim
+from onlinectr.encoding.values import INVALID, POINT, hash_value, parse_number, trim
+from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import I64, U32, kernel
 
 
@@ -41,8 +43,11 @@ def keys_in(cells: Cells, column: str) -> Array:
 
 @kernel
 def parse_numbers(data: Array, starts: Array, ends: Array, point: int, numbers: Array) -> None:
+    plain = scratch(PLAIN_SIZE, np.uint8)
     for row in range(len(numbers)):
         numbers[row] = parse_number(data, starts[row], ends[row], point)
+        if numbers[row] == INVALID and (size := write_plain(data, starts[row], ends[row], point, plain)) >= 0:
+            numbers[row] = parse_number(plain, I64(0), size, I64(POINT))
 
 
 @kernel

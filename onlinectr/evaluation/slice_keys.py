@@ -18,7 +18,6 @@ from onlinectr.schema import Field, Schema
 from onlinectr.wording import quoted
 
 FEW_VALUES = 40
-COMMA = ord(",")
 
 
 class SliceKeys(Protocol):
@@ -32,12 +31,12 @@ class SliceKeys(Protocol):
 class Bins:
     """The bins of a column that the model doesn't read as numbers. Text counts as missing."""
 
-    def __init__(self, column: str, numbers: Array) -> None:
-        self.column, self.shift = column, shift_for(list(dict.fromkeys(numbers.tolist())))
+    def __init__(self, column: str, point: int, numbers: Array) -> None:
+        self.column, self.point, self.shift = column, point, shift_for(list(dict.fromkeys(numbers.tolist())))
         self.integers = True
 
     def keys(self, batch: Batch) -> Array:
-        numbers = numbers_in(cells_of(batch), self.column, COMMA)
+        numbers = numbers_in(cells_of(batch), self.column, self.point)
         numbers[np.isinf(numbers)] = np.nan
         self.integers = self.integers and not (np.floor(numbers) < numbers).any()
         return bins(numbers[:, None], 0, self.shift)
@@ -88,13 +87,14 @@ def slice_keys(
         if time_format and np.isfinite(times_in(filled[0], column, TimeFormat.of(time_format))).any():
             return Periods(column, kind == "day", TimeFormat.of(time_format))
         raise UsageError(f"{asked}: {title} has no times in a known format; give theirs with --time-format")
-    parsed = np.concatenate([np.empty(0), *(numbers_in(cells, column, COMMA) for cells in filled)])
+    readings = {point: np.concatenate([numbers_in(cells, column, point) for cells in filled]) for point in b".,"}
+    point, parsed = max(readings.items(), key=lambda reading: np.isfinite(reading[1]).sum())
     numbers = parsed[np.isfinite(parsed)]
     if len(numbers) < 0.9 * len(parsed):
         if kind:
             raise UsageError(f"{asked}: {title} is not numeric, so it has no bins")
     elif kind or are_quantities(column, numbers):
-        return Bins(column, numbers)
+        return Bins(column, point, numbers)
     return ValueKeys(schema, Field(column, "value"))
 
 

@@ -166,3 +166,20 @@ def test_against_another_model_is_against_its_predictions(cli, requests, log):
     piped = cli("eval", "--model", "earlier", "--against", "new", stdin=log.read_bytes())
     assert "The model is worse than new" in piped.out
     assert "the same log loss as new" in cli("eval", log, "--model", "new", "--against", "new").out
+
+
+def test_a_column_that_is_plainly_a_prediction_is_not_learned_unasked(cli, requests):
+    predictions = ["pCTR", "predicted_ctr", "ranker.pctr_v2", "ClickProbability", "p_click", "y_pred", "model_score"]
+    others = ["hist_ctr", "avg_pctr", "propensity_score", "quality_score", "predicted_age", "spectra", "top_click"]
+    rows = requests[["click", "ad"]].assign(**dict.fromkeys(predictions + others, requests.old))
+    rows.assign(prediction=requests.position, expected_ctr=requests.site).to_csv("log.csv", index=False)
+    done = cli("fit", "log.csv", "--json")
+    assert set(done.json["columns"]["ignored"]) == set(predictions)
+    assert "'pCTR' looks like another model's prediction" in done.err
+    assert "pCTR" in cli("fit", "log.csv", "--numeric", "pctr", "--json").json["columns"]["numeric"]
+
+
+def test_a_percentage_is_a_hundredth(cli):
+    Path("log.csv").write_text("click;ad;old\n1;a;0,5%\n0;b;25%\n0;b;0,125\n")
+    found = cli("fit", "log.csv", "--baseline", "old", "--json").json["baseline"]
+    assert found["calibration"] == pytest.approx(0.005 + 0.25 + 0.125)
