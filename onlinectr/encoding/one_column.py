@@ -46,7 +46,8 @@ def parse_numbers(data: Array, starts: Array, ends: Array, point: int, numbers: 
     plain = scratch(PLAIN_SIZE, np.uint8)
     for row in range(len(numbers)):
         numbers[row] = parse_number(data, starts[row], ends[row], point)
-        if numbers[row] == INVALID and (size := write_plain(data, starts[row], ends[row], point, plain)) >= 0:
+        size = write_plain(data, starts[row], ends[row], point, plain) if numbers[row] == INVALID else -1
+        if size >= 0:
             numbers[row] = parse_number(plain, I64(0), size, I64(POINT))
 
 
