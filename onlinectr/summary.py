@@ -43,9 +43,12 @@ def columns(schema: Schema) -> dict[str, Any]:
     """Each role's columns, as the log names them."""
     singles = {role: getattr(schema, role) for role in ("label", "time", "id", "weight", "impressions")}
     groups = {role: getattr(schema, role) for role in ("categorical", "numeric", "multi", "text", "ignored")}
-    return {role: name and schema.title(name) for role, name in singles.items()} | {
-        role: [schema.title(name) for name in names] for role, names in groups.items()
-    }
+    served = [f"{schema.title(name)}={value}" for name, value in schema.serve_as.items()]
+    return (
+        {role: name and schema.title(name) for role, name in singles.items()}
+        | {role: [schema.title(name) for name in names] for role, names in groups.items()}
+        | ({"serve_as": served} if served else {})
+    )
 
 
 def timing(began: float, rows: int) -> dict[str, float]:

@@ -12,6 +12,7 @@ def rows(requests):
 
 def test_a_file_without_the_column_is_scored_with_its_value(cli, rows, write):
     cli("fit", write(rows, "log"), "--serve-as", "Position=2", "--model", "m", "--bits", 14)
+    assert cli("inspect", "--model", "m", "--json").json["columns"]["serve_as"] == ["position=2"]
     variants = rows.assign(position=2), rows.drop(columns="position"), rows.assign(position=None), rows
     stated, absent, empty, logged = (cli("predict", write(own, "new"), "--model", "m") for own in variants)
     assert stated == absent == empty != logged
