@@ -45,6 +45,7 @@ def connect(address: str) -> Iterator[Client]:
         except (OSError, ValueError) as error:
             raise OnlinectrError(f"can't reach the cluster at {address}: {error}") from None
         try:
+            check_scheduler(client, address)
             check_workers(client, address)
             yield client
         except (KilledWorker, FutureCancelledError, CommClosedError) as error:
@@ -57,7 +58,14 @@ def scheduler(address: str) -> Iterator[str]:
     if address != "local":
         yield address
         return
-    with local_cluster() as cluster:
+    try:
+        cluster = local_cluster()
+    except RuntimeError as error:
+        raise OnlinectrError(
+            f"the local cluster didn't start ({error}). Its workers import the main script, so a script must keep "
+            "its work under `if __name__ == '__main__':`"
+        ) from None
+    with cluster:
         yield cluster.scheduler_address
 
 
@@ -79,6 +87,14 @@ def local_cluster() -> LocalCluster:
         worker_dashboard_address="127.0.0.1:0",
         silence_logs=logging.CRITICAL,
     ).result()
+
+
+def check_scheduler(client: Client, address: str) -> None:
+    """The scheduler unpickles each task, so it needs the package too."""
+    with contextlib.suppress(ImportError, AttributeError):
+        if client.run_on_scheduler(release) == release():
+            return
+    raise OnlinectrError(f"the scheduler at {address} lacks this very version of onlinectr; install it there")
 
 
 def check_workers(client: Client, address: str) -> None:

@@ -6,6 +6,8 @@ import os
 import pickle
 import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +139,24 @@ def test_an_unreachable_cluster_is_a_clear_error(cli, sample):
         ours.bind(("127.0.0.1", 0))  # held, and never listened on
         result = cli("fit", sample, "--cluster", f"tcp://127.0.0.1:{ours.getsockname()[1]}", *SMALL)
     assert result.status == 1 and "can't reach the cluster" in result.err
+
+
+def test_a_scheduler_without_onlinectr_is_named(cli, sample):
+    program = (
+        "import sys; sys.modules['onlinectr'] = None; from distributed import LocalCluster\n"
+        "where = {'dashboard': False, 'dashboard_address': '127.0.0.1:0'}\n"
+        "with LocalCluster(n_workers=0, host='127.0.0.1', scheduler_kwargs=where) as cluster:\n"
+        "    print(cluster.scheduler_address, flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as scheduler:
+        result = cli("fit", sample, "--cluster", scheduler.stdout.readline().decode().strip(), *SMALL)
+    assert result.status == 1 and "the scheduler at" in result.err
+
+
+def test_a_script_without_a_main_guard_is_told_so(sample, tmp_path):
+    (script := tmp_path / "script.py").write_text(f"import onlinectr; onlinectr.fit({str(sample)!r}, cluster='local')")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 1 and "a script must keep its work under" in done.stderr
 
 
 def test_a_pipe_is_refused(cli, sample):
