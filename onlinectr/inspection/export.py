@@ -32,6 +32,8 @@ def export(model: Model, out: BinaryIO) -> None:
     )
     out.write(b'{"format":%d,"bits":%d,"base":%s,\n' % (FORMAT, model.options.bits, dumps(prior_logit)))
     out.write(b'"intercept":%s,\n' % dumps(ensemble.intercept()))
+    served = {model.schema.title(name): value for name, value in model.schema.serve_as.items()}
+    out.write(b'"serve_as":%s,\n' % dumps(served))
     out.write(b'"fields":[\n' + b",\n".join(map(dumps, fields)) + b'],\n"members":[')
     for name, learner, shares in zip(ensemble.names, ensemble.learners, ensemble.setting_shares(), strict=True):
         for share, setting in zip(shares, cast(Linear, learner).export(prior_logit), strict=True):

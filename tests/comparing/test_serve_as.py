@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 import onlinectr
 from bench.positions import rank_correlations
+from tests.inspection.export_scorer import Scorer
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +32,12 @@ def test_python_fills_each_row_that_lacks_it(rows, caplog):
     assert [model.predict_one(row) for row in given * 2] == pytest.approx(expected.tolist() * 2)
     assert model.predict(rows[["ad"]][rows.ad == "a1"])[0] == expected[0]
     assert "no row has the key" not in caplog.text
+
+
+def test_an_export_has_it(rows):
+    model = onlinectr.fit(rows.rename(columns=str.title), serve_as="position=2", learner="ftrl")
+    scorer, row = Scorer(json.dumps(model.export())), {"Ad": "a1", "Site": "x"}
+    assert scorer.predict(row) == pytest.approx(model.predict_one(row | {"Position": 2}), abs=1e-6)
 
 
 def test_training_never_uses_it(cli, rows):

@@ -95,6 +95,7 @@ class Scorer:
             yield at, code, x
 
     def predict(self, row, parse_time=None):
+        row = row | {column: cell for column, cell in self.model["serve_as"].items() if not tidy(row.get(column, ""))}
         features = [(at, code % self.size, x) for at, code, x in self.features(row, parse_time)]
         base = self.model["base"]
         logit = base + self.model["intercept"]
