@@ -9,6 +9,7 @@ import numpy as np
 Array = np.ndarray
 Rows = slice | Array  # a run of rows, a mask, or rising indices
 # Those of a batch that have an entry for each row. The last two may be None.
+Arrangement = tuple[tuple[str, ...], ...]  # the names of the columns of a batch's hashes, numbers and lists
 ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", "baselines", "requests"
 
 
@@ -107,6 +108,7 @@ class Batch:
     pending: bool = False  # the labels aren't known yet: a click join's logs ended within these rows' wait
     baselines: Array | None = None  # float64 [rows]: the prediction to compare with, or NaN
     requests: Array | None = None  # uint32 [rows]: the hash of the column of --group, or 0 where it is empty
+    arrangement: Arrangement | None = None  # by the schema that the rows were read with
 
     def arrays(self) -> dict[str, Array]:
         """Those that have an entry for each row."""
@@ -127,6 +129,21 @@ class Batch:
             counts=None if self.counts is None else self.counts[rows],
             minus_ones=None if self.minus_ones is None else self.minus_ones[rows],
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},
+        )
+
+    def narrowed(self, wanted: Arrangement) -> Self:
+        """The rows without the columns that a model has dropped since they were read."""
+        own = self.arrangement
+        if own is wanted or own is None or own == wanted:
+            return self
+        fields, numbers, lists = (np.isin(names, kept) for names, kept in zip(own, wanted, strict=True))
+        items = self.lists.where(lists[self.lists.columns]) if self.lists and wanted[-1] else None
+        return replace(
+            self,
+            hashes=self.hashes.compress(fields, axis=1),
+            numbers=self.numbers.compress(numbers, axis=1),
+            lists=items and replace(items, columns=(lists.cumsum() - 1).astype(np.uint16)[items.columns]),
+            arrangement=wanted,
         )
 
     def valid(self) -> Array:

@@ -35,8 +35,14 @@ def keep_normalisation(description: dict[str, Any], tensors: dict[str, Array]) -
     schema |= {"normalisation": 1, "separators": dict.fromkeys(schema.pop("spaced"), " ")}
 
 
+def forget_leak_counts(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """They were counts of placeholder words. The leak detector starts again, with every column as a candidate."""
+    tensors.pop("extras.leaks", None)
+    description["notes"].pop("born_live", None)
+
+
 # For each released format but the current one, the steps that turn it into the next.
-STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard, keep_normalisation)}
+STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard, forget_leak_counts, keep_normalisation)}
 FORMAT = len(STEPS) + 1
 
 

@@ -1,6 +1,9 @@
 """A model: its schema, features and learners, and its progressive metrics."""
 
+from collections.abc import Iterable
+
 from onlinectr.batch import Array, Batch
+from onlinectr.errors import UsageError
 from onlinectr.evaluation.metrics import Scorecard
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.ensemble import Ensemble, Scores
@@ -29,12 +32,22 @@ class Model:
 
     def learn(self, batch: Batch) -> Scores:
         """Score each row, then learn from it."""
-        scores = self.ensemble.learn(self.features.learn(batch))
+        scores = self.ensemble.learn(self.features.learn(batch.narrowed(self.schema.arrangement)))
         self.progressive.add(batch, scores.probabilities, scores.members)
         return scores
 
     def predict(self, batch: Batch) -> Scores:
-        return self.ensemble.predict(self.features.apply(batch))
+        return self.ensemble.predict(self.features.apply(batch.narrowed(self.schema.arrangement)))
+
+    def drop(self, columns: Iterable[str]) -> None:
+        """Ignore these columns from now on, and keep all else that has been learned."""
+        rest, learned = Model(self.layout, self.schema.ignoring(columns), self.options), self.arrays()
+        if not rest.schema.features:
+            raise UsageError("the model would have no column left to learn from")
+        for name, array in rest.arrays().items():
+            if name in learned and learned[name].shape == array.shape:
+                array[...] = learned[name]
+        self.schema, self.features, self.ensemble = rest.schema, rest.features, rest.ensemble
 
     def arrays(self) -> dict[str, Array]:
         """All that learning changes, as live arrays."""

@@ -69,6 +69,11 @@ class Schema:
         return self.multi + self.text
 
     @cached_property
+    def arrangement(self) -> tuple[tuple[str, ...], ...]:
+        """See `Batch.arrangement`."""
+        return tuple(field.name for field in self.fields), self.numeric, self.lists
+
+    @cached_property
     def features(self) -> tuple[str, ...]:
         """The columns that a prediction depends on."""
         return tuple(sorted({field.column for field in self.fields}.union(self.multi)))

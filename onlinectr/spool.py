@@ -117,6 +117,8 @@ def packed(batch: Batch, keys: Array) -> bytes:
     arrays = batch.arrays() | {"keys": keys}
     faults = [(row, fault.line, fault.reason, fault.text.hex()) for row, fault in batch.faults.items()]
     about: dict[str, Any] = {"source": os.fsencode(batch.source).hex(), "faults": faults}
+    if batch.arrangement:
+        about["arrangement"] = batch.arrangement
     if lists := batch.lists:
         arrays |= {f"lists.{name}": getattr(lists, name) for name in LISTS}
     if cells := batch.cells:
@@ -138,5 +140,7 @@ def unpacked(record: bytes) -> tuple[Batch, Array]:
         cells = Cells(names, titles, arrays["cells.data"], arrays["cells.starts"], arrays["cells.ends"])
     faults = {row: Fault(line, reason, bytes.fromhex(text)) for row, line, reason, text in about["faults"]}
     columns: dict[str, Any] = {name: arrays.get(name) for name in ROW_ARRAYS}
+    if "arrangement" in about:
+        columns["arrangement"] = tuple(map(tuple, about["arrangement"]))
     source = os.fsdecode(bytes.fromhex(about["source"]))
     return Batch(source, lists=lists, cells=cells, faults=faults, **columns), arrays["keys"]

@@ -40,6 +40,15 @@ def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:
         yield name, array
 
 
+def unpacked(tensors: dict[str, Array], name: str) -> Array:
+    if name + TOUCHED not in tensors:
+        return tensors[name]
+    touched, rows = np.unpackbits(tensors[name + TOUCHED]).view(bool), tensors[name]
+    table = np.zeros((len(touched), *rows.shape[1:]), rows.dtype)
+    table[touched] = rows
+    return table
+
+
 def checksum(description: dict[str, Any], tensors: Iterable[tuple[str, Array]]) -> int:
     total = zlib.crc32(orjson.dumps(description, option=orjson.OPT_SORT_KEYS))
     for name, tensor in tensors:
@@ -51,7 +60,9 @@ def checksum(description: dict[str, Any], tensors: Iterable[tuple[str, Array]]) 
 def save(model: Model, path: str | Path) -> None:
     """Replace the file in one step, or leave it as it was. The caller holds `writing(path)`."""
     tensors = dict(packed(model.arrays()))
-    tensors |= {EXTRAS + name: np.ascontiguousarray(array) for name, array in model.extras.items()}
+    for name, array in model.extras.items():  # only its bits tell a packed extra's length, and they come in eights
+        extra = {EXTRAS + name: np.ascontiguousarray(array)}
+        tensors |= extra if array.ndim != 2 or len(array) % 8 else dict(packed(extra))
     description = {
         "format": FORMAT,
         "layout": model.layout.stated(),
@@ -96,7 +107,8 @@ def load(path: str | Path) -> Model:
         schema = from_json(Schema, description["schema"])
         model = Model(Layout.pick(description["layout"]), schema, Learning.pick(description["options"]))
         model.notes = description["notes"]
-        model.extras = {name.removeprefix(EXTRAS): tensors[name] for name in tensors if name.startswith(EXTRAS)}
+        extras = [name for name in tensors if name.startswith(EXTRAS) and not name.endswith(TOUCHED)]
+        model.extras = {name.removeprefix(EXTRAS): unpacked(tensors, name) for name in extras}
         for name, array in model.arrays().items():
             if name + TOUCHED in tensors:
                 array[np.unpackbits(tensors.pop(name + TOUCHED), count=len(array)).view(bool)] = tensors.pop(name)

@@ -96,20 +96,22 @@ class ClickModel:
         """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
         if self._warm_up:
             return self._online.predict_one(row, warn=False) if self._online else EVEN
-        return self._scorer(row)
+        return self._scorer()(row)
 
-    @functools.cached_property
     def _scorer(self) -> Callable[[Row], float]:
         """The quickest way to score one row, once the columns are settled."""
         online = self._trained()
-        plan = online.reader.plan(JsonLines(SOURCE, ()), False)
-        return SingleRow(plan, functools.partial(predicting, online), online.predict_one, set()).take
+        if "predict" not in (prepared := online.prepared):
+            plan = online.reader.plan(JsonLines(SOURCE, ()), False)
+            prepared["predict"] = SingleRow(plan, functools.partial(predicting, online), online.predict_one, set()).take
+        return prepared["predict"]
 
-    @functools.cached_property
     def _learner(self) -> Callable[[Row], float]:
         online = self._trained()
-        plan = online.reader.plan(JsonLines(SOURCE, ()), True)
-        return SingleRow(plan, functools.partial(as_batch, online.learn), online.learn_one, set()).take
+        if "learn" not in (prepared := online.prepared):
+            plan = online.reader.plan(JsonLines(SOURCE, ()), True)
+            prepared["learn"] = SingleRow(plan, functools.partial(as_batch, online.learn), online.learn_one, set()).take
+        return prepared["learn"]
 
     def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
@@ -124,7 +126,7 @@ class ClickModel:
         if self._warm_up:
             return float(self._learn([dicts_log([row])])[0])
         with self._lock:
-            return self._learner(row)
+            return self._learner()(row)
 
     def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
         with self._lock:

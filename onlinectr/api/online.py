@@ -1,16 +1,19 @@
 """Online learning from rows in memory."""
 
+import functools
 from collections.abc import Iterable
+from typing import Any
 
 from onlinectr.api.data import Row, dicts_log
 from onlinectr.batch import Array, Batch
 from onlinectr.columns.labels import NonClickCheck
-from onlinectr.columns.leakage import LeakDetector
 from onlinectr.errors import DataError
 from onlinectr.formats.limits import SAMPLE_ROWS
 from onlinectr.model import Model
 from onlinectr.options.config import Config
-from onlinectr.pipeline.discovery import discover
+from onlinectr.options.reading import Roles
+from onlinectr.pipeline.discovery import discover, restarting
+from onlinectr.pipeline.leaks import LeakFilter, refuse_leaks
 from onlinectr.reading.memory import MemoryReader, checked
 from onlinectr.sources.logs import Log
 
@@ -18,14 +21,18 @@ from onlinectr.sources.logs import Log
 class OnlineModel:
     """A model with its in-memory reader."""
 
-    def __init__(self, model: Model, leaks: LeakDetector | None = None) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self.reader = MemoryReader(model.layout, model.schema)
-        self.leaks = leaks
         self.non_clicks = NonClickCheck(model.schema)
+        self.prepared: dict[str, Any] = {}  # what callers have built for the model's present columns
 
     def __reduce__(self) -> tuple[object, ...]:
-        return OnlineModel, (self.model, self.leaks)
+        return OnlineModel, (self.model,)
+
+    @functools.cached_property
+    def leaks(self) -> LeakFilter:
+        return LeakFilter(self.model, Roles())
 
     def predict(self, batches: Iterable[Batch]) -> list[Array]:
         return [self.model.predict(checked(batch)).probabilities for batch in batches]
@@ -40,10 +47,10 @@ class OnlineModel:
     def learn(self, batches: list[Batch]) -> list[Array]:
         for batch in batches:
             self.non_clicks.refuse(batch)
-        if self.leaks:
-            for batch in batches:
-                self.leaks.watch(batch)
-        return [self.model.learn(batch).probabilities for batch in batches]
+        probabilities = [self.leaks.learn(batch).probabilities for batch in batches]
+        if self.model.schema is not self.reader.schema:
+            self.reader, self.prepared = MemoryReader(self.model.layout, self.model.schema), {}
+        return probabilities
 
     def learn_one(self, row: Row) -> float:
         return float(self.learn(self.read([dicts_log([row])]))[0][0])
@@ -82,8 +89,13 @@ class WarmUpBuffer:
         return online, batches
 
     def _guess(self, online: OnlineModel | None, logs: list[Log]) -> OnlineModel:
-        model, _ = discover([*self.logs, *logs], self.config)
-        if not online or model.schema != online.model.schema:
-            online = OnlineModel(model, LeakDetector(model.schema))
-            online.learn(online.read(self.logs, warn=False))
-        return online
+        def attempt(config: Config, _: object) -> tuple[OnlineModel, Config]:
+            new = OnlineModel(discover([*self.logs, *logs], config)[0])
+            refuse_leaks(new.model, config.roles, new.read([*self.logs, *logs], warn=False))
+            return new, config
+
+        new, self.config = restarting(attempt, self.config)
+        if online and new.model.schema == online.model.schema:
+            return online
+        new.learn(new.read(self.logs, warn=False))
+        return new

@@ -1,148 +1,188 @@
-"""Watches for a column that gives the label away, such as the time of the click.
+"""Finds a column that gives the label away, such as the time of the click, by how well it predicts the label alone.
 
-Each suspicion is a sign that a row may show. It is proved once enough rows show it and next to all of them are clicks,
-and dropped once it is far from that, which for most columns is within the first few rows.
+Every column starts as a candidate, and can become one again at any time (`screening.py`). A candidate is judged
+whenever its clicks have doubled, and most are cleared the first time.
 """
 
-import math
-import sys
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch
-from onlinectr.errors import Restart
-from onlinectr.hashing import hash_of
-from onlinectr.native.jit import I64, inline, kernel
-from onlinectr.schema import Field, Schema
+from onlinectr.batch import Array, Batch, Lists
+from onlinectr.columns import screening
+from onlinectr.columns.screening import CLICKS, DUE, HITS, JUDGED_CLICKS, MASKED, NEEDED, ROWS, RUN, RUNS, SALT
+from onlinectr.hashing import seed_of
+from onlinectr.schema import Schema
 
-SUSPICION = np.dtype(
-    [
-        ("field", "u4"),
-        ("hash", "u4"),
-        ("sign", "u4"),
-        ("blank", "i4"),  # its place in BLANKS, or -1 for a missing value
-        ("dropped", "u4"),
-        ("rows", "i8", (2, 2)),  # by whether they show the sign, and then by whether they were clicked
-    ]
-)
-FILLED, EMPTY = range(2)
-# What logs write where nothing happened. To be filled is to differ from one of them; 1 is for a label turned round.
-BLANKS = (
-    *("0", "-1", "1", "false", "true", "f", "F", "n", "N", "no", "No", "NO", "-", "none", "unknown"),
-    *("impression", "Impression", "IMPRESSION", "imp", "view", "0000-00-00", "0000-00-00 00:00:00"),
-    *("1970-01-01", "1970-01-01 00:00:00", "1970-01-01T00:00:00Z", "0001-01-01T00:00:00Z"),
-)
-ROLES = "categorical", "numeric", "multi"
-
-# Rows with the sign that make a proof: where it marks all the clicks, and where it marks only some, as a sale does.
-ON_THE_WAY = 300, 1000
-AT_THE_END = 15, 200
+PREFIX = "leaks."  # of the detector's arrays
+FIRST_RUN = 12
+RARE = 3  # values with no more rows than this are pooled, as the times and URLs of clicks are
+FEW_VALUES = 100  # with more among its non-clicks, a column's values that always click are bots
+TABLE_ROWS = 1000  # in so small a table, a sound measurement may separate the labels too
+# The clicks that it takes to suspect a leak, to prove it during a run, and to prove it at the end of a log.
+MARKS_ALL, MARKS_SOME = (15, 128, 15), (32, 200, 100)
+RANGE_CLICKS = 50  # at the end of a log, where no single value marks either label
+RATE_ROWS = 16  # the aggregated rows with clicks, on which a column is compared with their click rate
+NO_LISTS = Lists.empty(0)
 
 
-def blanks_of(field: Field, schema: Schema) -> dict[str, bytes | int]:
-    """What is hashed for each blank that the field can hold."""
-    if field.kind == "bin":
-        return {str(n): int(np.float64(n).view(np.uint64)) >> schema.shift(field.column) for n in (0, -1)}
-    return {blank: blank.encode() for blank in BLANKS if field.kind == "value"}
+class Split(NamedTuple):
+    """The rows that some of a column's values pick out, among those counted."""
+
+    hits: int
+    clicks: int
+    false: int
+    others: int
+    is_plain: bool  # one value marks the clicks, or the other rows
+
+    @classmethod
+    def of(cls, counts: Array, marked: Array) -> "Split":
+        (false, hits), (others, clicks) = counts[marked].sum(axis=0).tolist(), counts.sum(axis=0).tolist()
+        values, chosen = counts[:-1], marked[:-1]
+        plain = values[:, 0].max(initial=0) >= 0.97 * others or values[chosen, 1].max(initial=0) >= 0.97 * hits
+        return cls(hits, clicks, false, others, bool(plain))
+
+    def __str__(self) -> str:
+        return f"it picks out {self.hits:,} of {self.clicks:,} clicks, and {self.false:,} of {self.others:,} other rows"
+
+
+class Leak(NamedTuple):
+    column: str
+    evidence: str
+
+
+def pooled(counts: Array) -> Array:
+    """Each value's non-clicks and clicks, and last those of all the rare values."""
+    rare = counts[:, 0] + counts[:, 1] <= RARE
+    return np.vstack([counts[~rare], counts[rare].sum(axis=0)]).astype(np.int64)
+
+
+def marks_all(counts: Array, slack: float = 1.0) -> Split | None:
+    """The values that favour a click, if they pick out next to all the clicks and next to nothing else."""
+    others, clicks = counts.sum(axis=0).tolist()
+    for odds in 1, 10:
+        split = Split.of(counts, counts[:, 1] * others > odds * counts[:, 0] * clicks)
+        if clicks - split.hits <= slack * 0.03 * clicks and split.false <= slack * min(0.02 * others, 2 * split.hits):
+            return split
+    return None
+
+
+def marks_some(counts: Array) -> Split | None:
+    """The values that only clicks have, if they cover a quarter of the clicks, or the non-clicks all have one value.
+
+    A value with a single non-click counts against them, since it shows that others are clean only by chance.
+    """
+    split = Split.of(counts, (counts[:, 0] <= 1 + counts[:, 1] // 200) & (counts[:, 1] >= RARE * counts[:, 0]))
+    is_clean = split.hits > 0 and 200 * split.false <= split.hits and split.clicks <= split.others
+    is_wide = 4 * split.hits >= split.clicks and np.count_nonzero(counts[:, 0]) <= FEW_VALUES
+    return split if is_clean and (is_wide or counts[:-1, 0].max(initial=0) >= 0.999 * split.others) else None
 
 
 class LeakDetector:
-    """It follows the columns whose role was guessed."""
+    """Watches the columns whose role was guessed, less those `stated`, unless there is only one.
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self.columns = [field.column for field in schema.fields] + list(schema.lists)  # of `_grid`
-        suspicions = []
-        for index, field in enumerate(schema.fields):
-            if field.kind != "bin" or field.column not in schema.categorical:
-                suspicions += [(index, hash_of(field.name, b""), sign, -1, False, 0) for sign in (FILLED, EMPTY)]
-                suspicions += [
-                    (index, hash_of(field.name, value), FILLED, BLANKS.index(blank), False, 0)
-                    for blank, value in blanks_of(field, schema).items()
-                ]
-        for index in range(len(schema.fields), len(self.columns)):
-            suspicions += [(index, 0, sign, -1, False, 0) for sign in (FILLED, EMPTY)]
-        guessed = set(schema.guessed)
-        self.suspicions = np.array([one for one in suspicions if self.columns[one[0]] in guessed], SUSPICION)
+    Its state is kept in `arrays`.
+    """
 
-    def watch(self, batch: Batch) -> None:
-        if len(self.suspicions):
-            self._judge(
-                follow(self.suspicions, self._grid(batch), batch.labels, batch.weights, *self._proof(ON_THE_WAY))
-            )
-            self.suspicions = self.suspicions[self.suspicions["dropped"] == 0]
+    def __init__(self, schema: Schema, arrays: dict[str, Array], stated: Collection[str] = ()) -> None:
+        self.aggregated = bool(schema.impressions)
+        watched = set(schema.guessed).difference(stated) if len(schema.features) > 1 else set()
+        fields = [(field.column, field.name, at) for at, field in enumerate(schema.fields)]
+        fields += [(column, f"{column}#list", ~at) for at, column in enumerate(schema.multi)]
+        fields = [field for field in fields if field[0] in watched]
+        self.columns, self.sources = [field[0] for field in fields], np.array([field[2] for field in fields], np.int64)
+        self.totals = arrays.setdefault(f"{PREFIX}totals", np.zeros(5, np.int64))
+        self.fields = np.zeros((len(fields), 10), np.int64)
+        self.fields[:, NEEDED : NEEDED + 2], self.fields[:, DUE] = FIRST_RUN, screening.FIRST_DUE
+        self.recent = np.zeros((len(fields), screening.SLOTS, 4), np.uint32)
+        self.counts = np.zeros((len(fields), 1 << screening.BUCKET_BITS, 2), np.uint32)
+        self.matches = np.zeros((len(fields), 2), np.int64)  # the aggregated rows compared, and those that agreed
+        self.restore(arrays, [seed_of(field[1]) for field in fields])
+        self.state = self.totals, self.fields, self.recent.reshape(-1, 4), self.counts.reshape(-1, 2)
+        numeric = (at for at, (_, name, _) in enumerate(fields) if name.endswith("#bin") and schema.impressions)
+        self.numbers = {at: schema.numeric.index(self.columns[at]) for at in numeric}
+        self.suspects = self.masked()
 
-    def finish(self) -> None:
-        for index, suspicion in enumerate(self.suspicions):
-            (plain, missed), (false, hits) = suspicion["rows"].tolist()
-            if is_proved(suspicion["sign"], hits, false, missed, plain, *self._proof(AT_THE_END)):
-                self._judge(index)
+    def restore(self, arrays: dict[str, Array], names: list[int]) -> None:
+        """Take over the state of the fields that are still watched, and leave live arrays in its place."""
+        known = {name: at for at, name in enumerate(arrays.get(f"{PREFIX}names", np.empty(0)).tolist())}
+        kept = [at for at, name in enumerate(names) if name in known]
+        for part in ("fields", "recent", "counts", "matches"):
+            array = getattr(self, part)
+            if kept:
+                array[kept] = arrays[PREFIX + part].reshape(-1, *array.shape[1:])[[known[names[at]] for at in kept]]
+            arrays[PREFIX + part] = array.reshape(-1, array.shape[-1])
+        arrays[f"{PREFIX}names"] = np.array(names, np.uint32)
 
-    def _proof(self, rows: tuple[int, int]) -> tuple[int, int]:
-        """Any aggregated row of many impressions has a click, so there only a sign that marks all of them counts."""
-        return rows[0], sys.maxsize if self.schema.impressions else rows[1]
+    def masked(self) -> frozenset[str]:
+        return frozenset(self.columns[at] for at in np.flatnonzero(self.fields[:, MASKED]))
 
-    def _grid(self, batch: Batch) -> Array:
-        """The hashes and then, while any list is under suspicion, whether each has items."""
-        if not batch.lists or self.suspicions["field"].max() < len(self.schema.fields):
-            return batch.hashes
-        filled = np.zeros((len(batch), len(self.schema.lists)), np.uint32)
-        filled[np.repeat(np.arange(len(batch)), np.diff(batch.lists.starts)), batch.lists.columns] = 1
-        return np.hstack([batch.hashes, filled])
+    def watch(self, batch: Batch) -> tuple[int, list[Leak]]:
+        """Take in rows until `suspects` changes or a leak is proved. Give their number, and the leaks."""
+        if not self.columns:
+            return len(batch), []
+        lists, row, stop = batch.lists or NO_LISTS, 0, self.last_to_compare(batch)
+        values, labels = (batch.hashes, lists.starts, lists.hashes, lists.columns), batch.labels[:stop]
+        leaks, suspects = list[Leak](), self.suspects
+        while row < len(labels) and not leaks and suspects == self.suspects:
+            row, due = screening.screen(self.state, self.sources, values, labels, batch.weights, row)
+            if due:
+                ready = np.flatnonzero((self.fields[:, DUE] > 0) & (self.fields[:, RUNS] >= self.fields[:, DUE]))
+                leaks = [leak for at in ready.tolist() if (leak := self.judge(at, at_end=False))]
+                self.suspects = self.masked()
+        if stop is not None:
+            leaks += self.compare_with_rates(batch[:row])
+        return row, leaks
 
-    def _judge(self, index: int) -> None:
-        if index < 0:
-            return
-        suspicion = self.suspicions[index]
-        column = self.columns[suspicion["field"]]
-        (plain, missed), (false, hits) = suspicion["rows"].tolist()
-        title = self.schema.title(column)
-        blank = suspicion["blank"]
-        sign = f"other than {BLANKS[blank]!r}" if blank >= 0 else "filled" if suspicion["sign"] == FILLED else "empty"
-        finding = (
-            f"the column {title!r} gives the label away: it is {sign} for {hits:,} of "
-            f"{hits + missed:,} clicks and for {false:,} of {false + plain:,} other rows"
-        )
-        keep = next((f"--{role}" for role in ROLES if column in getattr(self.schema, role)), "--time")
-        raise Restart(
-            f"{finding}. Leave it out with --ignore, or keep it with {keep}",
-            f"{finding}. Starting again without it ({keep} would keep it)",
-            {"ignore": (*map(self.schema.title, self.schema.ignored), title)},
-        )
+    def finish(self) -> list[Leak]:
+        """The leaks that the rows so far show, where no more will come. It changes nothing."""
+        candidates = np.flatnonzero(self.fields[:, DUE]).tolist()
+        return [leak for at in candidates if (leak := self.judge(at, at_end=True))] + self.rate_leaks(RATE_ROWS // 3)
 
+    def judge(self, at: int, at_end: bool) -> Leak | None:
+        own, counts = self.fields[at], pooled(self.counts[at])
+        (others, clicks), rows = counts.sum(axis=0).tolist(), int(self.totals[ROWS])
+        split, (suspicion, proof, final_proof) = marks_all(counts), MARKS_ALL
+        if not (split or self.aggregated):  # any busy aggregated row has a click
+            split, (suspicion, proof, final_proof) = marks_some(counts), MARKS_SOME
+        # A burst of spam proves nothing: it must last while ordinary clicks have their chance, and keep its share.
+        usual = 2 * (others + clicks) * self.totals[CLICKS] / max(rows, 1)
+        if split and (split.hits - own[HITS]) * clicks * 3 < split.hits * (clicks - own[JUDGED_CLICKS] - 8):
+            split = None
+        weight = min(split.hits, others, usual) if split and (split.is_plain or rows >= TABLE_ROWS) else 0
+        if at_end:
+            enough = final_proof if split and split.is_plain else max(final_proof, RANGE_CLICKS)
+            return Leak(self.columns[at], str(split)) if weight >= enough else None
+        if split:
+            own[[DUE, MASKED, HITS, JUDGED_CLICKS]] = 2 * own[RUNS], weight >= suspicion, split.hits, clicks
+            return Leak(self.columns[at], str(split)) if min(weight, own[RUNS]) >= proof else None
+        if marks_all(counts, slack=1 + 100 / (clicks + 1)):  # too close to call on so few clicks
+            own[DUE], own[MASKED] = 2 * own[RUNS], False
+            return None
+        own[[RUN, RUN + 1, DUE, RUNS, MASKED, HITS, JUDGED_CLICKS]] = self.counts[at] = 0
+        own[SALT] += 0x4F1BBCDD  # so that two values that shared a bucket won't next time
+        return None
 
-@kernel
-def is_proved(sign: int, hits: int, false: int, missed: int, plain: int, for_all: int, for_some: int) -> bool:
-    marks_all = hits >= for_all and 100 * missed <= hits and 100 * false <= hits
-    marks_some = sign == FILLED and hits >= for_some and 1000 * false <= hits
-    # Where nearly every row is a click, so is nearly every row with the sign.
-    return (marks_all or marks_some) and plain >= for_all and hits * math.log1p(plain / (hits + missed)) > 10
+    def last_to_compare(self, batch: Batch) -> int | None:
+        """How many rows of an aggregated log to take in before its numbers are compared with its click rates."""
+        if not self.numbers or not (left := RATE_ROWS - self.matches[next(iter(self.numbers)), 0]):
+            return None
+        clicked = np.flatnonzero(batch.labels > 0)
+        return int(clicked[left - 1]) + 1 if len(clicked) >= left else len(batch)
 
+    def compare_with_rates(self, batch: Batch) -> list[Leak]:
+        """A report's CTR column is a leak even if every row has clicks. It may be a share or a percentage."""
+        rates, numbers = batch.labels[batch.labels > 0], batch.numbers[batch.labels > 0]
+        for at, place in self.numbers.items():
+            agree = [np.isclose(numbers[:, place] / unit, rates, 0.02, 5e-5) for unit in (1, 100)]
+            self.matches[at] += len(rates), np.count_nonzero(agree[0] | agree[1])
+        return self.rate_leaks(RATE_ROWS)
 
-@inline
-def _is_hopeless(sign: int, hits: int, false: int, missed: int) -> bool:
-    return false + (missed if sign != FILLED else 0) > 100 + hits // 20
-
-
-@kernel
-def follow(suspicions: Array, hashes: Array, labels: Array, weights: Array, for_all: int, for_some: int) -> int:
-    """Counts rows, and gives the suspicion that is proved at the earliest of them, or -1."""
-    proved, rows = -1, len(labels)
-    for index in range(len(suspicions)):
-        suspicion = suspicions[index]
-        sign, field, counts = I64(suspicion.sign), suspicion.field, suspicion.rows
-        plain, missed, false, hits = counts[0, 0], counts[0, 1], counts[1, 0], counts[1, 1]
-        for row in range(rows):
-            real, clicked = weights[row] > 0, labels[row] > 0
-            if (hashes[row, field] == suspicion.hash) != (sign == EMPTY):
-                plain, missed = plain + (real & ~clicked), missed + (real & clicked)
-            elif real:
-                false, hits = false + (not clicked), hits + clicked
-                if clicked and is_proved(sign, hits, false, missed, plain, for_all, for_some):
-                    proved, rows = index, row
-                    break
-            if _is_hopeless(sign, hits, false, missed):
-                suspicion.dropped = True
-                break
-        counts[0, 0], counts[0, 1], counts[1, 0], counts[1, 1] = plain, missed, false, hits
-    return proved
+    def rate_leaks(self, fewest: int) -> list[Leak]:
+        return [
+            Leak(self.columns[at], f"it is the row's own click rate in {agreed} of {compared} rows with clicks")
+            for at in self.numbers
+            for compared, agreed in [self.matches[at].tolist()]
+            if compared >= fewest and agreed >= 0.85 * compared
+        ]

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -19,6 +18,7 @@ from onlinectr.model import Model
 from onlinectr.notes import Note, Notes
 from onlinectr.options.config import Config
 from onlinectr.pipeline.discovery import discover, restarting
+from onlinectr.pipeline.leaks import refuse_leaks
 from onlinectr.pipeline.readers import open_reader
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
@@ -35,7 +35,7 @@ def new_model(follower: Follower, config: Config, all_there_is: bool) -> Model |
     """A model of the columns that `fit` would find, once there are enough rows to find them."""
 
     def from_logs(logs: list[Log]) -> Model | None:
-        return restarting(lambda config, _: model_of(logs, config, all_there_is), config, rereadable=True)
+        return restarting(lambda config, _: model_of(logs, config, all_there_is), config)
 
     return from_first_rows(follower, from_logs)
 
@@ -64,7 +64,7 @@ def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | Non
     except CaughtUp:
         return None
     try:
-        deque(() if config.joining.clicks else reader, 0)  # a column that gives the label away shows here
+        refuse_leaks(model, config.roles, () if config.joining.clicks else reader)
     except Restart:
         raise
     except DataError:

@@ -6,29 +6,23 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from onlinectr import store
 from onlinectr.batch import Batch
-from onlinectr.columns.leakage import SUSPICION, LeakDetector
-from onlinectr.errors import DataError, ModelError, Restart, UsageError
+from onlinectr.errors import DataError, ModelError, UsageError
 from onlinectr.live import prometheus
 from onlinectr.live.follower import Follower
 from onlinectr.live.joined import live_reader
 from onlinectr.live.metrics import RunMetrics
 from onlinectr.live.readers import OFFSETS, new_model
 from onlinectr.model import Model
-from onlinectr.notes import Note
 from onlinectr.options.config import Config
-from onlinectr.pipeline.discovery import restarting
+from onlinectr.pipeline.leaks import LeakFilter
 from onlinectr.pipeline.resuming import resume
-from onlinectr.training import Summary, train
+from onlinectr.training import Summary
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.04
-YOUNG_ROWS = 2_000_000  # enough to show a column that gives the label away, even where clicks are rare
-BORN_LIVE = Note("born_live", bool)  # all that the model has learned came from the followed log
 
 Stopped = Callable[[], bool]
 Show = Callable[[Summary], None]
@@ -45,17 +39,8 @@ def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -
         resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
         if not (model := resume(str(saving.model), config) if resuming else first_model(path, config, stopped)):
             return None
-
-        def attempt(corrected: Config, files: contextlib.ExitStack) -> Summary:
-            nonlocal model
-            assert model
-            if corrected is not config:
-                model = Model(model.layout, model.schema.ignoring(corrected.roles.ignore), model.options)
-                if saving.model:
-                    store.save(model, saving.model)
+        with contextlib.ExitStack() as files:
             return Service(path, model, config, files).run(stopped, show)
-
-        return restarting(attempt, config, rereadable=True)
 
 
 def first_model(path: str, config: Config, stopped: Stopped) -> Model | None:
@@ -83,18 +68,14 @@ def first_model(path: str, config: Config, stopped: Stopped) -> Model | None:
 
 
 class Service:
-    """One attempt at following a log: the training loop, with checkpoints and status reports between batches."""
+    """Follows a log: the training loop, with checkpoints and status reports between batches."""
 
     def __init__(self, path: str, model: Model, config: Config, files: contextlib.ExitStack) -> None:
         self.model, self.options, self.path = model, config.following, config.saving.model
         keep_cells = bool(config.reporting.predictions or config.noise.noise_out)
         self.reader = files.enter_context(contextlib.closing(live_reader(path, config, model, keep_cells)))
         self.metrics = RunMetrics(model, config, files)
-        if not (model.progressive.whole.rows or OFFSETS.key in model.notes):
-            model.notes |= BORN_LIVE.entry(True)
-        self.leaks = None if config.joining.clicks else LeakDetector(model.schema)
-        if self.leaks and "leaks" in model.extras:
-            self.leaks.suspicions = model.extras["leaks"].view(SUSPICION)
+        self.leaks = LeakFilter(model, config.roles)
         self.began, self.rows_before = time.monotonic(), self.metrics.counts.summary()["read"]
         self.saved: object = None  # the position of the last checkpoint
         self.shown: object = None
@@ -107,8 +88,10 @@ class Service:
         if metrics.outputs.is_new() if OFFSETS.key in self.model.notes else self.model.progressive.whole.rows:
             self.checkpoint()  # a restart must know where these outputs, or this log, were begun
         stream = metrics.validator.route(self.batches(stopped, show))
-        for step in train(self.model, metrics.guard.route(stream)):
+        for step in self.leaks.train(metrics.guard.route(stream)):
             metrics.add(step)
+        if not stopped() and self.leaks.finish():
+            self.saved = None
         self.checkpoint()
         return self.summary()
 
@@ -118,7 +101,6 @@ class Service:
         next_checkpoint, next_status = self.began + options.checkpoint_every, self.began
         while not stopped():
             if (batch := next(iter(self.reader), None)) is not None:
-                self.watch_for_leaks(batch)
                 yield batch
                 self.last_row = time.time()
             now = time.monotonic()
@@ -139,25 +121,12 @@ class Service:
             if batch is None:
                 time.sleep(POLL_SECONDS)
 
-    def watch_for_leaks(self, batch: Batch) -> None:
-        """A model with few rows restarts without the column, as in `fit`. An older one is kept, with a warning."""
-        try:
-            if self.leaks:
-                self.leaks.watch(batch)
-        except Restart as leak:
-            if BORN_LIVE.read(self.model.notes) and self.model.progressive.whole.rows < YOUNG_ROWS:
-                raise
-            log.warning("%s, in a new model: this one's columns are fixed, so it goes on learning from it", leak)
-            self.leaks = None
-
     def checkpoint(self) -> None:
         if not self.path or (position := self.reader.position()) == self.saved:
             return
         began = time.monotonic()
         self.model.notes |= position
         self.metrics.save()
-        if self.leaks:
-            self.model.extras["leaks"] = self.leaks.suspicions.view(np.uint8)
         with self.reader.checkpointing():
             store.save(self.model, self.path)
         self.saved, self.last_checkpoint, self.checkpoint_seconds = position, time.time(), time.monotonic() - began

@@ -112,7 +112,7 @@ class ChangeDetector:
 
     def scan(self, batch: Batch, counted: Array | None = None, flags: Array | None = None) -> Iterator[Change]:
         """Take in a batch, of which only the `counted` rows are evidence. Rows of a stretch are set in `flags`."""
-        counts = trials(batch, self.schema)
+        batch, counts = batch.narrowed(self.schema.arrangement), trials(batch, self.schema)
         counts = counts if counted is None else np.where(counted, counts, np.float32(0))
         clicks = counts * batch.labels
         if self.schema.negative_rate < 1 and not self.schema.weight:  # evidence is what was logged

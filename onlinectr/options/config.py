@@ -46,6 +46,8 @@ class Config:
             self.refuse(whole_log, "with --follow, since it needs a log with an end")
         if self.validation.backtest and (self.noise.denoise or self.validation.passes > 1):
             raise UsageError("--backtest takes one pass, so it can't be used with --denoise or --passes")
+        if self.validation.shuffle:
+            self.refuse(IN_LOG_ORDER, "with --shuffle, since it needs the rows in the log's order")
         if self.scoring.against:
             self.refuse(["baseline"], "with --against: compare with one or the other")
         if self.scoring.watch and self.parallel.cluster:
@@ -89,6 +91,7 @@ class Config:
 GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)[:-1]}
 OPTIONS = {field.name: field for group in GROUPS.values() for field in dataclasses.fields(group)}
 OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
+IN_LOG_ORDER = ("predictions", "noise_out", "by", "report", "group", "backtest", "clicks", "guard", "longest_pause")
 # Options that exclude each other. Either on the command line overrules both in a config file.
 EXCLUSIVE = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
 

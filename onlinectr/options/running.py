@@ -35,6 +35,7 @@ class Validation(Group):
     )
     holdout_last: int | None = option(None, click.IntRange(1), "Hold out the last N rows.", "N")
     learn_holdout: bool = option(False, click.BOOL, "Learn the held-out rows too, after scoring them.")
+    shuffle: bool = option(False, click.BOOL, "Learn the rows in a random order. [default: if sorted by the label]")
     passes: int = option(1, click.IntRange(1), "Read the log up to N times, while the hold-out improves.", "N")
     backtest: bool = option(False, click.BOOL, "Score each day with the model as it stood at the start of that day.")
 

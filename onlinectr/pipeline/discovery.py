@@ -1,11 +1,12 @@
 """Finds a new model's columns from a log's first rows, and starts again if later rows show that to be wrong.
 
-`fit`, `tune`, `--follow` and the Python API all make their models here.
+`fit`, `tune`, `--follow` and the Python API all make their models here. Files can always be read again, and so can the
+start of a pipe. A leak that shows too late for that is dropped in place (`leaks.py`).
 """
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from onlinectr.pipeline.run_schema import for_model, for_run
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
+from onlinectr.sources.rereading import can_restart
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +35,14 @@ def discover(logs: Iterable[Log], config: Config, keep_cells: bool = False) -> t
     return Model(reader.layout, for_model(reader.schema, config), config.learning), reader
 
 
-def restarting(attempt: Callable[[Config, contextlib.ExitStack], T], config: Config, rereadable: bool) -> T:
+def restarting(attempt: Callable[[Config, contextlib.ExitStack], T], config: Config, logs: Sequence[Log] = ()) -> T:
     """Repeat an attempt, with fresh output files and a corrected configuration, until it raises no `Restart`."""
     while True:
         try:
             with contextlib.ExitStack() as files:
                 return attempt(config, files)
         except Restart as restart:
-            if not rereadable:
+            if not can_restart(logs):
                 raise
             log.warning(restart.note)
             config = config.updated(**restart.options)

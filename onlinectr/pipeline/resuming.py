@@ -1,5 +1,6 @@
 """Loads a saved model for more training, and checks the options against those that it remembers."""
 
+import logging
 from pathlib import Path
 
 from onlinectr import store
@@ -11,15 +12,21 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
 from onlinectr.pipeline.run_schema import check_unlearned
 from onlinectr.schema import Schema, normalise
+from onlinectr.wording import listed
+
+log = logging.getLogger(__name__)
 
 
 def resume(path: str | Path, config: Config) -> Model:
-    """The saved model. An option that it remembers may be given again, but not changed."""
+    """The saved model. An option that it remembers may be given again, but not changed, except for `--ignore`."""
     model = store.load(path)
     for name, value in config.options(Learning).items():
         if value != (kept := getattr(model.options, name)):
             raise conflict(path, name, kept)
     roles = config.roles.among(model.schema.columns)
+    if dropped := [name for name in roles.ignore if normalise(name) in model.schema.features]:
+        model.drop(dropped)
+        log.info("%s is resumed without %s", path, listed(dropped))
     for name in config.options(Roles):
         if name not in ("baseline", "group", "serve_as"):
             check_role(path, model.schema, name, getattr(roles, name))

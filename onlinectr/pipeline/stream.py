@@ -16,6 +16,7 @@ from onlinectr.pipeline.backtest import Backtest, without_undated
 from onlinectr.pipeline.callbacks import need_cells
 from onlinectr.pipeline.discovery import discover
 from onlinectr.pipeline.readers import open_reader, with_clicks
+from onlinectr.pipeline.shuffling import shuffled, unless_sorted
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import Routed, RowCounts, Status
 from onlinectr.sources.logs import Log
@@ -57,8 +58,9 @@ class TrainingStream:
             yield from validator.route(self.reader)
             validator.finish()
 
+        rows = unless_sorted(validated(), self.model.schema, self.config)
         # The guard comes last, so that no held-out label affects it.
-        stream: Iterator[Routed] = itertools.chain(self.guard.route(self.split(validated())), self.guard.finish())
+        stream: Iterator[Routed] = itertools.chain(self.guard.route(self.split(rows)), self.guard.finish())
         if self.backtest:
             stream = self.backtest.route(stream, self.guard)
         for routed in self.with_progress("learning", stream, self.model.progressive.whole):
@@ -82,6 +84,7 @@ class TrainingStream:
         return map(Routed.of, with_clicks(reader, self.config, self.model, keep_cells))
 
     def split(self, stream: Iterator[Routed]) -> Iterator[Routed]:
+        stream = shuffled(stream) if self.config.validation.shuffle else stream
         return self.holdout.route(map(without_undated, stream) if self.backtest else stream)
 
     def summary(self) -> Summary:

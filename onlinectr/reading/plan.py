@@ -145,6 +145,7 @@ class EncodingPlan:
             requests=keys_in(cells, self.schema.group) if self.schema.group else None,
             counts=out.counts if self.aggregated else None,
             minus_ones=minus_ones,
+            arrangement=self.schema.arrangement,
         )
 
     def _message(self, located: Located, row: int, index: int) -> str:

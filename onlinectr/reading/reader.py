@@ -12,7 +12,6 @@ from typing import Any
 
 from onlinectr.batch import Batch
 from onlinectr.columns.first_rows import FirstRows
-from onlinectr.columns.leakage import LeakDetector
 from onlinectr.columns.roles import infer_schema
 from onlinectr.columns.totals import Totals
 from onlinectr.columns.unknown import UnknownColumns
@@ -41,7 +40,7 @@ Parsed = tuple[Batch, Keys]
 class Reader(BatchReader):
     """Reads logs once, in order, as one stream of batches. `logs` may be lazy and endless.
 
-    Given `Roles`, the schema comes from the first rows, and a column that gives the label away raises `Restart`.
+    Given `Roles`, the schema comes from the first rows.
     Without `labelled` no label, weight or count is read. Of several `threads`, one reads and decompresses and the
     others parse; by default there are up to four parsers. Two cores are too few for any: the thread that reads shares
     the parsing with the consumer.
@@ -81,7 +80,6 @@ class Reader(BatchReader):
 
     def __iter__(self) -> Iterator[Batch]:
         unknown, totals = self.unknown, Totals("")
-        leaks = LeakDetector(self.schema) if isinstance(self._roles, Roles) and self._labelled else None
         with contextlib.closing(self.parsed()) as results:
             for result in results:
                 if isinstance(result, Format):
@@ -92,13 +90,9 @@ class Reader(BatchReader):
                 batch, keys = result
                 if len(batch := totals.without(batch)):
                     unknown.check_keys(batch.source, keys)
-                    if leaks:
-                        leaks.watch(batch)
                     yield batch
         totals.finish()
         unknown.finish()
-        if leaks:
-            leaks.finish()
 
     def parsed(self) -> Generator[Format | Parsed, None, None]:
         """Each log's format and then its blocks, parsed a little ahead on other threads."""

@@ -6,8 +6,6 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from onlinectr import store
 from onlinectr.batch import Batch
 from onlinectr.errors import OutputError, UsageError
@@ -19,6 +17,7 @@ from onlinectr.outputs.files import create
 from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.callbacks import callbacks_for
 from onlinectr.pipeline.discovery import require_clicks, restarting
+from onlinectr.pipeline.leaks import LeakFilter
 from onlinectr.pipeline.readers import checkpointing
 from onlinectr.pipeline.resuming import resume
 from onlinectr.pipeline.stream import TrainingStream
@@ -26,9 +25,9 @@ from onlinectr.routing import Routed, Status
 from onlinectr.runs import denoise
 from onlinectr.runs.passes import more_passes
 from onlinectr.sources.logs import Log
-from onlinectr.sources.rereading import rereadable
+from onlinectr.sources.rereading import can_restart, rereadable, restartable
 from onlinectr.summary import NOT_DENOISED, add_metrics, add_shares, columns, timing
-from onlinectr.training import BackgroundCallbacks, Callback, OnProgress, Step, Summary, assess, score, train
+from onlinectr.training import BackgroundCallbacks, Callback, OnProgress, Step, Summary, assess, score
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +56,9 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
             logs, config = shared(logs), config.updated(cluster=held.enter_context(scheduler(config.parallel.cluster)))
         if noise.denoise or noise.noise_out or config.validation.passes > 1:
             logs = [rereadable(one, held) for one in logs]
+        logs = restartable(logs)
         try:
-            model, summary = restarting(attempt, config, all(one.rereadable for one in logs))
+            model, summary = restarting(attempt, config, logs)
         except OutputError as error:
             raise OutputError(". The model was saved as ".join([str(error), *saved])) from None
     return model, summary | {"timing": timing(began, summary["rows"]["read"])}
@@ -71,30 +71,6 @@ def check(config: Config) -> None:
         raise UsageError(f"{saving.model} exists; give --overwrite to replace it, or --resume to continue training it")
     if saving.resume and (config.noise.denoise or config.validation.passes > 1):
         raise UsageError("--denoise and --passes train a model from the start, so they can't be used with --resume")
-
-
-class SortedLabelCheck(Callback):
-    """Warns of a log that is sorted by its label, as when the clicks and a sample of the rest are put end to end."""
-
-    def __init__(self) -> None:
-        self.rows = self.clicks = self.changes = 0
-        self.last = np.empty(0, bool)
-
-    def trained(self, step: Step) -> None:
-        clicked = step.rows.labels > 0
-        run = np.concatenate([self.last, clicked])
-        self.rows, self.last = self.rows + len(clicked), run[-1:]
-        self.clicks += int(np.count_nonzero(clicked))
-        self.changes += int(np.count_nonzero(run[1:] != run[:-1]))
-
-    def finish(self, model: Model, summary: Summary) -> None:
-        by_chance = 2 * self.clicks * (self.rows - self.clicks) / max(self.rows, 1)
-        if 0 < self.changes < by_chance / 20:
-            log.warning(
-                "the rows are grouped by %s, so the model has learned mostly the last group, and its progressive "
-                "metrics are far too good. Sort the log by time, or shuffle it",
-                model.schema.title(model.schema.label),
-            )
 
 
 class NoiseCallback(Callback):
@@ -116,6 +92,7 @@ class Fit:
         self.stream = TrainingStream(logs, config, resumed, on_progress)
         self.model = self.stream.model
         self.files = files
+        self.leak_filter = lambda: LeakFilter(self.model, config.roles, lambda: can_restart(logs))
         self.callbacks = callbacks_for(self.model, config, files)
         self.noise_file = NoiseFile(create(self.noise.noise_out, files)) if self.noise.noise_out else None
 
@@ -159,19 +136,23 @@ class Fit:
             held: Iterator[Batch] = (routed.batch for routed in stream.held)
             if self.noise.denoise and self.noise.keep != "first":
                 held = denoise.worth_learning(stream, findings, self.model, summary["noise"]["kept"])
+            leaks = self.leak_filter()
             for batch in held:
-                self.model.learn(batch)
+                leaks.learn(batch)
+            leaks.finish()
         return summary
 
     def first_pass(self) -> Findings:
         search = NoiseDetector(
             self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out)
         )
-        background = BackgroundCallbacks([NoiseCallback(search), SortedLabelCheck()], self.files)
-        for step in train(self.model, self.stream.first(self.files)):
+        background = BackgroundCallbacks([NoiseCallback(search)], self.files)
+        leaks = self.leak_filter()
+        for step in leaks.train(self.stream.first(self.files)):
             for callback in (background, *self.callbacks):
                 callback.trained(step)
         background.finish(self.model, {})
+        leaks.finish()
         require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
         return Findings(search)
 

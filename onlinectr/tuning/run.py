@@ -15,10 +15,12 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.outputs.files import create
 from onlinectr.pipeline.discovery import require_clicks, restarting
+from onlinectr.pipeline.leaks import LeakFilter
 from onlinectr.pipeline.stream import TrainingStream
 from onlinectr.routing import Status
 from onlinectr.schema import Schema
 from onlinectr.sources.logs import Log
+from onlinectr.sources.rereading import restartable
 from onlinectr.summary import columns, timing
 from onlinectr.training import OnProgress, Summary
 from onlinectr.tuning.plan import SAMPLE_ROWS, TuningPlan, plan
@@ -29,6 +31,7 @@ def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summar
     began, tuning = time.perf_counter(), config.tuning
     tuning.axes(config.learning)  # refuse too many before any reading
     cluster, config = config.parallel.cluster, config.updated(cluster=None)
+    logs = restartable(logs)
 
     def attempt(config: Config, files: contextlib.ExitStack) -> Summary:
         stream = TrainingStream(logs, config, None, on_progress)
@@ -44,7 +47,7 @@ def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summar
         summary["config"] = config.layout.stated() | config.roles.stated() | summary["best"]["options"]
         return summary | {"columns": columns(schema)}
 
-    summary = restarting(attempt, config, all(log.rereadable for log in logs))
+    summary = restarting(attempt, config, logs)
     if tuning.out:
         with contextlib.ExitStack() as files:
             tomli_w.dump(summary["config"], create(tuning.out, files))
@@ -76,10 +79,12 @@ def run_share(trials: list[Trial], logs: Sequence[Log], config: Config, schema: 
 
 def training_rows(stream: TrainingStream, files: contextlib.ExitStack) -> Iterator[Batch]:
     rows, clicked = 0, False
+    leaks = LeakFilter(stream.model, stream.config.roles, lambda: True)  # trials can't drop a column in place
     for routed in stream.first(files):
         batch = routed.rows(Status.TRAINED)
         rows, clicked = rows + len(batch), clicked or bool(batch.labels @ batch.weights)
-        yield batch
+        yield from leaks.parts(batch)
+    leaks.finish()
     require_clicks(stream.model.schema, rows, clicked)
 
 

@@ -101,13 +101,6 @@ def test_learn_gives_progressive_predictions(cli, sample, frame):
     assert ClickModel(bits=16).learn(frame) == pytest.approx(pd.read_csv("p.csv")["click"], abs=1e-6)
 
 
-def test_a_leaking_column_is_caught(frame):
-    leaky = frame.assign(paid=frame["click"].map({1: "yes"}))
-    assert onlinectr.fit(leaky, bits=12).columns["ignored"] == ["paid"]
-    with pytest.raises(DataError, match="'paid' gives the label away"):
-        ClickModel(bits=12).learn(leaky)
-
-
 @pytest.mark.parametrize("form", [lambda frame: frame, lambda frame: frame.to_dict("records")])
 def test_a_bad_row_is_an_error_and_nothing_is_learned(form, frame):
     model, bad = onlinectr.fit(frame[:1000], bits=16), pd.concat([frame] * 4, ignore_index=True)

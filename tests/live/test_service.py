@@ -13,7 +13,6 @@ from sklearn.metrics import log_loss
 from bench.service import Ordeal, start, until, without_clicks
 from onlinectr import store
 from onlinectr.errors import ModelError
-from onlinectr.live import service
 from tests.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
 LOG = Path("live.log")
@@ -128,32 +127,6 @@ def test_a_column_that_gives_the_label_away_is_left_out(cli):
     with running():
         wait_for(1100)
     assert catch_up(cli).json["columns"]["ignored"] == ["landed"]
-
-
-def leaking(start, stop):
-    """Rows with a column that marks their clicks, of which the first 1,100 have none."""
-    plain = [*without_clicks(ROWS[:1100]), *ROWS[1100:]][start:stop]
-    return b"".join(row.strip() + (b",yes\n" if row.split(b",")[1] == b"1" else b",\n") for row in plain)
-
-
-def test_a_leak_that_shows_late_makes_a_young_model_start_again_as_fit_does(cli):
-    LOG.write_bytes(HEADER.strip() + b",landed\n")
-    errors = ""
-    for begin in range(0, 4400, 1100):
-        append(LOG, leaking(begin, begin + 1100))
-        errors += (followed := catch_up(cli)).err
-    once = cli("fit", LOG, "--guard", "--bits", 12, "--predictions", "once.csv", "--json").json
-    assert errors.count("Starting again") == 1 and followed.json["columns"] == once["columns"]
-    assert Path("p.csv").read_bytes() == Path("once.csv").read_bytes()
-
-
-def test_a_leak_that_shows_late_neither_stops_nor_discards_an_old_model(cli, monkeypatch):
-    monkeypatch.setattr(service, "YOUNG_ROWS", 1000)
-    LOG.write_bytes(HEADER.strip() + b",landed\n" + leaking(0, 1100))
-    catch_up(cli)
-    append(LOG, leaking(1100, 4000))
-    assert "gives the label away" in catch_up(cli).err
-    assert learned() == ids((0, 4000))
 
 
 @pytest.mark.parametrize("at", [0, 300, 1500])

@@ -1,8 +1,6 @@
-import random
-
 import pytest
 
-from onlinectr.errors import DataError, Restart, UsageError
+from onlinectr.errors import DataError, UsageError
 from tests.reading.reading import as_csv, one_column, read
 
 
@@ -116,65 +114,3 @@ def test_a_misspelled_column_is_named():
 def test_a_column_has_one_role():
     with pytest.raises(UsageError, match="both --label and --ignore"):
         one_column("site", ["a"], label="click", ignore="Click")
-
-
-def log_with(cell, rows=40_000, rate=0.02):
-    """`cell` makes a column of the row's number, its label and a random number."""
-    draw = random.Random(0).random
-    labels = [int(draw() < rate) for _ in range(rows)]
-    return as_csv([["click", "a", "b", "Tell_at"], *([y, "x", "x", cell(n, y, draw())] for n, y in enumerate(labels))])
-
-
-LEAKS = {
-    "filled for clicks": lambda n, y, r: f"t{n}" if y else "",
-    "empty for clicks": lambda n, y, r: "NULL" if y else f"t{n}",
-    "zero for the others": lambda n, y, r: r + 1 if y else 0,
-    "a copy": lambda n, y, r: bool(y),
-    "for some clicks": lambda n, y, r: "sale" if y and r < 0.4 else "",
-    "the only time": lambda n, y, r: "2024-03-01 10:00" if y else "",
-    "a list": lambda n, y, r: '["sale"]' if y else "[]",
-    "a count of sales": lambda n, y, r: int(y and r < 0.4),
-    "a copy in words": lambda n, y, r: "yes" if y else "no",
-    "a copy turned round": lambda n, y, r: 1 - y,
-    "the kind of event": lambda n, y, r: "click" if y else "impression",
-    "-1 for the others": lambda n, y, r: r if y else -1,
-    "a zero date for the others": lambda n, y, r: "2024-03-01 10:00:00" if y else "0000-00-00 00:00:00",
-    "only later": lambda n, y, r: "t" if y and n > 20_000 else "",
-}
-
-
-@pytest.mark.parametrize("name", LEAKS)
-def test_a_column_that_gives_the_label_away(name):
-    content = log_with(LEAKS[name])
-    with pytest.raises(Restart, match=r"'Tell_at' gives the label away.*--ignore") as whole:
-        read(content, ignore="b")
-    assert whole.value.options == {"ignore": ("b", "Tell_at")}
-    with pytest.raises(Restart) as piped:
-        read(content, ignore="b", step=9999)
-    assert str(piped.value) == str(whole.value)
-
-
-def test_a_leak_in_a_small_log_and_keeping_it():
-    content = log_with(LEAKS["filled for clicks"], rows=300, rate=0.1)
-    with pytest.raises(Restart):
-        read(content)
-    assert "tell_at" in read(content, categorical="tell_at").fields
-
-
-@pytest.mark.parametrize(
-    "cell", [lambda n, y, r: "x" if y or r < 0.001 else "", lambda n, y, r: "x" if y and r < 0.03 else ""]
-)
-def test_a_strong_feature_is_no_leak(cell):
-    assert "tell_at" in read(log_with(cell)).fields
-
-
-@pytest.mark.parametrize("by_time", [False, True])
-def test_talkingdata(public_data, by_time):
-    header, *rows = (public_data / "real" / "talkingdata.csv").read_text().splitlines()
-    with pytest.raises(Restart, match="attributed_time"):
-        read("\n".join([header, *(sorted(rows, key=lambda row: row.split(",")[5]) if by_time else rows)]))
-
-
-def test_busy_aggregated_rows_all_have_clicks_without_any_leak():
-    rows = [[9, 900, "brand"], [1, 5, ""], [0, 5, ""]] * 2000
-    assert read(as_csv([["clicks", "views", "deal"], *rows]), impressions="views").fields == ["deal"]

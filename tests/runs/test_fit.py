@@ -96,9 +96,12 @@ def test_a_late_first_day_starts_a_file_again(cli, lines, monkeypatch):
     assert result.metrics == cli("fit", "backwards.csv", "--holdout-day", "2024-03-03", "--json", *SMALL).metrics
 
 
-def test_a_late_first_day_on_a_pipe_asks_for_a_date(cli):
+def test_a_late_first_day_on_a_long_pipe_asks_for_a_date(cli, monkeypatch):
+    monkeypatch.setattr("onlinectr.sources.rereading.KEPT_BYTES", 1000)
     log = "click,time,a\n" + "1,2024-03-02,x\n0,2024-03-03,y\n" * (holdout.PREVIEW_ROWS // 2) + "0,2024-03-01,x\n"
-    result = cli("fit", "--holdout-day", 2, *SMALL, stdin=log.encode())
+    with open(write("log.csv", [log])) as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        result = cli("fit", "--holdout-day", 2, *SMALL)
     assert result.status == 1 and "--holdout-day 2024-03-02" in result.err and "line 100002" in result.err
 
 
@@ -131,7 +134,7 @@ def test_resuming_gives_the_bits_of_an_unbroken_run(cli, lines):
     options = "--ignore", "C1", *SMALL
     cli("fit", "a.csv", "b.csv", "--model", "whole", *options)
     cli("fit", "a.csv", "--model", "parts", *options)
-    for conflict in (("--bits", 17), ("--ignore", "C14"), ("--learner", "ftrl"), ("--label", "C1")):
+    for conflict in (("--bits", 17), ("--learner", "ftrl"), ("--label", "C1")):
         result = cli("fit", "b.csv", "--model", "parts", "--resume", *conflict)
         assert result.status == 2 and f"{conflict[0]} conflicts" in result.err
     assert cli("fit", "b.csv", "--model", "parts", "--resume", "--label", "Click").status == 0
@@ -211,12 +214,3 @@ def test_a_narrow_column_gets_finer_bins(cli):
     summary = cli("fit", "log.csv", "--holdout-last", 1000, "--model", "m", "--by", "lat", "--json").json
     assert summary["holdout"]["ne"] < 0.87
     assert store.load("m").schema.shifts == {"lat": 42}
-
-
-def test_a_log_sorted_by_its_label_gets_a_warning(cli, sample, caplog):
-    header, *lines = sample.read_text().splitlines(keepends=True)
-    cli("fit", sample, "--bits", 12)
-    assert "grouped by" not in caplog.text
-    Path("sorted.csv").write_text(header + "".join(sorted(lines, key=lambda line: line.split(",")[1])))
-    cli("fit", "sorted.csv", "--bits", 12)
-    assert "grouped by click" in caplog.text

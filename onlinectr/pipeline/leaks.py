@@ -1,0 +1,119 @@
+"""Keeps a column that gives the label away out of a model, in `fit`, `tune`, `--follow` and Python alike.
+
+Weights that are learned beside a leak are distorted, so a column is learned as missing from the moment that it is
+suspected. Once the leak is proved, a run that can start again does so without the column. Any other drops it in place.
+"""
+
+import contextlib
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from onlinectr.batch import Batch
+from onlinectr.columns.leakage import Leak, LeakDetector
+from onlinectr.errors import Restart, UsageError
+from onlinectr.hashing import hash_of
+from onlinectr.learners.ensemble import Scores
+from onlinectr.model import Model
+from onlinectr.options.reading import Roles
+from onlinectr.routing import Routed, Status
+from onlinectr.schema import Schema
+from onlinectr.training import Step
+
+log = logging.getLogger(__name__)
+
+ROLES = "categorical", "numeric", "multi"
+
+
+class LeakFilter:
+    """Stands between the rows and a model. Its state lives in the model's extras. `roles` are the user's."""
+
+    def __init__(self, model: Model, roles: Roles, can_restart: Callable[[], bool] = lambda: False) -> None:
+        self.model, self.roles, self.can_restart = model, roles, can_restart
+        self.kept: set[str] = set()  # leaks that can only be masked, as when a cross needs them
+        self.can_drop = True  # not while rows come that don't name their columns, as those of format 1's joins
+        self.detector = self.new_detector()
+
+    def new_detector(self) -> LeakDetector:
+        stated = {*self.roles.by_column(), *self.model.schema.serve_as, *self.kept}
+        return LeakDetector(self.model.schema, self.model.extras, stated)
+
+    def train(self, stream: Iterable[Routed]) -> Iterator[Step]:
+        """As `training.train` does."""
+        for routed in stream:
+            rows = routed.rows(Status.TRAINED)
+            yield Step(routed, rows, self.learn(rows))
+
+    def learn(self, batch: Batch) -> Scores:
+        scores = [self.model.learn(part) for part in self.parts(batch)]
+        if len(scores) == 1:
+            return scores[0]
+        return Scores(*(np.concatenate(arrays, axis=-1) for arrays in zip(*scores, strict=True)))
+
+    def parts(self, batch: Batch) -> Iterator[Batch]:
+        """The rows as they may be learned, in one or more parts. Each must be learned before the next is asked for."""
+        self.can_drop = bool(batch.arrangement) if len(batch) else self.can_drop
+        while True:
+            schema, suspects = self.model.schema, self.detector.suspects | self.kept
+            batch = batch.narrowed(schema.arrangement)
+            taken, leaks = self.detector.watch(batch)
+            yield masked(batch if taken == len(batch) else batch[:taken], schema, suspects)
+            self.leave_out(leaks)
+            if taken == len(batch):
+                return
+            batch = batch[taken:]
+
+    def finish(self) -> bool:
+        """Judge by the rows so far, since the log has ended. Say whether that showed a leak."""
+        self.leave_out(leaks := self.detector.finish())
+        return bool(leaks)
+
+    def leave_out(self, leaks: list[Leak]) -> None:
+        if not leaks:
+            return
+        schema, evidence = self.model.schema, dict(leaks)
+        titles = tuple(map(schema.title, evidence))
+        found = "; ".join(
+            f"the column {schema.title(name)!r} gives the label away: {why}" for name, why in evidence.items()
+        )
+        keep = next((f"--{role}" for role in ROLES if leaks[0].column in getattr(schema, role)), "--time")
+        if self.can_restart():
+            raise Restart(
+                f"{found}. Leave it out with --ignore, or keep it with {keep}",
+                f"{found}. Starting again without it ({keep} would keep it)",
+                {"ignore": (*self.roles.ignore, *titles)},
+            )
+        log.warning("%s. It is left out from here on (%s would have kept it)", found, keep)
+        with contextlib.suppress(UsageError):
+            if self.can_drop:
+                self.model.drop(titles)
+        self.kept |= evidence.keys() & self.model.schema.features
+        self.detector = self.new_detector()
+
+
+def refuse_leaks(model: Model, roles: Roles, batches: Iterable[Batch]) -> None:
+    """Raise `Restart` if a new model's first rows already show a leak. The model is left as it was."""
+    extras, model.extras = model.extras, {}
+    leaks = LeakFilter(model, roles, lambda: True)
+    model.extras = extras
+    for batch in batches:
+        for _ in leaks.parts(Routed.of(batch).rows(Status.TRAINED)):
+            pass
+    leaks.finish()
+
+
+def masked(batch: Batch, schema: Schema, columns: Collection[str]) -> Batch:
+    """The rows with these columns missing."""
+    if not columns:
+        return batch
+    hashes, numbers, lists = batch.hashes.copy(), batch.numbers.copy(), batch.lists
+    for at, field in enumerate(schema.fields):
+        if field.column in columns:
+            hashes[:, at] = hash_of(field.name, b"")
+    numbers[:, [name in columns for name in schema.numeric]] = np.nan
+    if lists:
+        lists = lists.where(np.array([name not in columns for name in schema.lists])[lists.columns])
+    times = np.full(len(batch), np.nan) if schema.time in columns else batch.times
+    return replace(batch, hashes=hashes, numbers=numbers, lists=lists, times=times)
