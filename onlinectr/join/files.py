@@ -51,7 +51,7 @@ class FileJoinReader(JoinReader):
         yield from super().__iter__()
         join.clock.end()
         yield from super().__iter__()
-        join.catch_up(join.clock.now + join.tolerance)
+        join.catch_up(join.clock.now)
         self.pending, health = join.waiting, join.matcher.records["health"].copy()
         self.last_state = copy.deepcopy((self.state(None), join.matcher.arrays() | NO_EVENTS._asdict()))
         if self.saves:

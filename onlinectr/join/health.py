@@ -2,7 +2,7 @@
 
 Matches are counted in windows, against the usual number for so many impressions. A window ends once it has most of
 them, or is MISSING short. In that case the join pauses if unmatched clicks have risen by enough to explain the
-shortfall. So a real fall in the click rate, a steady share of late clicks, or a flood of orphans causes no pause.
+shortfall. So a real fall in the click rate causes no pause, nor does a steady share of late clicks.
 """
 
 import math
@@ -16,7 +16,7 @@ MISSING = 20
 ENOUGH = 0.6  # of the usual matches
 RECOVERED, RECOVERED_MATCHES = 0.75, 30
 FIRST_UNMATCHED, FIRST_MATCHES = 50, 3  # that decide, before there is a usual rate
-MEMORY = 2000  # matches, over which the usual rates are taken
+MEMORY = 5000  # matches, over which the usual rates are taken
 
 WINDOW = ("rows", "matched", "late", "orphans")
 USUAL = ("usual_rows", "usual_matched", "usual_unmatched")

@@ -150,7 +150,7 @@ def match(
         while True:
             if 2 * state["used"] >= len(arrays.table) or arrays.reading[0]["unchecked"] == len(arrays.heap):
                 return row, taken
-            if not state["click_horizon"] <= time + wait or (all_clicks and taken == len(clicks.keys)):
+            if not state["click_horizon"] <= time + wait + DISORDER or (all_clicks and taken == len(clicks.keys)):
                 break
             if taken == len(clicks.keys):
                 return row, taken

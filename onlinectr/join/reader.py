@@ -148,7 +148,7 @@ class JoinReader(BatchReader):
         guarded = config.guarding.guard is not False
         self.join = Join(self.next_impressions, self.next_clicks, all_clicks, queue, config.joining.wait, guarded)
         self.rejected = self.released = 0
-        self.trouble = ""  # where and why the join first paused
+        self.trouble = ""  # where and why the join last paused
 
     def __iter__(self) -> Iterator[Batch]:
         matcher = self.join.matcher
@@ -156,9 +156,8 @@ class JoinReader(BatchReader):
             self.released += len(batch)
             place = f"{batch.source}, line {batch.lines[-1]}"
             if matcher.paused and not (batch.pending and self.trouble):
-                trouble = f"Clicks stopped matching by {place}: {cause(matcher.health, self.key)}"
-                log.warning("the join is paused, and skips impressions. %s", trouble)
-                self.trouble = self.trouble or trouble
+                self.trouble = f"Clicks stopped matching by {place}: {cause(matcher.health, self.key)}"
+                log.warning("the join is paused, and skips impressions. %s", self.trouble)
             elif batch.pending and not matcher.paused:
                 log.info("%s: clicks match again, and the join resumes", place)
             yield self.with_cells(batch)

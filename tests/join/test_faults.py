@@ -116,6 +116,12 @@ def test_a_click_log_that_is_newest_first(cli, sound):
     assert catch_up(cli, *JOIN, "--no-guard").json["progressive"] == sound["progressive"]
 
 
+def test_the_click_log_may_be_out_of_order_by_an_hour(cli):
+    shown, clicks = simulate(lambda _: 0.9)
+    write(shown, sorted(clicks, key=lambda click: (click[1] // 3600, click[1] % 2)))  # two servers' hourly files
+    assert cli("fit", LOG, *JOIN, *FIT).json["join"]["matched"] == len(clicks)
+
+
 def healthy_logs():
     yield simulate(lambda second: 0.02 if second // 5000 % 2 else 0.2)  # nights
     yield simulate(lambda second: 0.05 if second // 5000 % 2 else 0.3, longest=600)  # with half the clicks late
