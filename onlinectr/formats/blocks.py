@@ -30,6 +30,8 @@ class Block:
     start: Place
     end: Place
     quoted: bool  # whether there may be a quote in it
+    tolerant: bool = False  # these two are its log's
+    keeps_blanks: bool = False
 
     @property
     def size(self) -> int:
@@ -59,7 +61,7 @@ class Text:
     """A buffer over a stream. `peek` and `lines` look ahead; `take` and `next_block` consume."""
 
     def __init__(self, source: str, stream: Stream) -> None:
-        self.source, self.stream = source, stream
+        self.source, self.stream, self.log = source, stream, stream.raw.log
         self.place = Place()
         self.ended = False
         self._buffer = np.empty(PADDING, np.uint8)
@@ -86,7 +88,10 @@ class Text:
             unread = self._buffer[self._begin + at : self._end].data
             found = line_end.search(unread)
             if (found.start() if found else len(unread)) > ROW_BYTES:
-                raise too_long(self.source, line)
+                if not self.log.tolerant:
+                    raise too_long(self.source, line)
+                if not found:
+                    self._end = self._begin + at + ROW_BYTES + 1  # what is kept of the line is still too long
             if found and (self.ended or found.end() < len(unread) or found[0] != b"\r"):
                 yield bytes(unread[: found.end()])
                 at, line = at + found.end(), line + 1
@@ -125,9 +130,13 @@ class Text:
             if size:
                 start = self.place
                 self.take(size, lines)
-                return Block(unread[: size + PADDING], start, self.place, quoted)
+                return Block(
+                    unread[: size + PADDING], start, self.place, quoted, self.log.tolerant, self.log.keeps_blanks
+                )
             if held > 2 * ROW_BYTES:
-                raise too_long(self.source, self.place.line + 1 + count_lines(unread, held, limit)[1])
+                if not self.log.tolerant:
+                    raise too_long(self.source, self.place.line + 1 + count_lines(unread, held, limit)[1])
+                self._end = self._begin + 2 * ROW_BYTES + 1
             if self.ended:
                 return None
             self._read()

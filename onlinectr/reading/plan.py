@@ -29,6 +29,7 @@ from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.encoding.tokens import TEXT, text_column, with_tokens
 from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys, Located
+from onlinectr.formats.tolerant import locate
 from onlinectr.hashing import hash_of, seed_of
 from onlinectr.reading.extra_columns import baselines_in, with_defaults
 from onlinectr.schema import Field, Schema
@@ -96,7 +97,7 @@ class EncodingPlan:
         return cls(format, schema, time_format, recipe, *parts, keep_cells or aggregated)
 
     def parse(self, block: Any) -> tuple[Batch, Keys]:
-        located = self.format.locate(block)
+        located = locate(self.format, block)
         return self.batch(located), replace(located.keys, absent=located.keys.absent.difference(self.schema.serve_as))
 
     def allocate(self, rows: int) -> Encoded:

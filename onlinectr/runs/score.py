@@ -32,7 +32,10 @@ def predict(
 ) -> None:
     """Write a line for each data row as soon as it has been read, by whichever model is the `newest` then."""
     schema = newest().schema
-    uncertainty = config.scoring.uncertainty
+    uncertainty, watch = config.scoring.uncertainty, config.scoring.watch
+    for one in logs:
+        one.keeps_blanks = one.size is None and not one.rereadable  # a pipe's writer may await a reply to each line
+        one.tolerant = watch or one.keeps_blanks
     file = PredictionFile(out, schema, ("uncertainty",) * uncertainty)
     with contextlib.ExitStack() as files:
         validator = validator_for(schema, config, files)
@@ -44,7 +47,8 @@ def predict(
             file.write(ids_of(routed.batch, schema.id), values)
             on_progress(Progress("predicting", logs, validator.rows))
         file.begin(schema.id is not None)
-        validator.finish(labelled=False)
+        if not watch:
+            validator.finish(labelled=False)
 
 
 class Confusion(Callback):

@@ -50,6 +50,8 @@ class Log:
     rereadable: bool = False
     size: int | None = None  # bytes on disk
     start: Place = field(default_factory=Place)  # where to resume, once the header is read
+    tolerant: bool = False  # a row past a limit is a bad row, not the end of the run
+    keeps_blanks: bool = False  # and so is a blank line
     consumed: int = 0  # bytes on disk read so far
 
     @contextlib.contextmanager

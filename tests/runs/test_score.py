@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import os
 import select
 import signal
 import subprocess
@@ -80,6 +82,31 @@ def test_a_slow_pipe_is_answered_row_by_row(model, sample):
             line = process.stdout.readline() if line == b"id,click\n" else line
             assert line.startswith(row.split(b",")[0] + b",0.")
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_each_line_on_a_pipe_gets_an_answer_at_once(model, sample, as_json):
+    header, row = sample.read_bytes().splitlines(keepends=True)[:2]
+    odd = [b"\n", b"x" * 1_200_000 + b"\n", b" \r\n", b"x" * 9_000_000 + b"\n"]
+    if as_json:
+        header, row = b"", json.dumps(dict(zip(*rows_of((header + row).decode()), strict=True))).encode() + b"\n"
+        odd.append(b'{"a":' * 40 + b"1" + b"}" * 40 + b"\n")
+    with start("predict", "--model", model, "--watch") as process, open(os.dup(process.stdin.fileno()), "wb") as pipe:
+        answers = []
+        for line in [header + row, *odd, row]:
+            pipe.write(line), pipe.flush()
+            answers += [process.stdout.readline() for _ in range(1 if answers else 2)]
+    assert process.returncode == 0 and b",0." in answers[1]
+    assert answers[2:] == [*[b",\n"] * len(odd), answers[1]]
+
+
+def test_blank_lines_are_answered_on_a_pipe_but_not_in_a_file(cli, model, sample):
+    header, first, second = sample.read_bytes().splitlines()[:3]
+    lines = header, first + b"\r\r", b"", b",,,", b"bad", b'"two\n\nlines"' + second[second.index(b",") :], b""
+    Path("a.csv").write_bytes(content := b"\n".join(lines) + b"\n")
+    titles, one, bad, two = rows_of(cli("predict", "--model", model, "a.csv", "--watch").out)
+    piped = cli("predict", "--model", model, stdin=content)
+    assert rows_of(piped.out) == [titles, one, ["", ""], ["", ""], bad, two, ["", ""]] and "is blank" in piped.err
 
 
 def test_a_closed_pipe_is_no_error(model, sample):
