@@ -72,6 +72,10 @@ class Spool(Generic[T]):
         self.count -= 1
         return item
 
+    def clear(self) -> None:
+        """Empty the queue but keep its files, since writing over pages is quicker than getting new ones."""
+        self.first, self.last, self.count = (0, 0), (0, 0), 0
+
     def fetch(self, position: tuple[int, int]) -> tuple[T, tuple[int, int]]:
         number, offset = self.start(position)
         with self.opened(number) as file:

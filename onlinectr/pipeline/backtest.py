@@ -6,7 +6,7 @@ A day's rows wait in a spool until the day is complete. They are then scored, an
 import itertools
 import logging
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -62,14 +62,15 @@ class Backtest:
     def route(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[Routed]:
         """The stream comes from the `guard`, whose skipped rows are scored too, as a hold-out's are."""
         before: Iterator[Routed] = iter(())
+        spools = itertools.cycle([Spool[Part](), Spool[Part]()])
         for day, parts in itertools.groupby(self.by_day(stream, guard), lambda part: part[0]):
-            spool: Spool[Part] = Spool()
+            (spool := next(spools)).clear()
             for _ in in_background(spool.push, (part for _, part in parts), threads=1):
                 yield from itertools.islice(before, 1)
             yield from before
             if self.model.progressive.whole.rows:
                 self.score(day, spool)
-            before = prefetched(emptied(spool), AHEAD)
+            before = prefetched((part.routed for part in spool), AHEAD)
         self.check_order()
         yield from before
 
@@ -130,11 +131,6 @@ class Backtest:
         if evaluation.tally.rows:
             compared = {"baseline": comparison.metrics(base_rate)} if comparison else {}
             self.days.append({"day": date_of(day)} | evaluation.metrics(base_rate) | compared)
-
-
-def emptied(spool: Spool[Part]) -> Generator[Routed, None, None]:
-    while spool:
-        yield spool.pop().routed
 
 
 def in_background(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
