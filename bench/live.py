@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import random
+import shutil
 import subprocess
 import tempfile
 import time
@@ -22,7 +23,8 @@ import click
 import numpy as np
 
 from bench.harness import log, log_loss, onlinectr, run, table
-from bench.service import Ordeal, Writer, lines, start, until, without_clicks
+from bench.rotating import Trial
+from bench.service import START, Ordeal, TwoLogs, Writer, lines, start, until, without_clicks
 
 
 @contextlib.contextmanager
@@ -60,6 +62,46 @@ def kills(folder: Path, count: int, joined: bool = False, **_: int) -> None:
 
 def joined_kills(folder: Path, count: int, **_: int) -> None:
     kills(folder, count, joined=True)
+
+
+def schemes(folder: Path, **_: int) -> None:
+    """Many ways of rotating with a follower in this process, and then some with real processes and signals."""
+    results = []
+    for name, seeds, runs in (("run", range(300), 6), ("run_processes", range(300, 312), 6)):
+        totals = Counter()
+        for seed in seeds:
+            getattr(trial := Trial(folder / str(seed), seed), name)(runs)
+            totals += {"rotations": trial.rotations, "rows": trial.log.rows, "lost": trial.check()}
+            shutil.rmtree(folder / str(seed))
+        results.append([len(seeds), len(seeds) * runs, *(f"{totals[key]:,}" for key in ("rotations", "rows", "lost"))])
+    table(["logs", "stops and kills", "rotations", "rows", "reported as not learned"], results)
+
+
+def rollback(folder: Path, **_: int) -> None:
+    """Click spam triples the rate of 30,000 rows, and 10,000 more pass before anyone rolls the service back."""
+    header, *rows = TwoLogs(lines(300_000, rate=0.05), wait=0).labelled
+    chance, stretch = random.Random(0), slice(200_000, 230_000)
+    spam = [row.replace(b",0,", b",1,", row.split(b",")[1] == b"0" and chance.random() < 0.1) for row in rows[stretch]]
+    (folder / "later.csv").write_bytes(header + b"".join(rows[240_000:]))
+    (folder / "clean.csv").write_bytes(header + b"".join(rows[:240_000]))
+    writer, model = Writer(folder / "live.log", header), folder / "model"
+    follow = onlinectr("fit", "--follow", writer.path, "--model", model, "--keep-checkpoints", 9, "--idle-exit", 0)
+
+    def calibration(path: Path) -> float:
+        output = run(onlinectr("eval", "--model", path, folder / "later.csv", "--json")).stdout
+        return json.loads(output)["holdout"]["calibration"]
+
+    for part in (rows[:190_000], rows[190_000:200_000] + spam, rows[230_000:240_000]):
+        writer.rotate()
+        writer.write(b"".join(part))
+        run(follow)
+    run(onlinectr("fit", folder / "clean.csv", "--model", folder / "clean"))
+    results = [calibration(folder / "clean"), calibration(model)]
+    shutil.copyfile(min(Path(f"{model}.checkpoints").iterdir()), model)
+    times = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(START + row)) for row in (stretch.start, stretch.stop))
+    run([*follow, "--skip", "..".join(times)])
+    figures = [f"{figure:.3f}" for figure in (*results, calibration(model))]
+    table(["calibration on later rows", "no spam", "spam", "rolled back"], [["", *figures]])
 
 
 def backlog(folder: Path, rows: int, **_: int) -> None:
@@ -175,7 +217,10 @@ def traded(rows: list[bytes]) -> list[bytes]:
     return [b",".join(cells) + b"\n" for cells in zip(*columns, strict=True)]
 
 
-PARTS = {part.__name__: part for part in (kills, joined_kills, backlog, delay, idle, rotations, dead_feed, step_change)}
+PARTS = {
+    part.__name__: part
+    for part in (kills, joined_kills, schemes, rollback, backlog, delay, idle, rotations, dead_feed, step_change)
+}
 
 
 @click.command(help=__doc__)

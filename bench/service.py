@@ -73,6 +73,7 @@ class Writer:
 
 def start(*words: object, **settings: object) -> subprocess.Popen:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # as does one under nohup
     return subprocess.Popen([*COMMAND, *map(str, words)], **settings)
 
 
@@ -144,7 +145,7 @@ class Ordeal:
                     time.sleep(chance.uniform(0.2, 1.5))
                 follower.send_signal(number := chance.choice(SIGNALS))
                 errors = follower.communicate()[1].decode()
-            assert "error:" not in errors and "lost" not in errors, (number, errors)
+            assert "error:" not in errors and "lost" not in errors and "not learned" not in errors, (number, errors)
         self.killed = self.kills
         writer.join()
         last = start(*command, "--idle-exit", 0.3, **quiet)

@@ -1,5 +1,6 @@
 """Upgrades a model file of an earlier format as it is loaded. The rest of the code knows only the current format."""
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -41,8 +42,32 @@ def forget_leak_counts(description: dict[str, Any], tensors: dict[str, Array]) -
     description["notes"].pop("born_live", None)
 
 
+def record_files(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """A followed log's offsets become a record of files. A plain fit left only hashes of its last rows, which stay."""
+    notes, last_rows = description["notes"], tensors.pop("extras.bookmark", None)
+    if last_rows is not None and "marks" not in notes:
+        tensors["extras.last_rows"] = last_rows
+    for name, owner in ("files", notes), ("click_files", notes.get("join", {})):
+        if (marks := owner.pop("marks", None)) is not None:
+            latest = marks[-1] if marks else {"titles": [], "torn": False}
+            notes[name] = {"began": 1, "titles": latest["titles"], "torn": latest["torn"], "revision": len(marks)}
+            tensors[f"extras.{name}"] = np.frombuffer(b"".join(map(_packed_position, marks)), np.uint8)
+
+
+def _packed_position(mark: dict[str, Any]) -> bytes:
+    """The first bytes had a checksum for each doubling of their size, and now have one for every second doubling."""
+    *shorter, last = heads = mark["heads"]
+    checksums = b"".join(checksum.to_bytes(4, "little") for _, checksum in [*shorter[:12:2], last])
+    start, stop, checksum = mark["tail"] or (0, 0, 0)
+    offset = last[0] if mark["past"] else mark["offset"]
+    end = offset, *((stop - start, checksum) if stop == offset else (0, 0))
+    stamp, flags = (mark["inode"], 0, min(mark["drained"], 1)), (False, not mark["past"], mark["live"], mark["past"])
+    fields = heads[0][0], last[0], checksums, *end, mark["line"], *mark["header"], 0, *stamp, *flags
+    return struct.pack("<2I28s q2I q 2q I Q2q 4?", *fields)
+
+
 # For each released format but the current one, the steps that turn it into the next.
-STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard, forget_leak_counts, keep_normalisation)}
+STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard, forget_leak_counts, keep_normalisation, record_files)}
 FORMAT = len(STEPS) + 1
 
 

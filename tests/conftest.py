@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from onlinectr import store
 from onlinectr.cli.dispatch import run
 
 ROOT = Path(__file__).parent.parent
@@ -15,6 +16,13 @@ COMMAND = [sys.executable, "-m", "onlinectr"]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 os.environ["ONLINECTR_DEBUG"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+
+
+def learned_state(path):
+    """A model's bytes, less its record of the files that it came from."""
+    model = store.load(path)
+    del model.notes["files"], model.extras["files"]
+    return store.dumps(model)
 
 
 class Result(NamedTuple):

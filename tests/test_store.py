@@ -75,9 +75,9 @@ def test_a_second_writer_is_kept_off(cli, saved, sample):
 def test_saving_keeps_permissions_and_links(cli, saved, sample):
     saved.chmod(0o640)
     Path("link").symlink_to(saved)
-    assert cli("fit", sample, "--model", "link", "--resume").status == 0
+    assert cli("fit", sample.with_name("noisy_avazu_like.csv"), "--model", "link", "--resume").status == 0
     assert Path("link").is_symlink() and saved.stat().st_mode & 0o777 == 0o640
-    assert store.load(saved).progressive.whole.rows == 10_000
+    assert store.load(saved).progressive.whole.rows == 11_000
 
 
 def test_a_pipe_or_a_device_is_never_replaced_by_a_model(cli, sample):

@@ -40,7 +40,7 @@ def fit(paths: tuple[str, ...], config: Config, config_path: str | None, as_json
     from onlinectr.sources.logs import logs_at
 
     with progress_bar() as on_progress:
-        _, summary = fitting.fit(logs_at(paths), config, on_progress)
+        _, summary = fitting.fit(logs_at(paths, config.own_paths(config_path)), config, on_progress)
     print_summary(summary, as_json, config.saving.model)
 
 
@@ -58,7 +58,7 @@ def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
     with progress_bar(not sys.stdout.isatty()) as on_progress, standard_output() as out:
         watched = WatchedModel(model_path)
         newest = watched.newest if config.scoring.watch else lambda: watched.model
-        scoring.predict(newest, logs_at(paths), config, out, on_progress)
+        scoring.predict(newest, logs_at(paths, config.own_paths(model_path)), config, out, on_progress)
 
 
 @command("eval", EVAL, "eval --model ctr.model today.csv --by site_id")
@@ -75,7 +75,8 @@ def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: b
     from onlinectr.sources.logs import logs_at
 
     with progress_bar() as on_progress:
-        summary = scoring.evaluate(store.load(model_path), logs_at(paths), config, on_progress)
+        logs = logs_at(paths, config.own_paths(model_path))
+        summary = scoring.evaluate(store.load(model_path), logs, config, on_progress)
     print_summary(summary, as_json)
 
 

@@ -23,9 +23,7 @@ def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bo
     """
     if config.explicit and not paths:
         raise UsageError(f"{flag(config.explicit[0])} needs a log: name a file, or - for standard input")
-    if (line := config.inspecting.explain) and len(paths) > 1:
-        raise UsageError("--explain takes one log, since each has its own lines")
-    if line and (idle := set(config.explicit) & {"top", "strict", "rejects"}):
+    if (line := config.inspecting.explain) and (idle := set(config.explicit) & {"top", "strict", "rejects"}):
         raise UsageError(f"{flag(min(idle))} has no effect with --explain, which looks at one row")
     if paths:
         check_paths(paths, config, model_path)
@@ -36,10 +34,13 @@ def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bo
     from onlinectr.sources.logs import logs_at
 
     model = store.load(model_path)
-    summary = inspecting.explain(model, logs_at(paths)[0], line, config) if line else inspecting.describe(model)
+    logs = logs_at(paths, config.own_paths(model_path)) if paths else []
+    if line and len(logs) > 1:
+        raise UsageError("--explain takes one log, since each has its own lines")
+    summary = inspecting.explain(model, logs[0], line, config) if line else inspecting.describe(model)
     if paths and not line:
         with progress_bar() as on_progress:
-            summary |= inspecting.examine(model, logs_at(paths), config, on_progress)
+            summary |= inspecting.examine(model, logs, config, on_progress)
     if as_json:
         print_json(summary)
     elif line:

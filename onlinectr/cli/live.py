@@ -33,11 +33,12 @@ def follow(paths: Sequence[str], config: Config, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Record SIGINT and SIGTERM, so that the run can stop between two batches."""
+    """Record the signals to stop, so that the run can do so between two batches. `nohup` is respected."""
     received: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
     }
     try:
         yield lambda: bool(received)

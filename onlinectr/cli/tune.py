@@ -27,7 +27,7 @@ def tune(paths: tuple[str, ...], config: Config, as_json: bool) -> None:
     from onlinectr.tuning import run as tuning
 
     with progress_bar() as on_progress:
-        summary = tuning.tune(logs_at(paths), config, on_progress)
+        summary = tuning.tune(logs_at(paths, config.own_paths()), config, on_progress)
     if as_json:
         print_json(summary)
     else:

@@ -41,7 +41,7 @@ class Chain:
             chunk = self.pending.popleft().result()
             if not chunk.ended:
                 self.extend()
-            self.log.consumed = chunk.consumed
+            self.log.consumed, self.log.fingerprint = chunk.consumed, chunk.fingerprint
             for event in chunk.events:
                 if isinstance(event, OnlinectrError):
                     raise event

@@ -18,6 +18,7 @@ from onlinectr.reading.reader import Reader
 from onlinectr.routing import Routed, Status
 from onlinectr.sampling import packed
 from onlinectr.schema import Schema
+from onlinectr.sources.excerpt import Fingerprint
 from onlinectr.sources.logs import Log
 
 CHUNK_CELLS = 1 << 22
@@ -42,6 +43,7 @@ class Chunk:
     beyond: int = 0  # rows past that place that are done with
     ended: bool = False
     consumed: int = 0
+    fingerprint: Fingerprint | None = None
     events: list[Format | Piece | OnlinectrError] = dataclasses.field(default_factory=list)
     reading: "Reading | None" = None
 
@@ -91,7 +93,7 @@ def next_chunk(before: Chunk, log: Log, job: Job, model: Model | None) -> Chunk:
                 chunk.events.append(piece_of(block[start:stop], keys, job, model))
     except OnlinectrError as error:  # it comes after the rows before it, as it would in one process
         chunk.events.append(error)
-    chunk.ended, chunk.consumed = room > 0, reading.log.consumed
+    chunk.ended, chunk.consumed, chunk.fingerprint = room > 0, reading.log.consumed, reading.log.fingerprint
     return chunk
 
 

@@ -100,6 +100,9 @@ class Format:
         """A copy that may leave the cells of other columns empty."""
         return self
 
+    def refine_times(self, times: Array) -> None:
+        """Add to the rows' times whatever else is known of them."""
+
     def locate(self, block: Any) -> Located:
         raise NotImplementedError
 

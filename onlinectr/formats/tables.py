@@ -18,6 +18,7 @@ from onlinectr.formats.limits import COLUMNS, SAMPLE_ROWS, check_width
 from onlinectr.options.reading import Layout
 from onlinectr.schema import normalise
 from onlinectr.sources.compression import MAGIC_SIZE
+from onlinectr.sources.content import PARQUET
 from onlinectr.sources.logs import Log
 from onlinectr.wording import listed
 
@@ -28,7 +29,6 @@ UNSUPPORTED = {
     rb"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
     rb"ARROW1|FEA1\0|Obj\x01|ORC[\0-\x08\x0b-\x1f]": "is Feather, Avro or ORC. Save it as Parquet, JSON Lines or CSV",
 }
-PARQUET = rb"PAR1[^\t -~]"  # unlike a column of that name
 TAR = rb".{257}ustar(  )?\0"
 WHOLE_TABLE = rb'\{("columns":\[|"schema":\{"fields":|"0":\{|"[^"]*":\{"0":)'  # pandas' other ways to write JSON
 AS_LINES = "write it with pandas' to_json(orient='records', lines=True)"
@@ -72,6 +72,8 @@ def _parquet(log: Log, text: Text, stack: contextlib.ExitStack) -> Table:
         from onlinectr.formats.parquet import open_parquet
     except ImportError:
         raise DataError(f"{log.name} is Parquet, which needs pyarrow: install onlinectr[parquet]") from None
+    if text.stream.seekable_file() and log.size:  # its rows aren't read through the stream, but its end must be seen
+        text.stream.skip(log.size - log.consumed + 1)
     file = stack.enter_context(open_parquet(log, text))
     return Table(file.format, lambda _: file.next_block(), narrow=file.narrow)
 
@@ -89,13 +91,18 @@ def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table 
         from onlinectr.formats.jsonlines import JsonLines, count_objects
 
         joined = not LINE_END.search(next(text.lines(OBJECT_END)))
-        text.go_to(log.start)
+        _go_to_rows(log, text)
         count = count_objects if joined else None
         return Table(JsonLines(log.name, (), joined), functools.partial(text.next_block, count=count))
     delimited, columns = read_header(text, layout, expected)
-    text.go_to(log.start)
+    _go_to_rows(log, text)
     width = len(delimited.titles)
     return Table(delimited, lambda _: text.next_block(width, delimited.whole_rows), columns)
+
+
+def _go_to_rows(log: Log, text: Text) -> None:
+    text.stream.excerpt.first_line = text.place.line + 1
+    text.go_to(log.start)
 
 
 def _is_json(text: Text) -> bool:

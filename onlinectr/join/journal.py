@@ -4,7 +4,7 @@ import contextlib
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -91,14 +91,15 @@ class Journal(Spool[Waiting]):
         return JournalState([first, self.last], self.count + with_popped, self.total + checksum)
 
     @contextlib.contextmanager
-    def checkpointing(self, state: JournalState) -> Iterator[None]:
-        """Sync the new rows before a checkpoint is saved, and afterwards delete the files that it doesn't need."""
+    def checkpointing(self, state: JournalState, kept: Iterable[JournalState] = ()) -> Iterator[None]:
+        """Sync the new rows before a checkpoint. Then delete the files that neither it nor the `kept` ones need."""
         if self.synced != self.last:
             for number in range(self.start(self.synced)[0], self.last[0] + 1):
                 sync(self.folder / str(number))
             sync(self.folder)
         yield
         self.synced = self.last
+        first = min(one.span[0][0] for one in (state, *kept))
         for path in self.folder.glob("[0-9]*"):
-            if path.name.isdecimal() and not state.span[0][0] <= int(path.name) <= self.last[0]:
+            if path.name.isdecimal() and not first <= int(path.name) <= self.last[0]:
                 path.unlink()

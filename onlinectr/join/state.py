@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from onlinectr.errors import UsageError
 from onlinectr.join.clock import LogClock
@@ -25,7 +24,6 @@ class JoinState:
     waiting: int = stored("waiting")
     rejected: int = stored("rejected")
     followed: bool = stored("followed", True)  # it was saved by --follow, which knows its place in the click log
-    offsets: list[Any] = stored("marks", list)  # that place
 
 
 JOIN_STATE = Note("join", JoinState)

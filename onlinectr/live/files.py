@@ -1,25 +1,20 @@
-"""One file of a rotated log, and its read offset, whose checksums identify it after a rename, copy or compression."""
+"""One file of a followed log or folder, as it was at one moment."""
 
 import contextlib
 import functools
 import io
-import logging
 import math
 import os
 import weakref
-import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from onlinectr.batch import Batch, Place
+from onlinectr.batch import Place
 from onlinectr.errors import DataError
-from onlinectr.notes import stored
-from onlinectr.sources.logs import Log, Stamp, Stream
+from onlinectr.sources.content import Content, read_up_to
+from onlinectr.sources.excerpt import TAIL_BYTES
+from onlinectr.sources.logs import Log, Stamp
 
-log = logging.getLogger(__name__)
-
-HEAD_BYTES = 1 << 17
 PROBE_BYTES = 1 << 10
 CHUNK_BYTES = 1 << 20
 
@@ -44,62 +39,61 @@ class Handle:
 
 
 class Bytes(io.RawIOBase):
-    """A byte range of a file, with its own read position."""
+    """A byte range of a file, as a file with its own read position."""
 
     def __init__(self, handle: Handle, start: int, stop: int) -> None:
-        self.handle, self.at, self.stop = handle, start, stop
+        self.handle, self.start, self.size, self.at = handle, start, stop - start, 0
 
     def readinto(self, buffer: Any) -> int:
-        size = os.preadv(self.handle.descriptor, [memoryview(buffer)[: max(self.stop - self.at, 0)]], self.at)
+        view = memoryview(buffer)[: max(self.size - self.at, 0)]
+        size = os.preadv(self.handle.descriptor, [view], self.start + self.at)
         self.at += size
         return size
 
-    def seek(self, offset: int, whence: int = os.SEEK_CUR) -> int:
-        self.at += offset
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.at = offset + (0, self.at, self.size)[whence]
         return self.at
+
+    def readable(self) -> bool:
+        return True
 
     def seekable(self) -> bool:
         return True
 
 
-def read_up_to(stream: Stream, size: int) -> bytes:
-    view, filled = memoryview(bytearray(size)), 0
-    while filled < size and (read := stream.readinto(view[filled:])):
-        filled += read
-    return bytes(view[:filled])
-
-
-class LogFile:
-    """A snapshot of a file. Its text starts after the NULs that a writer leaves in a truncated file."""
+class LogFile(Content):
+    """A snapshot of a file: what is added later isn't read."""
 
     def __init__(self, handle: Handle) -> None:
         self.handle, self.name = handle, handle.name
-        self.stamp = Stamp.of(handle.descriptor)
-        self.hole = self.origin = 0  # the size of a leading sparse hole, and the NULs after it
+        self.stamp, self.hole = Stamp.of(handle.descriptor), 0  # a leading sparse hole needn't be read
         with contextlib.suppress(OSError):
             self.hole = os.lseek(handle.descriptor, 0, os.SEEK_DATA)
-        with self.open() as stream:
-            self.compressed = stream.compressed
-            while (chunk := read_up_to(stream, HEAD_BYTES)) and not chunk.lstrip(b"\0"):
-                self.origin += len(chunk)
-            self.head = chunk.lstrip(b"\0")
-            nuls = len(chunk) - len(self.head)
-            self.origin += nuls
-            self.head += read_up_to(stream, nuls)
-
-    @property
-    def size(self) -> float:
-        return math.inf if self.compressed else self.stamp.size - self.hole - self.origin
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[Stream]:
-        with Log(self.name, functools.partial(Bytes, self.handle, self.hole, self.stamp.size)).open() as stream:
-            stream.skip(self.origin)
-            yield stream
+        opener = functools.partial(Bytes, handle, self.hole, self.stamp.size)
+        super().__init__(Log(self.name, opener, size=self.stamp.size - self.hole))
 
     def at(self, start: int, stop: int) -> bytes:
-        """Some text of a file that isn't compressed."""
-        return os.pread(self.handle.descriptor, stop - start, self.hole + self.origin + start)
+        if self.compressed:
+            return super().at(start, stop)
+        start, stop = (min(self.hole + self.origin + offset, self.stamp.size) for offset in (start, stop))
+        return os.pread(self.handle.descriptor, stop - start, start)
+
+    def ends_in_brace(self) -> bool:
+        """A JSON object needs no line end to show that it is whole. For a compressed file, this is a guess."""
+        return self.head.startswith(b"{") if self.compressed else self._ends_in(b"}")
+
+    def _ends_in(self, end: bytes) -> bool:
+        return os.pread(self.handle.descriptor, len(end), max(self.stamp.size - len(end), 0)) == end
+
+    def is_readable(self) -> bool:
+        """A Parquet file can't be read until its index has been written, at its end."""
+        return not self.parquet or self.compressed or self._ends_in(b"PAR1")
+
+    def before(self, offset: int) -> bytes:
+        """The text just before an offset, if it can be had at little cost."""
+        start = max(offset - TAIL_BYTES, 0)
+        text = b"" if self.compressed else self.at(start, offset)
+        return text if len(text) == offset - start and self.is_intact() else b""
 
     def is_intact(self) -> bool:
         """Whether the file hasn't been truncated since the snapshot. It may have regrown, so content is compared."""
@@ -108,8 +102,12 @@ class LogFile:
 
     def first_lines(self, size: int) -> bytes:
         with self.open() as stream:
-            text = read_up_to(stream, int(max(min(size, self.size), 0)))
-        return text[: text.rfind(b"\n") + 1] if self.is_intact() else b""
+            text = read_up_to(stream, size if self.compressed else min(size, self.stamp.size))
+        if not self.is_intact():
+            return b""
+        if len(text) < size and text.endswith(b"}") and b"\n" not in text:  # JSON objects without line ends
+            return text
+        return text[: text.rfind(b"\n") + 1 or text.rfind(b"}{") + 1]
 
     def lines(self, place: Place) -> Iterator[bytes]:
         """The whole lines from a place on."""
@@ -135,12 +133,13 @@ class LogFile:
 
 
 class Tail(io.RawIOBase):
-    """Reads a LogFile up to the offset `stop`, and then raises `CaughtUp`."""
+    """Reads a LogFile up to the offset `stop`, and then raises `CaughtUp`, unless the file is known to have `ended`."""
 
-    def __init__(self, file: LogFile, stop: float = math.inf) -> None:
-        self.file, self.left, self.opened = file, stop, contextlib.ExitStack()
+    def __init__(self, file: LogFile, stop: float = math.inf, ended: bool = False) -> None:
+        self.file, self.left, self.ended, self.opened = file, stop, ended, contextlib.ExitStack()
         self.stream = self.opened.enter_context(file.open())
         self.torn = False  # whether the last byte read was in the middle of a line
+        self.damage = ""  # why a compressed file couldn't be read to its end
         self.reads = 0
 
     def readinto(self, buffer: Any) -> int:
@@ -149,9 +148,10 @@ class Tail(io.RawIOBase):
         view = memoryview(buffer)[: int(max(min(most, self.left), 0))]
         with self.unpacking():
             size = self.stream.readinto(view) if len(view) else 0
-        if not (size and self.file.is_intact()):
+        if not ((size or self.ended) and self.file.is_intact()):
             raise CaughtUp
-        self.left, self.torn = self.left - size, view[size - 1] not in b"\r\n\0"
+        if size:
+            self.left, self.torn = self.left - size, view[size - 1] not in b"\r\n\0"
         return size
 
     def seek(self, offset: int, whence: int = os.SEEK_CUR) -> int:
@@ -163,13 +163,13 @@ class Tail(io.RawIOBase):
 
     @contextlib.contextmanager
     def unpacking(self) -> Iterator[None]:
-        """Skip the rest of a damaged archive with a warning, so that it doesn't block the later files."""
+        """A compressed file that is unfinished or damaged must not block the later files."""
         try:
             yield
         except DataError as error:
             if not self.file.compressed:
                 raise
-            log.warning("%s. Unless it changes, the rest of its rows are lost", error)
+            self.damage = str(error)
             raise CaughtUp from None
 
     def readable(self) -> bool:
@@ -181,50 +181,3 @@ class Tail(io.RawIOBase):
     def close(self) -> None:
         self.opened.close()
         super().close()
-
-
-@dataclass(eq=False)
-class FileOffset:
-    """How far a file has been read, and checksums that identify it (a model file stores none of a log's text).
-
-    Files share a header, so the first checksum covers the first row too. Each further one covers twice as many bytes,
-    so that a truncated copy is also recognised. `tail` covers the bytes just before `offset`.
-    """
-
-    offset: int = stored("offset", 0)
-    line: int = stored("line", 0)
-    heads: list[list[int]] = stored("heads", list)  # a size, and the checksum of so many first bytes
-    tail: list[int] | None = stored("tail", None)  # a start, a stop and a checksum
-    titles: list[str] = stored("titles", list)  # its columns, for a next file that has no header
-    header: list[int] = stored("header", lambda: [0, 0])  # the place of the header in force
-    inode: int = stored("inode", 0)  # while it was the live file
-    live: bool = stored("live", False)
-    drained: int = stored("drained", 0)  # the time of its last change, once all of it has been read
-    torn: bool = stored("torn", False)
-    past: bool = stored("past", False)  # it was rotated before the model first followed the log, and is never read
-
-    @property
-    def place(self) -> Place:
-        return Place(self.offset, self.line)
-
-    def match_score(self, file: LogFile) -> int:
-        """How many checksums the file is long enough to have, or 0 if any of them differs."""
-        heads = [(size, checksum) for size, checksum in self.heads if size <= len(file.head)]
-        if not heads or any(zlib.crc32(file.head[:size]) != checksum for size, checksum in heads):
-            return 0
-        if not self.tail or file.compressed or file.size < self.tail[1]:
-            return len(heads)
-        return len(heads) + 1 if zlib.crc32(file.at(*self.tail[:2])) == self.tail[2] else 0
-
-    def advance(self, file: LogFile, batch: Batch) -> None:
-        (self.offset, self.line), self.drained = batch.end, 0
-        self.titles = list(batch.cells.titles) if batch.cells else self.titles
-        sizes = [size for size, _ in self.heads[:1]] or [len(b"".join(file.head.splitlines(True)[: batch.lines[0]]))]
-        if (last := min(self.offset, len(file.head))) > (self.heads[-1][0] if self.heads else 0):
-            while sizes[-1] < last:
-                sizes.append(min(2 * sizes[-1], last))
-            self.heads = [[size, zlib.crc32(file.head[:size])] for size in sizes]
-        if not file.compressed:
-            start = max(self.offset - PROBE_BYTES, 0)
-            if len(text := file.at(start, self.offset)) == self.offset - start and file.is_intact():
-                self.tail = [start, self.offset, zlib.crc32(text)]

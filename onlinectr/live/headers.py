@@ -11,10 +11,12 @@ from onlinectr.batch import Batch, Fault, Place
 from onlinectr.formats.blocks import BLOCK_LINES
 from onlinectr.formats.header import DELIMITERS, NUMBER
 from onlinectr.formats.limits import ROW_BYTES, TITLE_LINES
-from onlinectr.live.files import FileOffset, LogFile
+from onlinectr.live.files import LogFile
 from onlinectr.schema import normalise
+from onlinectr.sources.content import PARQUET
 from onlinectr.sources.logs import Log
 
+HEADER_BYTES = 1 << 15
 AFTER_PARTIAL_ROW = "half a row runs into a header"
 
 
@@ -29,6 +31,21 @@ def is_header(line: bytes, columns: Collection[str]) -> bool:
     return 2 * len(names.intersection(columns)) > len(columns) and not any(map(NUMBER.fullmatch, names - set(columns)))
 
 
+def has_rows(head: bytes) -> bool:
+    """Whether a file is text with more than a header."""
+    first, end, rest = head.partition(b"\n")
+    is_row = first.startswith(b"{") or any(map(NUMBER.fullmatch, names_in(first)))
+    return b"\0" not in first and bool(end) and (is_row or bool(rest.strip()))
+
+
+def resembles(head: bytes, columns: Collection[str]) -> bool:
+    """Whether a file's first bytes name most of the columns, in a header or as keys, or its rows have as many cells."""
+    words = set(re.findall(r"\w+", head[:HEADER_BYTES].decode(errors="replace").lower()))
+    named = sum(words.issuperset(re.findall(r"\w+", column.lower())) for column in columns)
+    cells = names_in(head.partition(b"\n")[0])
+    return 2 * named > len(columns) or (len(cells) == len(columns) and any(map(NUMBER.fullmatch, cells)))
+
+
 def follows_partial_row(line: bytes, titles: Sequence[str]) -> bool:
     """Whether it is the same header again, written straight after half a row."""
     header = ",".join(map(normalise, titles))
@@ -40,9 +57,9 @@ def header_among(batch: Batch, columns: Collection[str]) -> Fault | None:
     return next((fault for fault in batch.faults.values() if is_header(fault.text, columns)), None)
 
 
-def header_after(file: LogFile, position: FileOffset, columns: Collection[str]) -> Fault | None:
+def header_after(file: LogFile, place: Place, columns: Collection[str]) -> Fault | None:
     """Find a header with the same number of columns, at which the reader has just raised an error."""
-    for number, line in enumerate(itertools.islice(file.lines(position.place), 2 * BLOCK_LINES), position.line + 1):
+    for number, line in enumerate(itertools.islice(file.lines(place), 2 * BLOCK_LINES), place.line + 1):
         if number > 1 and is_header(line, columns):
             return Fault(number, AFTER_PARTIAL_ROW, line)
     return None
@@ -66,7 +83,9 @@ def shifted(batch: Batch, header: Place) -> Batch:
 
 def split_at_headers(sample: Log) -> Iterator[Log]:
     """Split a sample of a file into one log for each header in it, dropping lines that would stop a reader."""
-    lines = [line for line in sample.opener().read().splitlines(True) if len(line) <= ROW_BYTES]
+    if re.match(PARQUET, text := sample.opener().read()):
+        return iter([sample])
+    lines = [line for line in text.splitlines(True) if len(line) <= ROW_BYTES]
     columns = names_in(b"".join(lines[:1]))
     if any(map(NUMBER.fullmatch, columns)):
         columns = []  # the file has no header

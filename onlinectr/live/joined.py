@@ -13,16 +13,18 @@ from onlinectr.errors import UsageError
 from onlinectr.join.journal import Waiting
 from onlinectr.join.reader import JoinReader, check_times, click_layout, click_schema
 from onlinectr.join.state import ARRAYS, JOIN_STATE, open_journal, saved_state
-from onlinectr.live.files import CaughtUp, FileOffset
+from onlinectr.live.checkpoints import kept_notes
+from onlinectr.live.files import CaughtUp
 from onlinectr.live.follower import Follower
-from onlinectr.live.readers import LiveReader, from_first_rows
+from onlinectr.live.readers import LiveReader, follower_of, from_first_rows
 from onlinectr.live.tail import TailReader
 from onlinectr.model import Model
-from onlinectr.notes import Notes, from_json, to_json
+from onlinectr.notes import Notes
 from onlinectr.options.config import Config
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
+from onlinectr.sources.record import FileRecord
 from onlinectr.spool import Spool
 from onlinectr.training import Summary
 
@@ -32,13 +34,13 @@ log = logging.getLogger(__name__)
 class LiveJoinReader(LiveReader):
     """A followed log of impressions, labelled from a followed log of clicks."""
 
-    def __init__(self, path: str, config: Config, model: Model, keep_cells: bool) -> None:
-        super().__init__(path, config, model)
+    def __init__(self, follower: Follower, config: Config, model: Model, keep_cells: bool) -> None:
+        super().__init__(follower, config, model)
         self.config, options = config, config.joining
         state = saved_state(model, normalise(options.join_on or ""), config.saving.model)
-        offsets = from_json(list[FileOffset], state.offsets) if state else []
+        record = FileRecord.load(model.notes, model.extras, "click_files")
         check_times("impression", model.schema, options)
-        self.clicks = TailReader(Follower(str(options.clicks), offsets), self.read_clicks)
+        self.clicks = TailReader(follower_of(str(options.clicks), record, config), self.read_clicks)
         self.click_schema: Schema | None = None
         self.journal = open_journal(config.saving.model, state) if config.saving.model else None
         queue = Spool[Waiting]() if self.journal is None else self.journal
@@ -77,15 +79,17 @@ class LiveJoinReader(LiveReader):
         return not follower.behind
 
     def position(self) -> Notes:
-        join, offsets = self.joined.join, self.clicks.follower.positions
+        join = self.joined.join
         journal = None if self.journal is None else self.journal.state(join.head is not None)
-        state = replace(self.joined.state(journal), offsets=to_json(offsets))
-        return super().position() | JOIN_STATE.entry(state)
+        return super().position() | self.clicks.follower.record.note() | JOIN_STATE.entry(self.joined.state(journal))
 
     def checkpointing(self) -> contextlib.AbstractContextManager[None]:
         assert self.journal is not None
+        self.model.extras |= self.follower.record.arrays() | self.clicks.follower.record.arrays()
         self.model.extras |= {ARRAYS + name: array for name, array in self.joined.join.matcher.arrays().items()}
-        return self.journal.checkpointing(self.journal.state(self.joined.join.head is not None))
+        notes = kept_notes(str(self.config.saving.model)) if self.config.following.keep_checkpoints else ()
+        kept = [state.journal for one in notes if (state := JOIN_STATE.read(one)) and state.journal]
+        return self.journal.checkpointing(self.journal.state(self.joined.join.head is not None), kept)
 
     def summary(self) -> Summary:
         return self.joined.summary()
@@ -95,9 +99,9 @@ class LiveJoinReader(LiveReader):
         self.clicks.close()
 
 
-def live_reader(path: str, config: Config, model: Model, keep_cells: bool) -> LiveReader:
+def live_reader(follower: Follower, config: Config, model: Model, keep_cells: bool) -> LiveReader:
     if config.joining.clicks:
-        return LiveJoinReader(path, config, model, keep_cells)
+        return LiveJoinReader(follower, config, model, keep_cells)
     if (state := JOIN_STATE.read(model.notes)) and state.followed:
         raise UsageError("the model has impressions waiting for clicks; give --clicks and --join-on as before")
-    return LiveReader(path, config, model)
+    return LiveReader(follower, config, model)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.evaluation.metrics import Tally
+from onlinectr.evaluation.metrics import PREDICTED, Tally
 from onlinectr.live.outputs import Resumable
 from onlinectr.model import Model
 from onlinectr.noise.guard import guard_for
@@ -30,6 +30,7 @@ class OutputState:
     extents: dict[str, list[int]] = stored("extents", dict)  # see `Resumable`
     with_ids: bool | None = stored("ids", None)  # of --predictions
     noise_columns: Sequence[str] | None = stored("noise_columns", None)
+    log_time: float | None = stored("log_time", None)  # of the last row read
 
 
 OUTPUT_STATE = Note("ledger", OutputState)
@@ -61,6 +62,8 @@ class RunMetrics:
     def add(self, step: Step) -> None:
         routed, rows, scores = step
         self.counts.add(routed)
+        if len(times := routed.batch.times[np.isfinite(routed.batch.times)]):
+            self.state.log_time = float(times[-1])
         self.recent.add(rows, scores.probabilities)
         self.monitor.trained(step)
         for comparer in self.comparers:
@@ -88,8 +91,15 @@ class RunMetrics:
             comparer.finish(model, summary)
         recent = self.recent.tally()
         summary["recent"] = recent.metrics(recent.rate)
+        summary["click_rates"] = {"all": click_rates(model.progressive.whole), "recent": click_rates(recent)}
         summary["noise"] = self.monitor.summary() | NOT_DENOISED
         return summary | self.guard.summary() | {"columns": columns(model.schema)}
+
+
+def click_rates(tally: Tally) -> dict[str, float | None]:
+    if not tally.weight:
+        return {"observed": None, "predicted": None}
+    return {"observed": tally.rate, "predicted": float(tally.bins[:, PREDICTED].sum()) / tally.weight}
 
 
 class Recent:

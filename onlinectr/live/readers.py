@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import logging
+import os
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -10,25 +12,39 @@ from typing import TypeVar
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError, Restart
 from onlinectr.formats.tables import probe
-from onlinectr.live.files import CaughtUp, FileOffset
+from onlinectr.live.files import CaughtUp
+from onlinectr.live.folder import FolderFollower
 from onlinectr.live.follower import Follower
 from onlinectr.live.headers import split_at_headers
+from onlinectr.live.pipe import PipeFollower, PipeReader
+from onlinectr.live.rotation import LogFollower
 from onlinectr.live.tail import TailReader
 from onlinectr.model import Model
-from onlinectr.notes import Note, Notes
+from onlinectr.notes import Notes
 from onlinectr.options.config import Config
 from onlinectr.pipeline.discovery import discover, restarting
 from onlinectr.pipeline.leaks import refuse_leaks
+from onlinectr.pipeline.learned_files import LAST_ROWS
 from onlinectr.pipeline.readers import open_reader
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.sources.logs import Log
+from onlinectr.sources.record import FileRecord
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-OFFSETS = Note("marks", list[FileOffset])
+
+def follower_of(path: str, record: FileRecord, config: Config, stopped: Callable[[], bool] = bool) -> Follower:
+    """A path that doesn't exist yet is a folder if it ends in a slash."""
+    if path == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
+        return PipeFollower(path, record, stopped, config.following.idle_exit)
+    clicks = config.joining.clicks
+    others = config.own_paths() | ({os.path.realpath(clicks)} if clicks and clicks != path else set())
+    if os.path.isdir(path) or path.endswith("/"):
+        return FolderFollower(path.rstrip("/") or "/", record, others)
+    return LogFollower(path, record, others)
 
 
 def new_model(follower: Follower, config: Config, all_there_is: bool) -> Model | None:
@@ -76,33 +92,48 @@ def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | Non
 class LiveReader(BatchReader):
     """A followed log, from where the model's last checkpoint left off."""
 
-    def __init__(self, path: str, config: Config, model: Model) -> None:
+    def __init__(self, follower: Follower, config: Config, model: Model) -> None:
         def read(one: Log, titles: tuple[str, ...]) -> Reader:
             return open_reader([one], with_columns(titles), model, keep_cells=True)
 
         with_columns = functools.lru_cache(4)(lambda titles: config.updated(columns=titles) if titles else config)
-        self.model, offsets = model, OFFSETS.read(model.notes)
-        self.tail = TailReader(Follower(path, offsets or []), read)
-        if offsets is None and model.progressive.whole.rows:
-            self.tail.follower.skip_rotated()
-            if "bookmark" in model.extras and (line := self.tail.skip_past(model.extras["bookmark"])):
-                log.info("the model was fitted on %s as far as line %d, and goes on from there", path, line - 1)
-            else:
-                log.info("the model's last rows aren't in %s, so it learns that file from the top", path)
+        self.model, self.follower = model, follower
+        follower.columns, follower.trained = model.schema.columns, bool(model.progressive.whole.rows)
+        self.tail = PipeReader(follower, read) if isinstance(follower, PipeFollower) else TailReader(follower, read)
+        if follower.trained and isinstance(follower, LogFollower) and not follower.record.state.began:
+            self.take_over(follower)
+
+    def take_over(self, follower: LogFollower) -> None:
+        """Begin to follow a log with a model that a plain `fit` trained."""
+        assert isinstance(self.tail, TailReader)
+        follower.version()
+        with contextlib.suppress(DataError):  # the run will meet it again
+            found = probe(follower.first_rows(), self.model.layout, self.model.schema.label)
+            follower.record.state.titles = list(found.titles) if found else []
+        entries = list(follower.unread())
+        if entries and (last_rows := self.model.extras.pop(LAST_ROWS, None)) is not None:
+            self.tail.skip_past(entries[-1], last_rows)
+        if known := [entry for entry in entries if entry.position]:
+            name, line = known[-1].file.name, known[-1].place.line
+            log.info("the model has learned %s as far as line %d, and goes on from there", name, line)
+        else:
+            log.info("the model has learned none of %s, so it learns that file from the top", follower.path)
 
     def __iter__(self) -> Iterator[Batch]:
         return self.tail
 
     def is_quiet(self, seconds: float) -> bool:
-        return self.tail.follower.is_quiet(seconds)
+        return self.follower.is_quiet(seconds)
 
     def position(self) -> Notes:
         """Notes for the model, which differ whenever there is something new to save."""
-        return OFFSETS.entry(self.tail.follower.positions)
+        return self.follower.record.note()
 
     def checkpointing(self) -> contextlib.AbstractContextManager[None]:
         """The context in which the model is saved."""
+        self.model.extras |= self.follower.record.arrays()
         return contextlib.nullcontext()
 
     def close(self) -> None:
         self.tail.close()
+        self.follower.close()

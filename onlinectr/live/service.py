@@ -8,21 +8,27 @@ from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr import store
 from onlinectr.batch import Batch
-from onlinectr.errors import DataError, ModelError, UsageError
-from onlinectr.live import prometheus
+from onlinectr.errors import DataError, OnlinectrError, UsageError
+from onlinectr.live import checkpoints, prometheus
 from onlinectr.live.follower import Follower
 from onlinectr.live.joined import live_reader
 from onlinectr.live.metrics import RunMetrics
-from onlinectr.live.readers import OFFSETS, new_model
+from onlinectr.live.pipe import PipeFollower
+from onlinectr.live.readers import follower_of, new_model
+from onlinectr.live.rotation import LogFollower
 from onlinectr.model import Model
 from onlinectr.options.config import Config
+from onlinectr.outputs.files import write_errors
 from onlinectr.pipeline.leaks import LeakFilter
 from onlinectr.pipeline.resuming import resume
+from onlinectr.pipeline.skipping import skipping
+from onlinectr.sources.record import FileRecord
 from onlinectr.training import Summary
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.04
+LAG_SECONDS = 5.0  # at least, between two writes of the metrics file in which only the lag has changed
 
 Stopped = Callable[[], bool]
 Show = Callable[[Summary], None]
@@ -30,66 +36,77 @@ Show = Callable[[Summary], None]
 
 def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -> Summary | None:
     """Learn until `stopped`, or until the log is quiet for long enough. None if that came before any model."""
-    if len(paths) != 1 or paths[0] == "-":
-        raise UsageError("--follow needs the path of one log; it finds that log's rotated files by itself")
+    if len(paths) != 1 or "://" in paths[0]:
+        raise UsageError(
+            "--follow needs the path of one log or folder, or - for a pipe; it finds rotated files by itself"
+        )
     path, saving = paths[0], config.saving
     with store.writing(saving.model) if saving.model else contextlib.nullcontext():
         if not saving.model:
             log.warning("without --model, what is learned is lost when the run ends")
         resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
-        if not (model := resume(str(saving.model), config) if resuming else first_model(path, config, stopped)):
+        model = resume(str(saving.model), config) if resuming else None
+        record = FileRecord.load(model.notes, model.extras) if model else FileRecord()
+        follower = follower_of(path, record, config, stopped)
+        if not (model := model or first_model(follower, config, stopped)):
             return None
         with contextlib.ExitStack() as files:
-            return Service(path, model, config, files).run(stopped, show)
+            return Service(follower, model, config, files).run(stopped, show)
 
 
-def first_model(path: str, config: Config, stopped: Stopped) -> Model | None:
+def first_model(follower: Follower, config: Config, stopped: Stopped) -> Model | None:
     """Wait for the rows that decide the columns. Nothing is saved meanwhile, since they stay in the log."""
-    follower, idle_exit, seen = Follower(path, []), config.following.idle_exit, None
-    quiet_since = time.monotonic()
-    while not stopped():
-        entries = follower.entries()
-        stamps = [entry.stamp for entry in entries]
-        if changed := stamps != seen:
-            seen, quiet_since = stamps, time.monotonic()
-        idle = idle_exit is not None and time.monotonic() >= quiet_since + idle_exit
+    path, idle_exit, seen = follower.path, config.following.idle_exit, None
+    quiet_since, is_pipe = time.monotonic(), isinstance(follower, PipeFollower)
+    while not follower.is_over(stopped(), idle=True):
+        if changed := (version := follower.version()) != seen:
+            seen, quiet_since = version, time.monotonic()
+        idle = follower.ended or (idle_exit is not None and not is_pipe and time.monotonic() >= quiet_since + idle_exit)
         if (changed or idle) and (model := new_model(follower, config, all_there_is=idle)):
-            if older := [entry.name for entry in entries if not entry.live]:
-                log.info("a new model learns the log's rotated files first, from %s on", older[0])
             return model
+        if stopped() and idle:
+            break
         if idle:
-            raise DataError(f"{path} has no row to train on" if stamps else f"{path} has not appeared")
-        if stamps:
+            raise DataError(f"{path} has no row to train on" if version else f"{path} has not appeared")
+        if version:
             log.info("waiting for the first 1,000 rows of %s, which decide its columns' roles", path)
         else:
             log.info("waiting for %s to appear", path)
-        time.sleep(5 * POLL_SECONDS)
+        time.sleep(0 if is_pipe else 5 * POLL_SECONDS)
     return None
 
 
 class Service:
     """Follows a log: the training loop, with checkpoints and status reports between batches."""
 
-    def __init__(self, path: str, model: Model, config: Config, files: contextlib.ExitStack) -> None:
+    def __init__(self, follower: Follower, model: Model, config: Config, files: contextlib.ExitStack) -> None:
         self.model, self.options, self.path = model, config.following, config.saving.model
+        self.follower, self.skip = follower, config.skipping.skip
         keep_cells = bool(config.reporting.predictions or config.noise.noise_out)
-        self.reader = files.enter_context(contextlib.closing(live_reader(path, config, model, keep_cells)))
+        self.is_new_to_log = not follower.record.state.began and isinstance(follower, LogFollower)
+        self.reader = files.enter_context(contextlib.closing(live_reader(follower, config, model, keep_cells)))
         self.metrics = RunMetrics(model, config, files)
         self.leaks = LeakFilter(model, config.roles)
         self.began, self.rows_before = time.monotonic(), self.metrics.counts.summary()["read"]
         self.saved: object = None  # the position of the last checkpoint
         self.shown: object = None
+        self.written = self.began  # when the metrics file last was
         self.last_row: float | None = None
         self.last_checkpoint: float | None = None
         self.checkpoint_seconds: float | None = None
 
     def run(self, stopped: Stopped, show: Show) -> Summary:
         metrics = self.metrics
-        if metrics.outputs.is_new() if OFFSETS.key in self.model.notes else self.model.progressive.whole.rows:
+        if (self.follower.trained or self.rows_before) and (metrics.outputs.is_new() or self.is_new_to_log):
             self.checkpoint()  # a restart must know where these outputs, or this log, were begun
-        stream = metrics.validator.route(self.batches(stopped, show))
-        for step in self.leaks.train(metrics.guard.route(stream)):
-            metrics.add(step)
+        stream = skipping(metrics.validator.route(self.batches(stopped, show)), self.skip, self.model.schema)
+        try:
+            for step in self.leaks.train(metrics.guard.route(stream)):
+                metrics.add(step)
+        except DataError:
+            if isinstance(self.follower, PipeFollower):  # its rows can't be read again
+                self.checkpoint()
+            raise
         if not stopped() and self.leaks.finish():
             self.saved = None
         self.checkpoint()
@@ -99,17 +116,18 @@ class Service:
         """Checkpoints are made here, since the last batch has been fully learned when the loop asks for the next."""
         options = self.options
         next_checkpoint, next_status = self.began + options.checkpoint_every, self.began
-        while not stopped():
+        idle = False
+        while not self.follower.is_over(stopped(), idle):
             if (batch := next(iter(self.reader), None)) is not None:
                 yield batch
                 self.last_row = time.time()
-            now = time.monotonic()
-            if batch is None and options.idle_exit is not None and self.reader.is_quiet(options.idle_exit):
+            now, idle = time.monotonic(), batch is None
+            if idle and options.idle_exit is not None and self.reader.is_quiet(options.idle_exit):
                 return
             if now >= next_checkpoint:
                 try:
                     self.checkpoint()
-                except (ModelError, OSError) as error:
+                except (OnlinectrError, OSError) as error:
                     log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
                 next_checkpoint, next_status = time.monotonic() + options.checkpoint_every, now
                 self.metrics.validator.bad = 0  # so that more bad rows are named
@@ -117,6 +135,8 @@ class Service:
                 if (state := (self.reader.position(), self.last_checkpoint)) != self.shown:
                     self.shown = state
                     show(self.summary())
+                elif self.options.metrics_file and now >= self.written + LAG_SECONDS:
+                    self.summary()
                 next_status = time.monotonic() + options.status_every
             if batch is None:
                 time.sleep(POLL_SECONDS)
@@ -129,6 +149,9 @@ class Service:
         self.metrics.save()
         with self.reader.checkpointing():
             store.save(self.model, self.path)
+            if count := self.options.keep_checkpoints:
+                with write_errors(f"{self.path}.checkpoints"):
+                    checkpoints.keep(self.path, self.metrics.counts.summary()["read"], count)
         self.saved, self.last_checkpoint, self.checkpoint_seconds = position, time.time(), time.monotonic() - began
 
     def summary(self) -> Summary:
@@ -138,12 +161,14 @@ class Service:
             "seconds": seconds,
             "rows_per_second": (summary["rows"]["read"] - self.rows_before) / seconds,
             "last_row": self.last_row,
+            "log_time": self.metrics.state.log_time,
             "last_checkpoint": self.last_checkpoint,
             "checkpoint_seconds": self.checkpoint_seconds,
         }
         if path := self.options.metrics_file:
+            self.written = time.monotonic()
             try:
-                prometheus.write(path, summary)
+                prometheus.write(path, summary, os.path.abspath(self.path or path))
             except OSError as error:
                 log.warning("can't write %s: %s", path, error.strerror)
         return summary

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -13,14 +13,24 @@ from onlinectr.batch import Array, Batch, Fault, Lists, Place
 from onlinectr.columns.unknown import UnknownColumns
 from onlinectr.errors import DataError
 from onlinectr.formats.limits import PastLimit
-from onlinectr.live.files import CaughtUp, FileOffset, Tail
+from onlinectr.live.files import CaughtUp, Tail
 from onlinectr.live.follower import Entry, Follower
-from onlinectr.live.handover import find
-from onlinectr.live.headers import follows_partial_row, header_after, header_among, past_banner, shifted
+from onlinectr.live.headers import (
+    follows_partial_row,
+    has_rows,
+    header_after,
+    header_among,
+    past_banner,
+    resembles,
+    shifted,
+)
+from onlinectr.live.last_rows import find
 from onlinectr.reading.base import BatchReader
 from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema, normalise
+from onlinectr.sources.excerpt import End, Start
 from onlinectr.sources.logs import Log
+from onlinectr.sources.record import FileRecord, Position
 
 logger = logging.getLogger(__name__)
 
@@ -45,73 +55,117 @@ class TailReader(BatchReader):
                 raise StopIteration
             self.batches = self.rest_of(entry)
 
-    def skip_past(self, bookmark: Array) -> int | None:
-        """If the live file has the rows that a plain `fit` ended with, skip past them and return the next line."""
-        for entry in self.follower.entries():
-            if entry.live and entry.file:
-                scout = TailReader(Follower(self.follower.path, []), self.read)
-                if found := find(bookmark, scout.rows_of(replace(entry), math.inf)):
-                    line = entry.file.line(*found)
-                    deque(self.rows_of(entry, line.start if line else math.inf), 0)
-                    return found[1]
-        return None
+    def skip_past(self, entry: Entry, last_rows: Array) -> None:
+        """If the file has the rows that a model of format 1 learned last, skip past them."""
+        scout = TailReader(Follower(self.follower.path, FileRecord(), ()), self.read)
+        if found := find(last_rows, scout.rows_of(replace(entry), math.inf)):
+            line = entry.file.line(*found)
+            deque(self.rows_of(entry, line.start if line else math.inf), 0)
 
     def rest_of(self, entry: Entry) -> Generator[Batch, None, None]:
-        torn = yield from self.rows_of(entry, math.inf)
-        self.follower.drain(entry, torn)
+        follower, file, torn, damage = self.follower, entry.file, False, ""
+        try:
+            if file.parquet:
+                yield from self.parquet_rows(entry)
+            else:
+                torn, damage = yield from self.rows_of(entry, math.inf)
+                if not (entry.position or entry.live or torn or damage) and has_rows(file.head):
+                    yield from self.rows_of(entry, math.inf, ended=True)  # too few rows to be sure of the header
+        except DataError as error:
+            if entry.position or file.parquet or resembles(file.head, follower.columns):
+                raise
+            follower.pass_over(entry, error)
+        if torn and not damage and follower.has_last_line(entry):
+            torn = not (yield from self.last_row(entry))
+        follower.drain(entry, torn, damage)
 
-    def rows_of(self, entry: Entry, stop: float) -> Generator[Batch, None, bool]:
-        """A file's rows from its position up to an offset. Gives whether half a row follows."""
-        assert entry.file
+    def reader_of(self, log: Log, titles: tuple[str, ...]) -> Reader:
+        reader = self.read(log, titles)
+        self.unknown = reader.unknown = self.unknown or reader.unknown  # or each would warn again
+        return reader
+
+    def parquet_rows(self, entry: Entry) -> Iterator[Batch]:
+        start = Place(entry.place.line, entry.place.line)
+        for batch in self.reader_of(replace(entry.file.log, start=start, partition=entry.partition), ()):
+            self.follower.advance(entry, batch)
+            yield batch
+
+    def text_from(self, entry: Entry, tail: Tail) -> tuple[Reader, Place]:
+        """A reader from the file's position on, and the place of the header in force."""
+        position, titles = entry.position or Position(Start()), self.follower.titles()
+        header = max(position.header, past_banner(entry.file, set(map(normalise, titles))))
+        tail.seek(header.offset)
+        start = Place(position.size - header.offset, position.line - header.line)
+        return self.reader_of(
+            Log(entry.file.name, lambda: tail, start=start, partition=entry.partition), titles
+        ), header
+
+    def rows_of(self, entry: Entry, stop: float, ended: bool = False) -> Generator[Batch, None, tuple[bool, str]]:
+        """A file's rows from its position up to an offset. Gives whether half a row follows, and any damage."""
         while True:
-            tail, position = Tail(entry.file, stop), entry.position or FileOffset()
-            titles = tuple(position.titles) or self.follower.titles()
-            header = max(Place(*position.header), past_banner(entry.file, set(map(normalise, titles))))
-            tail.seek(header.offset)
-            start = Place(position.offset - header.offset, position.line - header.line)
-            log = Log(entry.name, lambda tail=tail: tail, start=start)  # type: ignore[misc]
+            tail = Tail(entry.file, stop, ended)
             try:
-                reader = self.read(log, titles)
+                reader, header = self.text_from(entry, tail)
             except CaughtUp:
-                return False
-            self.unknown = reader.unknown = self.unknown or reader.unknown  # or each would warn again
+                return False, tail.damage
             try:
                 for batch in (shifted(batch, header) for batch in reader):
                     if obstacle := header_among(batch, reader.schema.columns):
                         break
-                    self.follower.begin(entry).advance(entry.file, batch)
+                    self.follower.advance(entry, batch)
                     yield batch
                 else:
-                    return False
+                    return False, ""
             except CaughtUp as end:
                 end.__traceback__ = None  # it and the reader's frames refer to each other, and would keep the file open
-                return tail.torn
+                self.note_end(entry, tail)
+                return tail.torn, tail.damage
             except DataError as error:
-                position = entry.position or position
                 if isinstance(error, PastLimit):
                     obstacle = Fault(header.line + error.line, error.reason, b"")
                 else:
-                    obstacle = header_after(entry.file, position, reader.schema.columns)
-                if not obstacle or obstacle.line <= position.line:
+                    obstacle = header_after(entry.file, entry.place, reader.schema.columns)
+                if not obstacle or obstacle.line <= entry.place.line:
                     raise
                 error.__traceback__ = None
             if not (yield from self.get_past(entry, obstacle, reader.schema)):
-                return True
+                return True, ""
+
+    def note_end(self, entry: Entry, tail: Tail) -> None:
+        """The last bytes of a compressed file are at hand only now."""
+        excerpt, position = tail.stream.excerpt, entry.position
+        if entry.file.compressed and position and position.size == excerpt.size:
+            position.end = End.of(position.size, excerpt.tail)
+
+    def last_row(self, entry: Entry) -> Generator[Batch, None, bool]:
+        """The row on a last line that has no line end. False if it is a bad row, which may yet be finished."""
+        try:
+            reader, header = self.text_from(entry, tail := Tail(entry.file, ended=True))
+            batches = [shifted(batch, header) for batch in reader]
+        except DataError:
+            return False
+        if any(batch.faults for batch in batches):
+            return False
+        for batch in batches:
+            self.follower.advance(entry, batch)
+            self.note_end(entry, tail)
+            yield batch
+        return True
 
     def get_past(self, entry: Entry, obstacle: Fault, schema: Schema) -> Generator[Batch, None, bool]:
         """Read up to a line at which a reader stops, and step over it. False if it has no end yet."""
-        assert entry.file
-        if not (line := entry.file.line((entry.position or FileOffset()).place, obstacle.line)):
+        file = entry.file
+        if not (line := file.line(entry.place, obstacle.line)):
             return False
         yield from self.rows_of(entry, line.start)
         if line.nuls and entry.position and not obstacle.text:
-            entry.position.offset, entry.position.line = line.start + line.nuls, obstacle.line - 1
+            place = Place(line.start + line.nuls, obstacle.line - 1)
+            entry.position.move(place, file.before(place.offset), file.stamp.inode)
             return True
-        batch, position = rejected(entry.name, schema, obstacle, line.stop), self.follower.begin(entry)
-        position.advance(entry.file, batch)
-        if obstacle.text and not follows_partial_row(obstacle.text, position.titles):
-            logger.info("%s, line %d: a new header names the columns from here on", entry.name, obstacle.line)
-            position.header = [line.start + line.nuls, obstacle.line - 1]
+        position = self.follower.advance(entry, batch := rejected(file.name, schema, obstacle, line.stop))
+        if obstacle.text and not follows_partial_row(obstacle.text, self.follower.record.state.titles):
+            logger.info("%s, line %d: a new header names the columns from here on", file.name, obstacle.line)
+            position.header = Place(line.start + line.nuls, obstacle.line - 1)
         else:
             yield batch
         return True

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from onlinectr.options.declare import Group, flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.live import Following, Guarding, Joining
 from onlinectr.options.reading import BadRows, Layout, Parallel, Roles
-from onlinectr.options.running import Inspecting, Noise, Reporting, Saving, Scoring, Validation
+from onlinectr.options.running import Inspecting, Noise, Reporting, Saving, Scoring, Skipping, Validation
 from onlinectr.options.tuning import Tuning
 
 
@@ -24,6 +25,7 @@ class Config:
     parallel: Parallel
     learning: Learning
     validation: Validation
+    skipping: Skipping
     saving: Saving
     noise: Noise
     reporting: Reporting
@@ -50,6 +52,8 @@ class Config:
             self.refuse(IN_LOG_ORDER, "with --shuffle, since it needs the rows in the log's order")
         if self.scoring.against:
             self.refuse(["baseline"], "with --against: compare with one or the other")
+        if self.following.keep_checkpoints and not self.saving.model:
+            raise UsageError("--keep-checkpoints needs --model")
         if self.scoring.watch and self.parallel.cluster:
             raise UsageError("--watch can't be used with --cluster, whose workers each get the model once")
 
@@ -87,6 +91,12 @@ class Config:
         """The files that the run writes, by option."""
         return {name: path for name, path in self.options().items() if name in OUTPUTS}
 
+    def own_paths(self, model: str | None = None) -> set[str]:
+        """The real paths of the run's own files, which are no logs even in a folder of logs. It may read a `model`."""
+        models = [os.path.realpath(path) for path in (model, self.saving.model) if path]
+        folders = [f"{path}.{kind}" for path in models for kind in ("waiting", "checkpoints")]
+        return {*map(os.path.realpath, [*self.outputs().values(), "/dev/stdout", "/dev/stderr"]), *models, *folders}
+
 
 GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)[:-1]}
 OPTIONS = {field.name: field for group in GROUPS.values() for field in dataclasses.fields(group)}
@@ -98,7 +108,7 @@ EXCLUSIVE = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
 Sections = dict[str, tuple[type[Group] | str, ...]]  # whole groups or single options, under the headings of --help
 READING = (Layout, BadRows, Parallel)
 LIVE = (Following, Joining)
-NEW_MODEL: Sections = {"Learning": (Learning,), "Columns": (Roles,), "Reading": READING}
+NEW_MODEL: Sections = {"Learning": (Learning,), "Columns": (Roles,), "Reading": (*READING, Skipping)}
 FIT: Sections = {
     "Model file": (Saving,),
     "Hold-out": (Validation,),

@@ -11,8 +11,11 @@ from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, Group, Span, 
 
 @dataclass(frozen=True)
 class Following(Group):
-    follow: bool = option(False, click.BOOL, "Keep reading the log as it grows and is rotated.")
+    follow: bool = option(False, click.BOOL, "Keep reading a log as it grows and is rotated, a folder, or a pipe.")
     checkpoint_every: float = option(60, DURATION, "Save the model this often.", "DURATION")
+    keep_checkpoints: int | None = option(
+        None, click.IntRange(1), "Keep the last N checkpoints in the folder MODEL.checkpoints.", "N"
+    )
     idle_exit: float | None = option(None, DURATION, "End once the log has been quiet this long.", "DURATION")
     status_every: float = option(10, DURATION, "Give the metrics this often, and at each checkpoint.", "DURATION")
     recent_rows: int = option(100_000, click.IntRange(1, 10_000_000), "The rolling metrics cover N rows.", "N")

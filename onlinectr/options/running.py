@@ -2,13 +2,14 @@
 
 import datetime
 import importlib.util
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import FILE, NAMES, Group, option
+from onlinectr.options.declare import FILE, NAMES, Group, Names, option
 
 MOST_COLUMNS = 32  # of --by
 
@@ -26,6 +27,40 @@ class Day(click.ParamType):
             return datetime.date.fromisoformat(text)
         except ValueError:
             self.fail(f"{text!r} is neither a day's number, from 1, nor a date such as 2014-10-30")
+
+
+class TimeRange(NamedTuple):
+    """Seconds since 1970. It includes its start, but not its stop."""
+
+    start: float
+    stop: float
+
+
+class TimeRanges(Names):
+    """FROM..TO, in ISO 8601. Either may be left out. A time without a zone is read as the log's are, as UTC."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, ...]:
+        items = value if isinstance(value, list | tuple) else super().convert(value, param, ctx)
+        return tuple(item if isinstance(item, TimeRange) else self.parse(str(item)) for item in items)
+
+    def parse(self, text: str) -> TimeRange:
+        try:
+            start, stop = (end.strip() and datetime.datetime.fromisoformat(end.strip()) for end in text.split(".."))
+        except ValueError:
+            start = stop = ""
+        if not (start or stop):
+            self.fail(f"{text!r} is not a range of times such as 2024-03-01T05:00..2024-03-01T09:30")
+        start, stop = (end and end.replace(tzinfo=end.tzinfo or datetime.UTC) for end in (start, stop))
+        if start and stop and start >= stop:
+            self.fail(f"{text!r} is empty: a range ends just before its second time, which must be the later")
+        return TimeRange(start.timestamp() if start else -math.inf, stop.timestamp() if stop else math.inf)
+
+
+@dataclass(frozen=True)
+class Skipping(Group):
+    skip: tuple[TimeRange, ...] = option(
+        (), TimeRanges(), "Leave out the rows in this range of the log's time. May be repeated.", "FROM..TO"
+    )
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,11 @@ from onlinectr.options.learning import Learning
 from onlinectr.pipeline.backtest import Backtest, without_undated
 from onlinectr.pipeline.callbacks import need_cells
 from onlinectr.pipeline.discovery import discover
+from onlinectr.pipeline.learned_files import LastLines
+from onlinectr.pipeline.ordering import in_time_order
 from onlinectr.pipeline.readers import open_reader, with_clicks
 from onlinectr.pipeline.shuffling import shuffled, unless_sorted
+from onlinectr.pipeline.skipping import skipping
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import Routed, RowCounts, Status
 from onlinectr.sources.logs import Log
@@ -28,6 +31,9 @@ class TrainingStream:
     """Reads logs for a resumed model or, given none, for a new one made from their first rows."""
 
     def __init__(self, logs: Sequence[Log], config: Config, resumed: Model | None, on_progress: OnProgress) -> None:
+        options = config.validation
+        if options.holdout_last or (not options.holdout_day and (config.noise.denoise or options.passes > 1)):
+            logs = in_time_order(logs, config, resumed)
         self.logs, self.config, self.on_progress = logs, config, on_progress
         self.holdout = holdout_for(config.validation, all(log.rereadable for log in logs))
         keep_cells = need_cells(config)
@@ -38,7 +44,7 @@ class TrainingStream:
         self.reader = with_clicks(reader, config, self.model, keep_cells)
         self.guard = guard_for(self.model, config, keep_cells)
         self.backtest = Backtest(self.model, config.roles) if config.validation.backtest else None
-        self.counts = RowCounts()
+        self.counts, self.ends = RowCounts(), LastLines()
         self.held: Spool[Routed] = Spool()
 
     def hold_out_last_tenth(self) -> None:
@@ -55,7 +61,9 @@ class TrainingStream:
         validator = validator_for(self.model.schema, self.config, files)
 
         def validated() -> Iterator[Routed]:
-            yield from validator.route(self.reader)
+            for routed in skipping(validator.route(self.reader), self.config.skipping.skip, self.model.schema):
+                self.ends.add(routed.batch)
+                yield routed
             validator.finish()
 
         rows = unless_sorted(validated(), self.model.schema, self.config)
@@ -81,7 +89,8 @@ class TrainingStream:
 
     def reread(self, model: Model, keep_cells: bool = False) -> Iterator[Routed]:
         reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
-        return map(Routed.of, with_clicks(reader, self.config, self.model, keep_cells))
+        stream = map(Routed.of, with_clicks(reader, self.config, self.model, keep_cells))
+        return skipping(stream, self.config.skipping.skip, model.schema)
 
     def split(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         stream = shuffled(stream) if self.config.validation.shuffle else stream

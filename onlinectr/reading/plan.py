@@ -128,6 +128,7 @@ class EncodingPlan:
             bad_rows = np.flatnonzero(out.errors >= 0).tolist()
             errors = {row: self._message(located, row, out.errors[row]) for row in bad_rows} | errors
             minus_ones = out.errors == MINUS_ONE if MINUS_ONE in out.errors else None
+        self.format.refine_times(out.times)
         faults = {row: Fault(int(located.lines[row]), errors[row], located.row_text(row)) for row in sorted(errors)}
         if faults:
             bad = list(faults)

@@ -21,6 +21,7 @@ from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys
 from onlinectr.formats.header import Expected
 from onlinectr.formats.limits import COLUMNS
+from onlinectr.formats.partitioned import Partitioned, dated, with_partition
 from onlinectr.formats.tables import Table, open_table
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.reading.base import BatchReader
@@ -28,12 +29,13 @@ from onlinectr.reading.plan import EncodingPlan
 from onlinectr.reading.prefetch import prefetched
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
+from onlinectr.sources.partitions import DATE, Partition
 
 LOOK_AHEAD = 4  # batches, beside one for each thread
 HUNGRY = 2  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
 MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 
-Piece = tuple[Table, Any]  # a table with one of its blocks, or with None just after its header
+Piece = tuple[Table, Partition, Any]  # a table with one of its blocks, or with None just after its header
 Parsed = tuple[Batch, Keys]
 
 
@@ -107,47 +109,51 @@ class Reader(BatchReader):
 
     def _read(self, logs: Iterable[Log]) -> Generator[Piece, None, None]:
         for log in logs:
-            with open_table(log, self._layout, self._expected()) as table:
+            with open_table(log, self._layout, self._expected(log.partition)) as table:
                 if table is None:
                     self._empty = [*self._empty[:2], log.name]
                     continue
                 self._layout = replace(self._layout, columns=self._layout.columns or table.columns)
-                yield table, None
+                yield table, log.partition, None
                 while (block := table.next_block(self._width)) is not None:
-                    yield table, block
+                    yield table, log.partition, block
 
-    def _expected(self) -> Expected:
+    def _expected(self, partition: Partition) -> Expected:
         roles = self._roles
         if isinstance(roles, Roles):
             return Expected(roles.label and normalise(roles.label), frozenset(), frozenset())
         outcomes = frozenset(filter(None, (roles.label, roles.weight, roles.impressions)))
         needed = outcomes.union(roles.features).difference(roles.serve_as)
-        return Expected(roles.label, needed, frozenset() if self._labelled else outcomes)
+        given = frozenset(map(normalise, [*partition.values, DATE] if partition.values else ()))
+        return Expected(roles.label, needed, given if self._labelled else given | outcomes)
 
     def _settle(self, roles: Roles) -> Schema:
         sample = None
-        for table, block in self._pieces:
-            self._sampled.append((table, block))
-            sample = sample or FirstRows(table.format, roles, self._labelled)
+        for table, partition, block in self._pieces:
+            self._sampled.append((table, partition, block))
+            wanted = {*map(normalise, partition.columns), *roles.by_column()}
+            format = with_partition(table.format, partition, wanted, roles.time)
+            sample = sample or FirstRows(format, roles, self._labelled)
             if block is not None:
-                sample.add(table.format, block)
+                sample.add(format, block)
             if sample.full:
                 break
         if sample is None:
             raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
-        return infer_schema(sample, time_format=bool(self._layout.time_format))
+        return dated(infer_schema(sample, time_format=bool(self._layout.time_format)), self._sampled[0][1])
 
     def _parse(self, schema: Schema) -> Generator[Format | Parsed | Callable[[], Parsed], None, None]:
         self._width = len(schema.columns)
         time_format = TimeFormat.of(self._layout.time_format, schema.time_style)
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
         with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
-            for table, block in itertools.chain(sampled, self._pieces):
+            for table, partition, block in itertools.chain(sampled, self._pieces):
                 self._waiting.append(None)
                 if block is None:
-                    plan = EncodingPlan.of(table.format, schema, time_format, self._labelled, self._keep_cells)
-                    table.narrow(plan.format)
-                    yield table.format
+                    format = with_partition(table.format, partition, schema.columns, schema.time)
+                    plan = EncodingPlan.of(format, schema, time_format, self._labelled, self._keep_cells)
+                    table.narrow(plan.format.inner if isinstance(plan.format, Partitioned) else plan.format)
+                    yield format
                 elif self._parsers:
                     yield pool.submit(plan.parse, block).result
                 elif len(self._waiting) <= HUNGRY and not self._threads:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from onlinectr import store
 from onlinectr.batch import Batch
 from onlinectr.errors import OutputError, UsageError
-from onlinectr.live.handover import Handover
 from onlinectr.model import Model
 from onlinectr.noise.flags import Findings, NoiseDetector
 from onlinectr.options.config import Config
@@ -18,10 +17,11 @@ from onlinectr.outputs.tables import NoiseFile
 from onlinectr.pipeline.callbacks import callbacks_for
 from onlinectr.pipeline.discovery import require_clicks, restarting
 from onlinectr.pipeline.leaks import LeakFilter
+from onlinectr.pipeline.learned_files import LearnedFiles
 from onlinectr.pipeline.readers import checkpointing
 from onlinectr.pipeline.resuming import resume
 from onlinectr.pipeline.stream import TrainingStream
-from onlinectr.routing import Routed, Status
+from onlinectr.routing import Routed
 from onlinectr.runs import denoise
 from onlinectr.runs.passes import more_passes
 from onlinectr.sources.logs import Log
@@ -87,13 +87,17 @@ class Fit:
     def __init__(
         self, logs: Sequence[Log], config: Config, on_progress: OnProgress, files: contextlib.ExitStack
     ) -> None:
-        self.validation, self.noise, saving = config.validation, config.noise, config.saving
+        saving = config.saving
         resumed = resume(saving.model, config) if saving.model and saving.resume else None
-        self.stream = TrainingStream(logs, config, resumed, on_progress)
+        self.learned = LearnedFiles(logs, resumed, config.validation, files)
+        if logs and not self.learned.unread:  # a job that is run again leaves its outputs as they are
+            config = Config.parse({})
+        self.validation, self.noise = config.validation, config.noise
+        self.stream = TrainingStream(self.learned.unread, config, resumed, on_progress)
         self.model = self.stream.model
         self.files = files
         self.leak_filter = lambda: LeakFilter(self.model, config.roles, lambda: can_restart(logs))
-        self.callbacks = callbacks_for(self.model, config, files)
+        self.callbacks = [*callbacks_for(self.model, config, files), self.learned]
         self.noise_file = NoiseFile(create(self.noise.noise_out, files)) if self.noise.noise_out else None
 
     def run(self) -> Summary:
@@ -102,9 +106,9 @@ class Fit:
         if automatic:
             stream.hold_out_last_tenth()
         learn_holdout = bool(validation.learn_holdout or automatic)
-        done = [Status.HELD_OUT] * learn_holdout + [Status.SKIPPED] * getattr(stream.reader, "saves", False)
-        self.callbacks.append(Handover([Status.TRAINED, *done]))
+        self.learned.carries_over = getattr(stream.reader, "saves", False)
         findings = self.first_pass()
+        self.learned.enter(stream.logs, stream.ends, self.model.schema)
         summary: Summary = {"rows": stream.counts.summary(), "progressive": None, "holdout": None}
         base_rate = self.model.base_rate
         add_metrics(summary, "progressive", self.model.progressive, base_rate)
@@ -153,7 +157,8 @@ class Fit:
                 callback.trained(step)
         background.finish(self.model, {})
         leaks.finish()
-        require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
+        if not self.learned.any_known:
+            require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
         return Findings(search)
 
     def second_pass(self, findings: Findings) -> Summary:

@@ -8,13 +8,17 @@ import select
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from onlinectr.batch import Place
 from onlinectr.errors import DataError, UsageError
 from onlinectr.sources.compression import MAGIC_SIZE, decompressed
+from onlinectr.sources.excerpt import TAIL_BYTES, Excerpt, Fingerprint
+from onlinectr.sources.folders import files_at, files_in
+from onlinectr.sources.partitions import NO_PARTITION, Partition
 from onlinectr.sources.urls import filesystem, open_url, size_of
 from onlinectr.wording import without_secrets
 
@@ -33,7 +37,10 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, file: str | int) -> "Stamp":
-        status = os.stat(file)
+        return cls.from_status(os.stat(file))
+
+    @classmethod
+    def from_status(cls, status: os.stat_result) -> "Stamp":
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
@@ -53,6 +60,9 @@ class Log:
     tolerant: bool = False  # a row past a limit is a bad row, not the end of the run
     keeps_blanks: bool = False  # and so is a blank line
     consumed: int = 0  # bytes on disk read so far
+    partition: Partition = NO_PARTITION
+    stamp: Stamp | None = None  # of a file that was found in a folder
+    fingerprint: Fingerprint | None = None  # once it has been read to its end
 
     @contextlib.contextmanager
     def open(self) -> Iterator["Stream"]:
@@ -106,6 +116,7 @@ class Stream:
 
     raw: RawFile
     plain: Any
+    excerpt: Excerpt = field(default_factory=Excerpt)
 
     @property
     def compressed(self) -> bool:
@@ -113,7 +124,11 @@ class Stream:
 
     def readinto(self, buffer: memoryview) -> int:
         with read_errors(self.raw.log.name):
-            return self.plain.readinto(buffer)
+            size = self.plain.readinto(buffer)
+        self.excerpt.add(buffer[:size])
+        if not size:
+            self.raw.log.fingerprint = self.excerpt.fingerprint()
+        return size
 
     def seekable_file(self) -> Any:
         """The underlying file, if it is uncompressed and seekable."""
@@ -121,12 +136,15 @@ class Stream:
         return file if not self.compressed and hasattr(file, "seekable") and file.seekable() else None
 
     def skip(self, size: int) -> None:
-        if not self.raw.head and (file := self.seekable_file()):
-            file.seek(size, os.SEEK_CUR)
-            self.raw.log.consumed += size
-            return
-        discarded = memoryview(bytearray(PIPE_SIZE))
-        while size and (read := self.readinto(discarded[:size])):
+        """Seek where that is possible, but read what the excerpt needs."""
+        discarded, file = memoryview(bytearray(min(size, PIPE_SIZE))), self.seekable_file()
+        while size:
+            if file and size > TAIL_BYTES and self.excerpt.size and not self.raw.head:
+                file.seek(gap := size - TAIL_BYTES, os.SEEK_CUR)
+                self.excerpt.skip(gap)
+                self.raw.log.consumed, size = self.raw.log.consumed + gap, TAIL_BYTES
+            if not (read := self.readinto(discarded[: min(size, TAIL_BYTES) if file else size])):
+                return
             size -= read
 
 
@@ -173,31 +191,70 @@ class Pipe(io.FileIO):
         return filled
 
 
-def logs_at(paths: Sequence[str]) -> list[Log]:
-    """The logs that a user named. No path, or "-", is stdin, and one with "://" is a URL for fsspec."""
+def logs_at(paths: Sequence[str], outputs: Collection[str] = ()) -> list[Log]:
+    """The logs that a user named. No path, or "-", is stdin, and one with "://" is a URL for fsspec.
+
+    A folder, or a URL's glob, stands for its files. `outputs` are the real paths of files that are never among them.
+    """
     if list(paths).count("-") > 1:
         raise UsageError("stdin (-) can be read only once")
-    return [_log_at(os.fspath(path)) for path in paths or ["-"]]
+    return [log for path in paths or ["-"] for log in _logs_at(os.fspath(path), outputs)]
+
+
+def _logs_at(path: str, outputs: Collection[str]) -> list[Log]:
+    if "://" in path:
+        return _logs_at_url(path)
+    if path == "-" or not os.path.isdir(path):
+        return [_log_at(path)]
+    try:
+        found, root, here = list(files_in(path, outputs)), os.path.abspath(path), os.getcwd()
+    except OSError as error:
+        raise DataError(f"can't read {error.filename}: {error.strerror}") from None
+    if not found:
+        raise DataError(f"there is no log in the folder {path}")
+    return [
+        Log(
+            name,
+            functools.partial(RegularFile, os.path.join(here, name), status.st_size),
+            rereadable=True,
+            size=status.st_size,
+            partition=Partition.of(os.path.abspath(name), root),
+            stamp=Stamp.from_status(status),
+        )
+        for name, status in found
+    ]
 
 
 def _log_at(path: str) -> Log:
-    if "://" in path:
-        return log_at_url(path)
     name = STDIN if path == "-" else path
     with read_errors(name):
         # Not sys.stdin's own buffer: a thread that waits on it holds a lock, which Python needs in order to exit.
         file = sys.stdin.fileno() if path == "-" else os.path.join(os.getcwd(), path)
         status = os.stat(file)
-    if stat.S_ISDIR(status.st_mode):
-        raise DataError(f"{name} is a folder. Name the logs in it, as in {os.path.join(name, '*')}")
     if not stat.S_ISREG(status.st_mode):
         return Log(name, functools.partial(Pipe, file))
-    return Log(name, functools.partial(RegularFile, file, status.st_size), rereadable=path != "-", size=status.st_size)
+    opener = functools.partial(RegularFile, file, status.st_size)
+    return Log(name, opener, path != "-", status.st_size, partition=Partition.of(os.path.abspath(path)))
 
 
-def log_at_url(url: str) -> Log:
-    """The log's name, which messages and outputs show, lacks the URL's password and query."""
+def _logs_at_url(url: str) -> list[Log]:
+    """The logs' names, which messages and outputs show, lack the URL's password and query."""
     with read_errors(name := without_secrets(url.partition("?")[0])):
         files, path = filesystem(url)
-        size = size_of(files, path)
-    return Log(name, functools.partial(open_url, files, path, size), rereadable=True, size=size)
+        if (listing := files_at(files, path)) is None:
+            opener = functools.partial(open_url, files, path, size := size_of(files, path))
+            return [Log(name, opener, rereadable=True, size=size, partition=Partition.of(name))]
+    root, found = listing
+    if not found:
+        raise DataError(f"there is no log at {name}")
+    return [
+        Log(
+            without_secrets(files.unstrip_protocol(file.path).partition("?")[0]),
+            functools.partial(open_url, files, file.path, file.size),
+            rereadable=True,
+            size=file.size,
+            partition=Partition.of(file.path, root),
+            stamp=Stamp(zlib.crc32(file.path.encode()), file.size or 0, file.modified) if file.modified else None,
+        )
+        for file in found
+    ]

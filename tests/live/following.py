@@ -29,21 +29,21 @@ def learned():
     return [line.split(b",")[0] for line in path.read_bytes().splitlines()[1:]] if path.exists() else []
 
 
-def catch_up(cli, *more):
+def catch_up(cli, *more, log="live.log"):
     """One run, which ends once it has read what is there."""
     usual = "--model", "m", "--bits", 12, "--predictions", "p.csv", "--idle-exit", 0, "--json"
-    result = cli("fit", "--follow", "live.log", *usual, *more)
+    result = cli("fit", "--follow", log, *usual, *more)
     assert result.status == 0, result.err
     return result._replace(out=result.out.splitlines()[-1])
 
 
 @contextlib.contextmanager
-def running(**more):
+def running(log="live.log", **more):
     """A follower on another thread. Gives the list of the figures that it shows."""
     stop, shown, ended = threading.Event(), [], []
     given = {"follow": True, "model": "m", "bits": 12, "predictions": "p.csv", "status_every": 0} | more
     thread = threading.Thread(
-        target=lambda: ended.append(service.follow(["live.log"], Config.parse(given), stop.is_set, shown.append)),
+        target=lambda: ended.append(service.follow([log], Config.parse(given), stop.is_set, shown.append)),
         daemon=True,
     )
     thread.start()

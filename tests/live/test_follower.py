@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from onlinectr.live import follower as following
+from onlinectr.live import follower
+from onlinectr.live import rotation as following
 from tests.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
 LOG = Path("live.log")
@@ -24,7 +25,7 @@ def begun(cli, monkeypatch):
     """A model that has learned a log's first 1,200 rows."""
     monkeypatch.setattr(following, "GRACE_SECONDS", 0.3)
     monkeypatch.setattr(following, "LONGEST_GRACE", 0.5)
-    monkeypatch.setattr(following, "SCAN_SECONDS", 0.05)
+    monkeypatch.setattr(follower, "SCAN_SECONDS", 0.05)
     LOG.write_bytes(HEADER + rows(0, 1200))
     catch_up(cli)
 
@@ -202,10 +203,9 @@ def test_json_lines(cli):
     append(LOG, (objects[1100][50:] + "".join(objects[1101:1200])).encode())
     LOG.rename("live.log.1")
     with running() as shown:
-        for text in objects[1200:1203]:
+        for count, text in enumerate(objects[1200:1203], 1201):
             append(LOG, text.replace("{", '{"new":1,').encode())
-            wait_for(len(learned()) + 1)
-        wait_for(1203)
+            wait_for(count)
     assert shown and learned() == ids((0, 1203))
     LOG.rename("live.log.2")
     LOG.write_text("starting\nlistening on port 80\n")

@@ -1,9 +1,12 @@
 import csv
+import gzip
 import json
 import os
 import pty
 import signal
 import subprocess
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +52,18 @@ def test_recent_figures_are_of_the_last_rows(cli):
     expected = log_loss([int(row.split(b",")[1]) for row in ROWS[933:1433]], probabilities)
     assert summary["recent"]["rows"] == 500
     assert summary["recent"]["logloss"] == pytest.approx(expected, abs=1e-6)
-    samples = dict(line.split() for line in Path("m.prom").read_text().splitlines() if not line.startswith("#"))
+    lines = [line for line in Path("m.prom").read_text().splitlines() if not line.startswith("#")]
+    label = f'model="{os.path.abspath("m")}"'
+    assert all(label in line for line in lines)
+    samples = dict(line.replace(f"{label},", "").replace(f"{{{label}}}", "").split() for line in lines)
+    last = datetime.strptime(ROWS[1432].split(b",")[2].decode(), "%y%m%d%H").replace(tzinfo=UTC).timestamp()
+    assert float(samples["onlinectr_log_timestamp_seconds"]) == last
+    assert float(samples["onlinectr_lag_seconds"]) == pytest.approx(time.time() - last, abs=60)
+    clicks = sum(int(row.split(b",")[1]) for row in ROWS[933:1433])
+    assert float(samples['onlinectr_observed_click_rate{window="recent"}']) == clicks / 500
+    assert float(samples['onlinectr_predicted_click_rate{window="recent"}']) == pytest.approx(
+        probabilities.mean(), 1e-4
+    )
     assert float(samples['onlinectr_logloss{window="recent"}']) == summary["recent"]["logloss"]
     assert (samples['onlinectr_rows_total{fate="trained"}'], samples["onlinectr_paused"]) == ("1433", "0")
 
@@ -103,10 +117,14 @@ def test_a_model_fitted_on_the_live_file_goes_on_after_the_last_row_it_learned(c
     assert learned() == ids((first, 2100))
 
 
-def test_rows_that_repeat_are_not_taken_for_those_learned(cli):
-    LOG.write_bytes(HEADER + rows(0, 20) * 20)
-    cli("fit", LOG, "--model", "m", "--bits", 12)
-    assert catch_up(cli).json["rows"]["read"] == 400
+def test_a_model_fitted_on_a_pipe_or_a_rotated_file_goes_on_with_the_later_files(cli):
+    Path("live.log.3").write_bytes(HEADER + rows(5000, 5100))
+    Path("live.log.2").write_bytes(HEADER + rows(0, 1200))
+    cli("fit", "--model", "m", "--bits", 12, stdin=gzip.compress(HEADER + rows(0, 1100)))
+    Path("live.log.1").write_bytes(HEADER + rows(1200, 1300))
+    LOG.write_bytes(rows(1300, 1400))
+    assert "live.log.2 as far as line 1101" in catch_up(cli).err
+    assert learned() == ids((1100, 1400))
 
 
 def test_bad_rows_never_stop_it(cli):
@@ -196,7 +214,8 @@ def test_an_output_that_was_rotated_begins_again_with_its_header(cli):
         ("--follow live.log --model m --bits 13", 2, "conflicts"),
         ("--follow live.log --model live.log.damaged", 1, "damaged"),
         ("--follow absent.log --idle-exit 0", 1, "has not appeared"),
-        ("--follow . --idle-exit 0", 1, "not a regular file"),
+        ("--follow /dev/null --idle-exit 0", 1, "not a regular file"),
+        ("--follow live.log --keep-checkpoints 2", 2, "needs --model"),
     ],
 )
 def test_refusals(cli, words, status, message):
@@ -220,11 +239,12 @@ def test_a_terminal_gets_a_display_and_an_interrupt_saves(cli):
     assert (follower.returncode, store.load("m").progressive.whole.rows) == (0, 1200)
 
 
-def test_json_lines_come_as_it_goes_and_term_saves(cli):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_json_lines_come_as_it_goes_and_a_signal_saves(cli, number):
     LOG.write_bytes(HEADER + rows(0, 1200))
     with start("fit", "--follow", LOG, "--model", "m", "--bits", 12, "--json", **PIPES) as follower:
         assert json.loads(follower.stdout.readline())["recent"]["rows"] == 1200
-        follower.terminate()
+        follower.send_signal(number)
     assert store.load("m").progressive.whole.rows == 1200
 
 

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -180,7 +181,7 @@ def test_a_live_run_flags_click_spam_as_fit_does(cli, more):
     outputs = "--noise-out", "noise.csv", "--metrics-file", "m.prom", *more
     write("live.log", labels[:45_000])
     _, errors = follow(cli, *outputs)
-    samples = dict(line.split() for line in Path("m.prom").read_text().splitlines() if line[0] != "#")
+    samples = dict(re.findall(r"(?m)^(\w+){.*} (.*)", Path("m.prom").read_text()))
     assert errors.count("click spam") == 1 and float(samples["onlinectr_flagged_rows_total"]) > 4000
     assert float(samples["onlinectr_click_rate_change"]) == pytest.approx(3, rel=0.15)
     write("live.log", labels[45_000:], 45_000)

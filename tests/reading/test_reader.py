@@ -124,7 +124,7 @@ def test_a_plan_and_a_block_can_be_sent_elsewhere():
     assert plan.parse(block)[0].hashes.tolist() == read(SMALL).hashes
 
 
-@pytest.mark.parametrize("name, message", [("absent.csv", "No such file"), (".", "is a folder")])
+@pytest.mark.parametrize("name, message", [("absent.csv", "No such file"), (".", "no log in the folder")])
 def test_a_path_is_checked_before_any_reading(tmp_path, name, message):
     with pytest.raises(DataError, match=message):
         logs_at([tmp_path / name])

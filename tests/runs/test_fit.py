@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss
 
 from onlinectr import store
 from onlinectr.evaluation import holdout
+from tests.conftest import learned_state
 
 SMALL = "--bits", 16
 
@@ -67,7 +68,7 @@ def test_held_out_labels_move_no_weight_and_no_flag(cli, lines):
     write("b.csv", [lines[0], *(flipped(line) if on_day_ten(line) else line for line in lines[1:])])
     options = "--holdout-day", 10, "--noise-threshold", 0.1, "--json", *SMALL
     a, b = (cli("fit", f"{name}.csv", "--model", name, "--noise-out", f"{name}.noise", *options).json for name in "ab")
-    assert Path("a").read_bytes() == Path("b").read_bytes()
+    assert learned_state("a") == learned_state("b")
     assert a["noise"] == b["noise"] and a["noise"]["flagged"]
     assert Path("a.noise").read_text() == Path("b.noise").read_text().replace("b.csv", "a.csv")
 
@@ -121,10 +122,10 @@ def test_holdout_last_and_learning_it(cli, lines, sample):
     summary = cli("fit", sample, "--holdout-last", 777, "--model", "held", "--json", *SMALL).json
     assert (summary["rows"]["trained"], summary["holdout"]["rows"]) == (4223, 777)
     cli("fit", write("head.csv", lines[:-777]), "--model", "head", *SMALL)
-    assert Path("held").read_bytes() == Path("head").read_bytes()
+    assert learned_state("held") == learned_state("head")
     learned = cli("fit", sample, "--holdout-last", 777, "--learn-holdout", "--model", "both", "--json", *SMALL).json
     cli("fit", sample, "--model", "all", *SMALL)
-    assert Path("both").read_bytes() == Path("all").read_bytes()
+    assert learned_state("both") == learned_state("all")
     assert learned["holdout"]["logloss"] == summary["holdout"]["logloss"]
     assert cli("fit", sample, "--holdout-last", 5000, *SMALL).status == 1
 
@@ -138,7 +139,7 @@ def test_resuming_gives_the_bits_of_an_unbroken_run(cli, lines):
         result = cli("fit", "b.csv", "--model", "parts", "--resume", *conflict)
         assert result.status == 2 and f"{conflict[0]} conflicts" in result.err
     assert cli("fit", "b.csv", "--model", "parts", "--resume", "--label", "Click").status == 0
-    assert Path("parts").read_bytes() == Path("whole").read_bytes()
+    assert learned_state("parts") == learned_state("whole")
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,7 @@ def test_bad_rows_are_named_kept_and_never_learned(cli, lines):
     assert result.json["rows"]["rejected"] == 1 and "bad.csv, line 2001" in result.err
     assert column(Path("rejects.csv").read_text(), "row") == ["'=1+1,2,3"]
     cli("fit", "good.csv", "--model", "good", *SMALL)
-    assert Path("bad").read_bytes() == Path("good").read_bytes()
+    assert learned_state("bad") == learned_state("good")
     strict = cli("fit", "bad.csv", "--strict", "--model", "strict", *SMALL)
     assert strict.status == 1 and "line 2001" in strict.err and not Path("strict").exists()
 

@@ -1,0 +1,86 @@
+"""The first and last bytes of a log's text, and the checksums of them by which it is recognised later."""
+
+import itertools
+import re
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+HEAD_BYTES = 1 << 17
+TAIL_BYTES = 1 << 15
+LINE_END = re.compile(rb"[\r\n](?<!\r\n)")
+
+
+class Start(NamedTuple):
+    """Checksums of a file's first bytes.
+
+    Files share a header, so the first checksum covers the first row too. Each further one covers four times as many
+    bytes, so that a part of the file is recognised as well, as while it is being copied.
+    """
+
+    first: int = 0  # bytes that the first checksum covers
+    size: int = 0  # and the last
+    checksums: bytes = b""
+
+    @classmethod
+    def of(cls, head: bytes, first_line: int) -> "Start":
+        """For the header and the first row, which is on this line."""
+        end = next(itertools.islice(LINE_END.finditer(head), first_line - 1, None), None)
+        first = end.end() if end else len(head)
+        return cls(first).extended(head[:first])
+
+    def sizes(self) -> list[int]:
+        return [size for power in range(6) if (size := self.first * 4**power) < self.size] + [self.size]
+
+    def extended(self, head: bytes) -> "Start":
+        longer = Start(self.first, len(head))
+        return longer._replace(checksums=checksums(head, longer.sizes())) if len(head) > self.size else self
+
+
+class End(NamedTuple):
+    """An offset in a file, and a checksum of the bytes before it."""
+
+    offset: int = 0
+    size: int = 0  # bytes that the checksum covers
+    checksum: int = 0
+
+    @classmethod
+    def of(cls, offset: int, tail: bytes) -> "End":
+        return cls(offset, len(tail), zlib.crc32(tail))
+
+
+class Fingerprint(NamedTuple):
+    start: Start
+    end: End
+    last_line_end: End
+
+
+def checksums(head: bytes, sizes: Iterable[int]) -> bytes:
+    return b"".join(zlib.crc32(memoryview(head)[:size]).to_bytes(4, "little") for size in sizes)
+
+
+class Excerpt:
+    """Kept while a stream is read. The text starts after any NULs, which a writer leaves in a truncated file."""
+
+    def __init__(self) -> None:
+        self.head = self.tail = b""
+        self.nuls = self.size = 0
+        self.first_line = 0  # of the first row, for whoever has read the header to set; Parquet has no lines
+
+    def add(self, data: memoryview) -> None:
+        if not self.size and data[:1] == b"\0":
+            text = bytes(data).lstrip(b"\0")
+            self.nuls, data = self.nuls + len(data) - len(text), memoryview(text)
+        if self.size == len(self.head) < HEAD_BYTES:
+            self.head += data[: HEAD_BYTES - self.size]
+        self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+        self.size += len(data)
+
+    def skip(self, size: int) -> None:
+        self.size, self.tail = self.size + size, b""
+
+    def fingerprint(self) -> Fingerprint:
+        tail, start = self.tail, Start.of(self.head, self.first_line or 1).extended(self.head)
+        lines = tail[: max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1] if self.first_line else b""
+        lines = lines or tail
+        return Fingerprint(start, End.of(self.size, tail), End.of(self.size - len(tail) + len(lines), lines))
