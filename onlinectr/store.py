@@ -15,11 +15,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from onlinectr.batch import Array
+from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.errors import ModelError
 from onlinectr.learners.contract import touched_slots
 from onlinectr.migrations import FORMAT, upgrade
 from onlinectr.model import Model
-from onlinectr.notes import from_json, to_json
+from onlinectr.notes import Notes, from_json, restoring, to_json
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.outputs.files import replacing, sync
@@ -28,6 +29,16 @@ from onlinectr.schema import Schema
 ENTRY = "onlinectr"
 TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the file has that slot's row
 EXTRAS = "extras."
+
+
+class SavedArrays(dict[str, Array]):
+    """A loaded model's extras. One that takes the place of a new array must be like it, as kernels check no bounds."""
+
+    def setdefault(self, name: str, new: Array) -> Array:
+        saved = super().setdefault(name, new)
+        if (saved.dtype, saved.shape) != (new.dtype, new.shape):
+            raise ModelError(f"the model's array {name!r} is damaged (it has the wrong type or shape)")
+        return saved
 
 
 def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:
@@ -102,20 +113,19 @@ def writing(path: str | Path) -> Iterator[None]:
 
 def load(path: str | Path) -> Model:
     description, tensors = read(path)
-    try:
+    with restoring(str(path)):
         upgrade(description, tensors)
         schema = from_json(Schema, description["schema"])
+        TimeFormat.of(None, schema.time_style)  # which refuses an unknown style
         model = Model(Layout.pick(description["layout"]), schema, Learning.pick(description["options"]))
-        model.notes = description["notes"]
+        model.notes = from_json(Notes, description["notes"])
         extras = [name for name in tensors if name.startswith(EXTRAS) and not name.endswith(TOUCHED)]
-        model.extras = {name.removeprefix(EXTRAS): unpacked(tensors, name) for name in extras}
+        model.extras = SavedArrays({name.removeprefix(EXTRAS): unpacked(tensors, name) for name in extras})
         for name, array in model.arrays().items():
             if name + TOUCHED in tensors:
                 array[np.unpackbits(tensors.pop(name + TOUCHED), count=len(array)).view(bool)] = tensors.pop(name)
             else:
                 array[...] = tensors.pop(name).reshape(array.shape)
-    except (KeyError, ValueError) as error:
-        raise ModelError(f"{path} doesn't hold the state that its options call for: {error}") from None
     return model
 
 

@@ -5,7 +5,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import orjson
 import pytest
+from safetensors.numpy import save_file
 
 from onlinectr import store
 from onlinectr.errors import ModelError
@@ -42,6 +44,31 @@ def test_any_damage_is_noticed(saved):
         saved.write_bytes(damaged)
         with pytest.raises(ModelError):
             store.load(saved)
+
+
+def save_with_checksum(description, tensors):
+    description = description | {"checksum": store.checksum(description, sorted(tensors.items()))}
+    save_file(tensors, "x", {store.ENTRY: orjson.dumps(description).decode()})
+
+
+def test_a_description_of_the_wrong_form_is_a_model_error(saved):
+    description, tensors = store.read(saved)
+    changes = [{key: "x"} for key in ("layout", "schema", "options", "notes")] + [{"format": 0}]
+    changes += [{"schema": description["schema"] | {key: [[None]]}} for key in description["schema"]]
+    changes.append({"schema": description["schema"] | {"time_style": "x"}})
+    for change in changes:
+        save_with_checksum(description | change, tensors)
+        with pytest.raises(ModelError):
+            store.load("x")
+
+
+def test_a_services_state_of_the_wrong_size_is_a_model_error(cli, sample):
+    follow = "fit", "--follow", sample, "--bits", 8, "--idle-exit", 0, "--model"
+    assert cli(*follow, "m").status == 0
+    description, tensors = store.read("m")
+    for name in "flags", "counts", "guard.counts", "guard.traffic":
+        save_with_checksum(description, tensors | {"extras." + name: tensors["extras." + name].ravel()[1:].copy()})
+        assert "is damaged" in cli(*follow, "x").err
 
 
 def test_a_damaged_or_later_model_is_never_a_fresh_start(cli, saved, sample, monkeypatch):

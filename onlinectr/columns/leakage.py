@@ -13,6 +13,7 @@ from onlinectr.batch import Array, Batch, Lists
 from onlinectr.columns import screening
 from onlinectr.columns.screening import CLICKS, DUE, HITS, JUDGED_CLICKS, MASKED, NEEDED, ROWS, RUN, RUNS, SALT
 from onlinectr.hashing import seed_of
+from onlinectr.notes import restoring
 from onlinectr.schema import Schema
 
 PREFIX = "leaks."  # of the detector's arrays
@@ -104,6 +105,7 @@ class LeakDetector:
         self.numbers = {at: schema.numeric.index(self.columns[at]) for at in numeric}
         self.suspects = self.masked()
 
+    @restoring("the model's leak detector")
     def restore(self, arrays: dict[str, Array], names: list[int]) -> None:
         """Take over the state of the fields that are still watched, and leave live arrays in its place."""
         known = {name: at for at, name in enumerate(arrays.get(f"{PREFIX}names", np.empty(0)).tolist())}

@@ -109,7 +109,8 @@ class FileJoinReader(JoinReader):
             journal.push(item)
         state.journal, state.taken, state.followed = journal.state(False), 0, False
         model.notes.pop(JOIN_STATE.key, None)
-        model.extras = {name: array for name, array in model.extras.items() if not name.startswith(ARRAYS)}
+        for name in arrays:
+            model.extras.pop(ARRAYS + name, None)
         if self.saves:
             model.notes |= JOIN_STATE.entry(state)
             model.extras |= {ARRAYS + name: array for name, array in arrays.items()}

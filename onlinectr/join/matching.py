@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.errors import ModelError
 from onlinectr.join.health import HEALTH, judge
 from onlinectr.join.heap import ENTRY, pop, push
 from onlinectr.native.jit import U64, inline, kernel
+from onlinectr.notes import restoring
 
 GROUP = 1024
 REMEMBERED = 1 << 18  # impressions; a click for an earlier one counts as an orphan, not as late
@@ -261,7 +261,7 @@ class Matcher:
 
     def restore(self, saved: dict[str, Array]) -> None:
         """Format 1 has no heap, and of the records only `state`."""
-        try:
+        with restoring("the model's click join"):
             for name, array in self.records.items():
                 array[:] = saved.get(name, array).view(array.dtype)
             entries, size = saved["entries"].view(ENTRY), int(saved["size"][0])
@@ -269,8 +269,6 @@ class Matcher:
             self.clicks = Events(saved["keys"].astype(U64), saved["times"].astype(float).reshape(saved["keys"].size))
             if size.bit_count() != 1 or not 2 * len(entries) <= size <= 1 << 32 or entries.ndim + heap.ndim > 2:
                 raise ValueError("its table has the wrong size")
-        except (LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"the model's click join is damaged ({error})") from None
         self.fill(entries, size)
         self.heap, self.reading["unchecked"] = np.concatenate([heap, self.heap]), len(heap)
         self.health["paused"] *= self.guarded

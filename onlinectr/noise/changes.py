@@ -18,6 +18,7 @@ from onlinectr.noise import cusum, traffic
 from onlinectr.noise.cusum import CALM, CLICKS, DEAD, FALL, LIKELY, PROVED, RISE, ROW, TIME, TRIALS, USUAL
 from onlinectr.noise.rows import trials
 from onlinectr.noise.stretches import FAR, LONGEST, Stretch, is_swing, noise_among
+from onlinectr.notes import restoring
 from onlinectr.options.declare import Span
 from onlinectr.schema import Schema
 
@@ -75,6 +76,7 @@ def warn(change: Change, batch: Batch) -> None:
 class ChangeDetector:
     """Its state is kept in `arrays`, such as a model's extras, under names that start with `prefix`."""
 
+    @restoring("the model's change detector")
     def __init__(self, schema: Schema, arrays: dict[str, Array] | None = None, prefix: str = "") -> None:
         self.schema, self.arrays, self.prefix = schema, {} if arrays is None else arrays, prefix
         self.states, self.tests = np.zeros(1, cusum.STATE), np.zeros(len(TESTS), cusum.TEST)
