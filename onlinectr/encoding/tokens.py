@@ -1,7 +1,7 @@
 """Splits the cells of text columns, such as user agents, URLs and queries, into hashed tokens.
 
-A token is a run of letters, digits and bytes past ASCII, in lower case. The digits of an escape such as %20 are no part
-of one, and a version such as 120.0.6099 gives only its first number.
+A token is a run of letters, digits and bytes past ASCII, in lower case. An escape such as %20 gives none, and nor does a
+version such as 120.0.6099 or 17_4, whose numbers mean nothing on their own.
 """
 
 import re
@@ -21,11 +21,12 @@ MAX_TOKENS = 32  # of a cell
 MAX_STOP_WORDS = 16  # of a column
 CACHE_SLOTS = 4096  # for each column: the last row that had a value, by the value's hash
 
-TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?<=\d)\.\d[0-9a-z\x80-\xff]*|([0-9a-z\x80-\xff]+)")
+TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d[._](?=\d))+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
 TEXT = np.dtype([("column", "u4"), ("field", "u4"), ("owner", "u4"), ("seed", "u4"), ("stop", "u4", MAX_STOP_WORDS)])
+UNDERSCORE, PERCENT = b"_%"
 U8 = np.uint8
 BUFFER_SIZE = MAX_BYTES + PADDING
-MINOR = 1  # in the buffer: a point between two digits. Any other byte outside a token is 0.
+JOINT = 1  # in the buffer: a point or underscore between two digits. Any other byte outside a token is 0.
 
 
 def tokens_of(cell: bytes) -> list[bytes]:
@@ -87,25 +88,25 @@ def _hash_tokens(data: Array, start: int, end: int, seed: U32, stop: Array, hash
     buffer, size, most = scratch(BUFFER_SIZE, U8), min(end - start, MAX_BYTES), items + MAX_TOKENS
     _blank_separators(data, start, size, buffer)
     for base in range(0, size, 64):  # the text starts at buffer[1], so these are masks of the bytes before
-        begins = matches(buffer, base, (0,)) & ~matches(buffer, base + 1, (0, MINOR))
+        begins = matches(buffer, base, (0,)) & ~matches(buffer, base + 1, (0, JOINT))
         begins &= ~U64(0) >> U64(max(64 - size + base, 0))
         while begins and items < most:
             first, begins = base + 1 + lowest_bit(begins), begins & (begins - U64(1))
             last, run = first, 64
             while run == 64:
-                run = lowest_bit(matches(buffer, last, (0, MINOR)))
+                run = lowest_bit(matches(buffer, last, (0, JOINT)))
                 last += run
-            token, common = hash_text(buffer, first, last, seed), False
+            token, dropped = hash_text(buffer, first, last, seed), buffer[U64(last)] == JOINT
             for index in range(MAX_STOP_WORDS):
-                common |= token == stop[index]
+                dropped |= token == stop[index]
             hashes[U64(items)] = token
-            items += not common
+            items += not dropped
     return items
 
 
 @inline
 def _blank_separators(data: Array, start: int, size: int, buffer: Array) -> None:
-    """Copy text to `buffer[1:]` in lower case, with 0 or MINOR for each byte outside a token."""
+    """Copy text to `buffer[1:]` in lower case, with 0 or JOINT for each byte outside a token."""
     for base in range(0, size, 64):  # a fixed count and no branch, so that the inner loop is vectorised
         for at in range(64):
             byte = data[U64(start + base + at)]
@@ -113,12 +114,12 @@ def _blank_separators(data: Array, start: int, size: int, buffer: Array) -> None
             buffer[U64(1 + base + at)] = U8(byte | U8(0x20)) if letter else byte if _is_kept(byte) else U8(0)
     buffer[0] = buffer[U64(size + 1)] = buffer[U64(size + 2)] = 0
     for base in range(0, size, 64):
-        marks = matches(data, start + base, (POINT, ord("%"))) & (~U64(0) >> U64(max(64 - size + base, 0)))
+        marks = matches(data, start + base, (POINT, UNDERSCORE, PERCENT)) & (~U64(0) >> U64(max(64 - size + base, 0)))
         while marks:
             at, marks = U64(base + lowest_bit(marks)), marks & (marks - U64(1))
             one, two = buffer[at + U64(2)], buffer[at + U64(3)]
-            if data[U64(start) + at] == POINT:
-                buffer[at + U64(1)] = MINOR * (_is_digit(buffer[at]) & _is_digit(one))
+            if data[U64(start) + at] != PERCENT:
+                buffer[at + U64(1)] = JOINT * (_is_digit(buffer[at]) & _is_digit(one))
             elif ord("2") <= one <= ord("7") and (_is_digit(two) or ord("a") <= two <= ord("f")):
                 buffer[at + U64(2)] = buffer[at + U64(3)] = 0
 

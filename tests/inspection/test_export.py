@@ -48,7 +48,7 @@ def test_every_kind_of_field_is_exported(cli):
         tags = "|".join(draw.sample("abcdefg", draw.randint(0, 3)))
         site = draw.choice(["x", "y", "260.0", "260", "NULL"])
         click, latitude = int(draw.random() < 0.1 + 0.4 * ("a" in tags)), draw.uniform(40.5, 41)
-        url = f"https://Site{draw.randint(1, 5)}.example/v1.{draw.randint(1, 30)}/{draw.choice(['a%20b', 'été'])}"
+        url = f"https://Site{draw.randint(1, 5)}.example/v1.2/{draw.randint(1, 30)}/{draw.choice(['a%20b', 'été'])}"
         app, views = draw.choice(["True", "false", "1"]), draw.choice(['"1,234"', "1234", "$5.00", "5", "(7)", "--"])
         more = f"{url},{app},{views},{'^'.join(map(str, draw.sample(range(20), 3)))}"
         lines.append(f"{click},{time},{site},a{draw.randint(1, 90)},{price},{tags},{latitude:.4f},{more}")

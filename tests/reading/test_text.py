@@ -66,11 +66,31 @@ def test_ipinyou(public_data):
 
 def test_tokens():
     cell = "Chrome/120.0.6099 https://x.example/São%20Paulo?q=a_b".encode()
-    assert b" ".join(tokens_of(cell)).decode() == "chrome 120 https x example são paulo q a b"
+    assert b" ".join(tokens_of(cell)).decode() == "chrome https x example são paulo q a b"
 
 
 PIECES = st.sampled_from(
-    ["a", "Z", "1", "2", "7", "f", ".", "%", " ", "é", "/", "x" * 63, "b " * 20, "-" * 200, "NULL"]
+    [
+        "a",
+        "Z",
+        "1",
+        "2",
+        "7",
+        "f",
+        ".",
+        "_",
+        "%",
+        "%20",
+        "1.",
+        "0",
+        " ",
+        "é",
+        "/",
+        "x" * 63,
+        "b " * 20,
+        "-" * 200,
+        "NULL",
+    ]
 )
 
 
