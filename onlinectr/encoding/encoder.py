@@ -30,6 +30,7 @@ from onlinectr.native.jit import I64, U32, U64, inline, kernel
 from onlinectr.native.vectors import prefetch
 
 TILE = 64  # rows, one for each bit of a mask
+NO_TEXT = ~U64(0)
 MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
 
 # A step reads one column. Those before LABEL fill a field. A cell that can't be read makes a bad row, except that
@@ -75,7 +76,9 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         rows, formatted = min(TILE, len(starts) - top), U64(0)
         errors = out.errors[top : top + rows]
         for i in range(rows):
-            clicks[i], counts[i], weights[i], errors[i] = out.labels[U64(top + i)], 1, 1, VALID
+            clicks[i] = out.labels[U64(top + i)]
+        for i in range(rows):
+            counts[i], weights[i], errors[i] = 1, 1, VALID
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
@@ -122,12 +125,18 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             if kind == VALUE and count_bits(pending) > TILE // 4:
                 pending &= ~_hash_long(data, starts[top : top + rows, column], sizes, seed, recipe.point, hashes)
             pending = pending | formatted if kind == VALUE else categories
+            known, known_hash = NO_TEXT, U32(0)
             while pending:
                 i, pending = lowest_bit(pending), pending & (pending - U64(1))
                 start, end = cell_bounds(starts, ends, top + i, column)
+                short = _short_text(data, start, end)
+                if (short == known) & (short != NO_TEXT):
+                    hashes[U64(i)] = known_hash
+                    continue
                 size = write_plain(data, start, end, recipe.point, plain) if formatted >> U64(i) & U64(1) else 0
                 text, start, end = (plain, 0, size) if size > 0 else (data, start, end)
-                hashes[U64(i)] = hash_value(text, start, end, seed, recipe.point)
+                known, known_hash = short, hash_value(text, start, end, seed, recipe.point)
+                hashes[U64(i)] = known_hash
             if kind == VALUE:
                 true, one, false, zero = step.aliases[0], step.aliases[1], step.aliases[2], step.aliases[3]
                 for i in range(TILE):
@@ -140,6 +149,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         for i in range(rows):
             errors[i] = MINUS_ONE if (errors[i] == VALID) & (clicks[i] < 0) else errors[i]
             unusual += errors[i] != VALID
+        for i in range(rows):
             clicked = min(max(clicks[i], 0.0), counts[i])
             real = clicked + (counts[i] - clicked) / recipe.negative_rate
             out.labels[U64(top + i)] = clicked / real if real > 0 else 0
@@ -245,10 +255,15 @@ def _read_numbers(
     for i in range(rows):
         number, digits = short_number(words[i], sizes[i])
         numbers[i], slow[i] = number, not (digits & ((kind != LABEL) | (number <= 1)))
-    rest, point = _mask(slow, rows), recipe.point
+    rest, point, known, known_row = _mask(slow, rows), recipe.point, NO_TEXT, U64(0)
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
         start, end = I64(starts[i]), I64(starts[i]) + sizes[i]
+        short = _short_text(data, start, end)
+        if (short == known) & (short != NO_TEXT):
+            numbers[i], formatted = numbers[known_row], formatted | (formatted >> known_row & U64(1)) << i
+            continue
+        known, known_row = short, i
         number = parse_label(data, start, end, point) if kind == LABEL else parse_number(data, start, end, point)
         size = write_plain(data, start, end, point, plain) if lenient & (number == INVALID) else -1
         if size >= 0:
@@ -257,6 +272,12 @@ def _read_numbers(
             formatted |= U64(byte_at(data, end - 1) <= ZERO) << i  # it ends in a zero or in padding
         numbers[i] = number
     return formatted
+
+
+@inline
+def _short_text(data: Array, start: int, end: int) -> U64:
+    """A cell of under eight bytes as one integer, so that a run of cells such as 0.0 is read once; else NO_TEXT."""
+    return short_word(data, start, end) | U64(end - start) << U64(56) if end - start < 8 else NO_TEXT
 
 
 @inline

@@ -15,11 +15,13 @@ from onlinectr.encoding.values import POINT, trim
 from onlinectr.hashing import hash_of, hash_text, seed_of
 from onlinectr.native.bytes import PADDING, lowest_bit, matches, scratch
 from onlinectr.native.jit import U32, U64, inline, kernel
+from onlinectr.native.vectors import prefetch
 
 MAX_BYTES = 512  # of a cell that are split
 MAX_TOKENS = 32  # of a cell
 MAX_STOP_WORDS = 16  # of a column
-CACHE_SLOTS = 4096  # for each column: the last row that had a value, by the value's hash
+AHEAD = 4  # rows
+CACHE_SLOTS = 4096  # for each column: where a value was last seen, by its hash
 
 TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d[._](?=\d))+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
 TEXT = np.dtype([("column", "u4"), ("field", "u4"), ("owner", "u4"), ("seed", "u4"), ("stop", "u4", MAX_STOP_WORDS)])
@@ -46,7 +48,7 @@ def with_tokens(lists: Lists | None, cells: Cells, hashes: Array, columns: Array
     lists = lists or Lists.empty(rows)
     most = len(lists.hashes) + rows * len(columns) * MAX_TOKENS
     out = np.empty(rows + 1, np.int64), np.empty(most, np.uint32), np.empty(most, np.uint16), np.empty(most, np.float32)
-    cache = np.full((len(columns), min(CACHE_SLOTS, 1 << rows.bit_length()), 3), -1, np.int32)
+    cache = np.full((len(columns), min(CACHE_SLOTS, 1 << rows.bit_length()), 5), -1, np.int64)
     text = cells.data, cells.starts, cells.ends
     items = split_text(columns, text, hashes, (lists.starts, lists.hashes, lists.columns, lists.values), cache, out)
     return Lists(out[0], *(array[:items] for array in out[1:]))
@@ -56,7 +58,7 @@ def with_tokens(lists: Lists | None, cells: Cells, hashes: Array, columns: Array
 def split_text(
     columns: Array, text: Sequence[Array], keys: Array, lists: Sequence[Array], cache: Array, out: Sequence[Array]
 ) -> int:
-    """`lists` and `out` are the arrays of `Lists`. An entry of `cache` is a row, and where its tokens start and end."""
+    """`lists` and `out` are the arrays of `Lists`. An entry of `cache` is a hash, its text's span and its tokens'."""
     (data, starts, ends), (firsts, hashes, owners, values) = text, out
     items = firsts[0] = 0
     for row in range(len(starts)):
@@ -66,19 +68,33 @@ def split_text(
         for index in range(len(columns)):
             column, first = columns[index], items
             start, end = cell_bounds(starts, ends, row, column.column)
-            entry = cache[index, keys[row, column.field] & U32(cache.shape[1] - 1)]
-            known, known_end = cell_bounds(starts, ends, max(entry[0], 0), column.column)
-            if entry[0] >= 0 and known_end - known == end - start and same_text(data, start, known, end - start):
-                for at in range(entry[1], entry[2]):
+            _prefetch_cell(text, keys, row, column.column, column.field)
+            key = keys[row, column.field]
+            entry = cache[index, key & U32(cache.shape[1] - 1)]
+            if entry[0] == key and entry[2] - entry[1] == end - start and same_text(data, start, entry[1], end - start):
+                for at in range(entry[3], entry[4]):
                     hashes[U64(items)] = hashes[U64(at)]
                     items += 1
             else:
                 items = _hash_tokens(data, start, end, column.seed, column.stop, hashes, items)
-            entry[0], entry[1], entry[2] = row, first, items
+            entry[0], entry[1], entry[2], entry[3], entry[4] = key, start, end, first, items
             for at in range(first, items):
                 owners[U64(at)], values[U64(at)] = column.owner, 1
         firsts[row + 1] = items
     return items
+
+
+@inline
+def _prefetch_cell(text: Sequence[Array], keys: Array, row: int, column: int, field: int) -> None:
+    """Prefetch a later row's cell, and the bounds of one still later. A wide row spans many cache lines."""
+    data, starts, ends = text
+    if row + 2 * AHEAD < len(starts):
+        prefetch(starts, (row + 2 * AHEAD) * starts.shape[1] + column)
+        prefetch(ends, (row + 2 * AHEAD) * starts.shape[1] + column)
+        prefetch(keys, (row + 2 * AHEAD) * keys.shape[1] + field)
+        start, end = cell_bounds(starts, ends, row + AHEAD, column)
+        prefetch(data, start)
+        prefetch(data, end)
 
 
 @inline
