@@ -123,11 +123,10 @@ def _hash_tokens(data: Array, start: int, end: int, seed: U32, stop: Array, hash
 @inline
 def _blank_separators(data: Array, start: int, size: int, buffer: Array) -> None:
     """Copy text to `buffer[1:]` in lower case, with 0 or JOINT for each byte outside a token."""
-    for base in range(0, size, 64):  # a fixed count and no branch, so that the inner loop is vectorised
-        for at in range(64):
-            byte = data[U64(start + base + at)]
-            letter = U8(U8(byte | U8(0x20)) - U8(ord("a"))) < U8(26)
-            buffer[U64(1 + base + at)] = U8(byte | U8(0x20)) if letter else byte if _is_kept(byte) else U8(0)
+    for at in range(-(-size // 64) * 64):  # whole vectors, and no branch
+        byte = data[U64(start + at)]
+        letter = U8(U8(byte | U8(0x20)) - U8(ord("a"))) < U8(26)
+        buffer[U64(1 + at)] = U8(byte | U8(0x20)) if letter else byte if _is_kept(byte) else U8(0)
     buffer[0] = buffer[U64(size + 1)] = buffer[U64(size + 2)] = 0
     for base in range(0, size, 64):
         marks = matches(data, start + base, (POINT, UNDERSCORE, PERCENT)) & (~U64(0) >> U64(max(64 - size + base, 0)))
