@@ -15,7 +15,7 @@ SEPARATORS = b",;|"  # which split every list
 BRACKETED = re.compile(rb"\[.*\]", re.DOTALL)
 ITEM = re.compile(rb"(?!.{41})[^()]*(\([^()]*\))?[^()]*")  # short, and not a piece cut out of parentheses
 ID = re.compile(rb"[A-Za-z_-]*\d[\w-]*")
-NUMBER_WITH_COMMAS = re.compile(rb"\W*(\d{1,3}([,.\s]\d{3})+|\d+)([.,]\d+)?\W*")
+NUMBER_WITH_COMMAS = re.compile(rb"\W*(\d{1,3}(([,.'\s]|[\x80-\xff]+)\d{3})+|\d+)([.,]\d+)?\W*")
 THREE_DIGIT_IDS = re.compile(rb"\d{3}([,\s]\d{3})*")
 WORD = re.compile(rb"[a-z\x80-\xff]{2}")
 

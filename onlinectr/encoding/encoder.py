@@ -161,12 +161,12 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
 def _check_outcomes(numbers: Array, rows: int, kind: int, clicks: Array, outcomes: Array) -> None:
     """Copy labels, counts or weights to `outcomes`, after marking those that are out of range as INVALID.
 
-    An empty count is 0. Fewer impressions than clicks must be a whole number, since 2.196 may stand for 2,196.
+    An empty count is 0. Fewer impressions than clicks must be written, and whole, since 2.196 may stand for 2,196.
     """
     least, counted = -1.0 if kind == LABEL else 0.0, (kind == CLICKS) | (kind == IMPRESSIONS)
     for i in range(rows):
         number = 0.0 if counted & (numbers[i] != numbers[i]) else numbers[i]
-        doubtful = (kind == IMPRESSIONS) & (number < clicks[i]) & (number != np.floor(number))
+        doubtful = (kind == IMPRESSIONS) & (number < clicks[i]) & (numbers[i] != np.floor(number))
         outcomes[i] = numbers[i] = number if (least <= number <= MAX_WEIGHT) & ~doubtful else INVALID
 
 

@@ -1,7 +1,7 @@
 """Splits the cells of text columns, such as user agents, URLs and queries, into hashed tokens.
 
-A token is a run of letters, digits and bytes past ASCII, in lower case. An escape such as %20 gives none, and nor does a
-version such as 120.0.6099 or 17_4, whose numbers mean nothing on their own.
+A token is a run of letters, digits and bytes past ASCII, in lower case. An escape such as %20 gives none, and nor does
+a version such as 120.0.6099 or 17_4, whose numbers mean nothing on their own.
 """
 
 import re

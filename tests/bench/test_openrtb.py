@@ -8,5 +8,7 @@ def test_raw_bid_requests_do_nearly_as_well_as_fields_extracted_by_hand():
     def loss(rows, **options):
         return onlinectr.fit(rows, holdout_last=10_000, bits=20, **options).summary["holdout"]["logloss"]
 
-    # The bench allows 0.5% on a longer log. A short one has fewer rows to show which tokens are noise.
-    assert loss(raw) < 1.01 * loss(by_hand) < 0.97 * loss(raw, categorical="device.ua,site.page")
+    # Tokens win back most of what whole values lose. The bench checks the last half percent, on a longer log.
+    best, whole = loss(by_hand), loss(raw, categorical="device.ua,site.page")
+    assert whole > 1.05 * best
+    assert loss(raw) - best < (whole - best) / 5

@@ -45,6 +45,7 @@ def test_the_limit_on_bad_rows_counts_their_clicks(fit):
 def test_an_empty_count_is_zero(fit, nothing):
     assert learned(fit(ROWS + f"rare,Brand,5,{nothing}\nunseen,Brand,{nothing},{nothing}\n"))[1] == 39
     assert read(f"a,n,clicks\nx,5,{nothing}\n", impressions="n").weights == [5]
+    assert read(f"a,n,clicks\nx,{nothing},1\n", impressions="n").faults
 
 
 def test_more_clicks_than_impressions_are_capped_and_counted(fit):

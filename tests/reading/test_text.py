@@ -59,6 +59,11 @@ def test_a_list_is_the_same_with_any_separator():
     assert len(results[0].lists[0]) == 4
 
 
+def test_decimal_commas_make_no_list():
+    rows = "".join(f"0;{n % 9 + 1}\u00a0{100 + n},{n}\n0;{n},{n + 1}\n" for n in range(10, 60))
+    assert read("click;price\n" + rows).fields == ["price#bin"]
+
+
 def test_ipinyou(public_data):
     schema = read((public_data / "real" / "ipinyou_train.csv").read_bytes()).schema
     assert (schema.multi, schema.text) == (("usertag",), ())
