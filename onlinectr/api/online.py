@@ -99,3 +99,8 @@ class WarmUpBuffer:
             return online
         new.learn(new.read(self.logs, warn=False))
         return new
+
+
+def Live(model: Model, leaks: None) -> OnlineModel:
+    """Pickles from version 0.1.0 call this."""
+    return OnlineModel(model)

@@ -13,7 +13,7 @@ from onlinectr.live.outputs import Resumable
 from onlinectr.model import Model
 from onlinectr.noise.guard import guard_for
 from onlinectr.noise.monitor import NoiseMonitor
-from onlinectr.notes import Note, stored
+from onlinectr.notes import Note, restoring, stored
 from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile
 from onlinectr.outputs.tables import NoiseFile
@@ -105,6 +105,7 @@ def click_rates(tally: Tally) -> dict[str, float | None]:
 class Recent:
     """A ring of the last `size` rows' predictions, labels and weights. `kept` is an earlier one's `rows()`."""
 
+    @restoring("the model's record of recent rows")
     def __init__(self, size: int, kept: Array | None = None) -> None:
         self.ring = np.zeros((3, size), np.float32)
         self.seen = 0

@@ -6,6 +6,7 @@ import stat
 import zlib
 from typing import BinaryIO
 
+from onlinectr.notes import restoring
 from onlinectr.outputs.files import write_errors
 
 TAIL_BYTES = 1 << 10
@@ -29,7 +30,8 @@ class Resumable:
         if not regular:
             return file, False
         self.regular[name] = file
-        size, expected = self.extents.get(name, (0, 0))
+        with restoring("the model's record of its outputs"):
+            size, expected = self.extents.get(name, (0, 0))
         if size <= file.seek(0, os.SEEK_END) and checksum(file, size) == expected:
             file.truncate(size)
         return file, file.seek(0, os.SEEK_END) > 0

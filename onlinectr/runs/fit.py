@@ -42,7 +42,7 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
         fitting = Fit(logs, config, on_progress, files)
         summary = fitting.run()
         if saving.model:
-            with checkpointing(fitting.stream.reader, config, fitting.model):
+            with checkpointing(fitting.stream.reader, fitting.stream.config, fitting.model):
                 store.save(fitting.model, saving.model)  # before `files` closes, which replaces the other outputs
             saved.append(saving.model)
         return fitting.model, summary

@@ -152,6 +152,14 @@ def test_waiting_impressions_carry_over_to_a_resumed_fit(cli, sound, cut):
     assert cut is None or summary["join"]["orphan"] == 0
 
 
+def test_a_job_that_is_run_again_or_on_a_longer_log_learns_each_impression_once(cli, sound):
+    for rows, resume in (12_000, "--overwrite"), (12_000, "--resume"), (12_100, "--resume"), (ROWS, "--resume"):
+        write(SHOWN[:rows])
+        summary = cli("fit", LOG, *JOIN, *FIT, "--model", "m", resume).json
+        assert summary["progressive"]["rows"] == rows - 301
+    assert summary["progressive"] == sound["progressive"]
+
+
 def test_a_follower_takes_over_what_a_fit_left_waiting(cli, sound):
     write(SHOWN[:12_000])
     cli("fit", LOG, *JOIN, *FIT, "--model", "m")
