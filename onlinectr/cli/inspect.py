@@ -52,6 +52,8 @@ def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bo
 
 def options(summary: Summary) -> Iterator[str]:
     stated = {"bits": summary["options"]["bits"]} | Learning(**summary["options"]).stated() | summary["layout"]
+    if summary["positive"]:
+        stated["positive"] = summary["positive"]
     if summary["negative_rate"] < 1:
         stated["negative_rate"] = summary["negative_rate"]
     return labelled(

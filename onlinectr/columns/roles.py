@@ -140,8 +140,8 @@ def _guess(name: str, numbers: Numbers) -> tuple[str, ...]:
     if is_list(column.values):
         if nested := [value for value in column.values if OBJECTS.match(value)]:
             log.warning(
-                "%s, a list of objects, whose keys are not read as columns. To learn from each, first replace the "
-                "list with its object, as jq -c '.KEY |= .[0]' does",
+                "%s, a list of objects, whose pieces are read as items. For a column for each key, save the log as "
+                "JSON Lines or Parquet",
                 column.example(nested),
             )
         return ("multi",)

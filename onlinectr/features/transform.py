@@ -106,7 +106,7 @@ def column_fields(schema: Schema) -> dict[str, int]:
 
 def find_field(name: str, known: dict[str, int], schema: Schema, option: str) -> int:
     if normalise(name) in schema.multi:
-        raise UsageError(f"{option}: {name!r} holds lists; only columns of single values can be used here")
+        raise UsageError(f"{option}: {name!r} holds lists; to use each cell whole, name it with --categorical")
     if normalise(name) not in known:
         raise UsageError(f"{option}: {name!r} is not a feature; the features are {', '.join(known)}")
     return known[normalise(name)]

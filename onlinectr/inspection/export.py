@@ -10,7 +10,7 @@ from onlinectr.inspection.terms import nonlinear
 from onlinectr.learners.contract import Linear
 from onlinectr.model import Model
 
-FORMAT = 1
+FORMAT = 2
 dumps = functools.partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

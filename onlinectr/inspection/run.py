@@ -31,6 +31,7 @@ def describe(model: Model) -> Summary:
     summary: Summary = {
         "options": dataclasses.asdict(model.options) | {"learner": model.ensemble.names},
         "layout": model.layout.stated(),
+        "positive": list(model.schema.positive),
         "negative_rate": model.schema.negative_rate,
         "columns": columns(model.schema),
         "rows": {"trained": model.progressive.whole.rows},

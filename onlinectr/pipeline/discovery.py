@@ -53,4 +53,7 @@ def require_clicks(schema: Schema, rows: int, clicks: float) -> None:
         raise DataError("there is no usable row to train on")
     if not clicks:
         label = schema.title(schema.label)
-        raise DataError(f"none of the {rows:,} training rows is a click; if {label} isn't the label, give --label")
+        fix = (
+            f"no {label} has a value of --positive" if schema.positive else f"if {label} isn't the label, give --label"
+        )
+        raise DataError(f"none of the {rows:,} training rows is a click; {fix}")

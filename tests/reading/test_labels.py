@@ -33,6 +33,7 @@ def test_a_model_remembers_positive_and_a_message_names_it(cli, no, yes, positiv
         assert "--positive" in result.err
     cli("fit", "log.csv", "--label", "event", "--positive", positive, "--model", "m", "--bits", 10)
     assert cli("eval", "--model", "m", "log.csv", "--json").json["holdout"]["clicks"] == 20
+    assert f"--positive {positive}" in cli("inspect", "--model", "m").out
     assert cli("fit", "log.csv", "--model", "m", "--resume", "--positive", "view").status == 2
 
 
