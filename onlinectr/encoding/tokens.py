@@ -23,7 +23,7 @@ MAX_STOP_WORDS = 16  # of a column
 AHEAD = 4  # rows
 CACHE_SLOTS = 4096  # for each column: where a value was last seen, by its hash
 
-TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d[._](?=\d))+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
+TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d(?=[._]\d).)+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
 TEXT = np.dtype([("column", "u4"), ("field", "u4"), ("owner", "u4"), ("seed", "u4"), ("stop", "u4", MAX_STOP_WORDS)])
 UNDERSCORE, PERCENT = b"_%"
 U8 = np.uint8

@@ -11,7 +11,7 @@ import mmh3
 
 MISSING = {"null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "\\N"}
 NUMBER = re.compile(r"[-+($€£¥ ]*(?P<digits>([1-9]\d{0,2}([, ]\d{3})+|\d+)(\.\d*)?)[-)%$€£¥ ]*")
-TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d[._](?=\d))+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
+TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d(?=[._]\d).)+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
 MULTIPLIERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 
 
