@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from onlinectr.batch import Array, Batch
+from onlinectr.columns.masking import masked
 from onlinectr.errors import UsageError
 from onlinectr.evaluation.metrics import Scorecard
 from onlinectr.features.pipeline import Features
@@ -32,12 +33,12 @@ class Model:
 
     def learn(self, batch: Batch) -> Scores:
         """Score each row, then learn from it."""
-        scores = self.ensemble.learn(self.features.learn(batch.narrowed(self.schema.arrangement)))
+        scores = self.ensemble.learn(self.features.learn(masked(batch, self.schema)))
         self.progressive.add(batch, scores.probabilities, scores.members)
         return scores
 
     def predict(self, batch: Batch) -> Scores:
-        return self.ensemble.predict(self.features.apply(batch.narrowed(self.schema.arrangement)))
+        return self.ensemble.predict(self.features.apply(masked(batch, self.schema)))
 
     def drop(self, columns: Iterable[str]) -> None:
         """Ignore these columns from now on, and keep all else that has been learned."""

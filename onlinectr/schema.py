@@ -52,6 +52,7 @@ class Schema:
     sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features
     shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
+    masked: tuple[str, ...] = stored("masked", (), compare=False)  # suspected leaks, which count as missing
     serve_as: dict[str, str] = stored("serve_as", dict)  # the values of columns that a row to score may lack
     baseline: str | None = None  # this column and the next are read for one run's metrics, and are not stored
     group: str | None = None
@@ -93,7 +94,7 @@ class Schema:
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""
         ignored = {*self.ignored, *map(normalise, titles)}
-        roles = "categorical", "numeric", "multi", "text", "sparse", "guessed"
+        roles = "categorical", "numeric", "multi", "text", "sparse", "guessed", "masked"
         kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
         kept["serve_as"] = {name: value for name, value in self.serve_as.items() if name not in ignored}
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)

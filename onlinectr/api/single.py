@@ -84,7 +84,7 @@ def as_batch(step: Callable[[list[Batch]], list[Array]], plan: EncodingPlan, loc
 def predicting(online: OnlineModel, plan: EncodingPlan, located: Located) -> Use:
     """FTRL or the default mix, with no features but the encoder's own, needs only one kernel."""
     model, cells, batched = online.model, located.cells, as_batch(online.predict, plan, located)
-    plain = len(model.features.names) == 1 + len(model.schema.fields)
+    plain = len(model.features.names) == 1 + len(model.schema.fields) and not model.schema.masked
     if not plain or model.ensemble.names not in (("ftrl",), DEFAULT) or plan.time_format.format or plan.schema.serve_as:
         return batched
     out = plan.allocate(1)

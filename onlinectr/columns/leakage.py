@@ -1,7 +1,7 @@
 """Finds a column that gives the label away, such as the time of the click, by how well it predicts the label alone.
 
 Every column starts as a candidate, and can become one again at any time (`screening.py`). A candidate is judged
-whenever its clicks have doubled, and most are cleared the first time.
+after a few clicks and then ever less often, and most are cleared the first time.
 """
 
 from collections.abc import Collection
@@ -22,7 +22,8 @@ RARE = 3  # values with no more rows than this are pooled, as the times and URLs
 FEW_VALUES = 100  # with more among its non-clicks, a column's values that always click are bots
 TABLE_ROWS = 1000  # in so small a table, a sound measurement may separate the labels too
 # The clicks that it takes to suspect a leak, to prove it during a run, and to prove it at the end of a log.
-MARKS_ALL, MARKS_SOME = (15, 128, 15), (32, 200, 100)
+MARKS_ALL, MARKS_SOME = (12, 100, 15), (12, 200, 60)
+STEP_CLICKS = 32  # the most that a suspect marks between two judgements
 RANGE_CLICKS = 50  # at the end of a log, where no single value marks either label
 RATE_ROWS = 16  # the aggregated rows with clicks, on which a column is compared with their click rate
 NO_LISTS = Lists.empty(0)
@@ -157,9 +158,11 @@ class LeakDetector:
             enough = final_proof if split and split.is_plain else max(final_proof, RANGE_CLICKS)
             return Leak(self.columns[at], str(split)) if weight >= enough else None
         if split:
-            own[[DUE, MASKED, HITS, JUDGED_CLICKS]] = 2 * own[RUNS], weight >= suspicion, split.hits, clicks
+            due = own[RUNS] + min(own[RUNS], STEP_CLICKS * clicks // split.hits)
+            own[[DUE, MASKED, HITS, JUDGED_CLICKS]] = due, weight >= suspicion, split.hits, clicks
             return Leak(self.columns[at], str(split)) if min(weight, own[RUNS]) >= proof else None
-        if marks_all(counts, slack=1 + 100 / (clicks + 1)):  # too close to call on so few clicks
+        is_sparse = others < TABLE_ROWS / 2 and counts[-1, 0] > others / 20
+        if is_sparse or marks_all(counts, slack=1 + 100 / (clicks + 1)):  # too soon to tell
             own[DUE], own[MASKED] = 2 * own[RUNS], False
             return None
         own[[RUN, RUN + 1, DUE, RUNS, MASKED, HITS, JUDGED_CLICKS]] = self.counts[at] = 0

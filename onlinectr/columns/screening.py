@@ -8,9 +8,11 @@ with such a value; or the same with the labels exchanged. Every row of a candida
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.native.jit import U32, inline, kernel
+from onlinectr.native.jit import U32, U64, inline, kernel
 
-GAP, MEMORY = 48, 128  # the rows between two examined pairs, and the pairs for which a value is remembered
+# The rows between two examined pairs. The gap widens as the log grows, and narrows again while a run is under way.
+SHORTEST_GAP, LONGEST_GAP, ROWS_TO_WIDEN = 48, 512, 2048
+MEMORY = 256  # the examined rows for which a value is remembered
 SLOTS, BUCKET_BITS = 128, 10
 ROWS, CLICKS, NEXT_ROW, EXAMINED, LAST_LABEL = range(5)  # of the detector's totals
 
@@ -18,7 +20,7 @@ ROWS, CLICKS, NEXT_ROW, EXAMINED, LAST_LABEL = range(5)  # of the detector's tot
 RUN, NEEDED = 0, 2
 DUE = 4  # for a candidate, the runs of clicks at which it is next judged; else 0
 RUNS, SALT, MASKED, HITS, JUDGED_CLICKS = range(5, 10)
-FIRST_DUE = 16
+FIRST_DUE, LAST_STEPS = 12, 8  # a run is under way once it is so near to what is needed
 
 
 @inline
@@ -26,11 +28,26 @@ def value_of(values: tuple[Array, ...], row: int, source: int) -> U32:
     """A field's hash or, for a negative `source`, a hash of all that row's items in the list `~source`."""
     hashes, starts, items, lists = values
     if source >= 0:
-        return hashes[row, source]
+        return hashes[U64(row), U64(source)]
     total = U32(0)
     for at in range(starts[row], starts[row + 1]):
         total = U32(total + items[at] * U32(lists[at] == ~source))
     return total
+
+
+@inline
+def examine(own: Array, slot: Array, value: U32, label: int, stamp: U32) -> int:
+    """Update a field's runs, and give the steps that the nearer has to go. A slot has a value and a stamp by label."""
+    steps = LAST_STEPS + 1
+    for side in range(2):
+        novel = (slot[2 * side] != value) | (U32(stamp - slot[2 * side + 1]) > MEMORY)
+        own[RUN + side] = own[RUN + side] * (not novel) if side == label else own[RUN + side] + novel
+        if not own[DUE]:
+            steps = min(steps, own[NEEDED + side] - own[RUN + side])
+            if steps <= 0:  # a sound column that keeps coming up needs a longer run each time
+                own[DUE], own[NEEDED + side] = FIRST_DUE, own[NEEDED + side] * 3 // 2
+    slot[U64(2 * label)], slot[U64(2 * label + 1)] = value, stamp
+    return steps
 
 
 @kernel
@@ -39,36 +56,34 @@ def screen(
 ) -> tuple[int, bool]:
     """Take in rows from `row` on, until a candidate is due. Give the next row, and whether one is."""
     totals, fields, recent, counts = state
-    first, due = totals[ROWS] - row, False
+    first, began, due = totals[ROWS] - row, row, False
     while row < len(labels) and not due:
-        start, label = row, (totals[EXAMINED] + 1) % 2
+        start, label, steps = row, (totals[EXAMINED] + 1) & 1, LAST_STEPS + 1
         row = min(max(totals[NEXT_ROW] - first, row), len(labels))
-        while row < len(labels) and ((labels[row] > 0) != label or weights[row] <= 0):
+        while row < len(labels) and ((labels[U64(row)] > 0) != label or weights[U64(row)] <= 0):
             row += 1
         found, row = row < len(labels), min(row + 1, len(labels))
-        # Candidates are judged only after an examined row, which depends on no batch's bounds.
         for field in range(len(fields)):
-            own = fields[field]
-            if own[DUE]:
-                last = totals[LAST_LABEL]
-                for at in range(start, row):
-                    clicked, salted = labels[at] > 0, U32(value_of(values, at, sources[field]) * U32(2 * own[SALT] + 1))
-                    counts[field << BUCKET_BITS | salted >> (32 - BUCKET_BITS), np.int64(clicked)] += weights[at] > 0
-                    own[RUNS], last = own[RUNS] + (clicked > last), clicked
-                due |= found and own[RUNS] >= own[DUE]
-            if found:
-                value, stamp = value_of(values, row - 1, sources[field]), U32(totals[EXAMINED] + 4 * MEMORY)
-                slot = recent[field * SLOTS + value % SLOTS]  # a value and its stamp, for each label
-                for other in range(2):
-                    novel = (slot[2 * other] != value) | (U32(stamp - slot[2 * other + 1]) > 2 * MEMORY)
-                    own[RUN + other] = own[RUN + other] * (not novel) if other == label else own[RUN + other] + novel
-                    if own[RUN + other] >= own[NEEDED + other] and not own[DUE]:
-                        own[DUE], own[NEEDED + other] = FIRST_DUE, own[NEEDED + other] * 3 // 2
-                slot[2 * label], slot[2 * label + 1] = value, stamp
-        clicks = 0
-        for at in range(np.uint64(start), np.uint64(row)):
-            clicks += labels[at] > 0
-        totals[ROWS], totals[CLICKS], totals[LAST_LABEL] = first + row, totals[CLICKS] + clicks, labels[row - 1] > 0
+            own, last = fields[field], totals[LAST_LABEL]
+            for at in range(start, row if own[DUE] else start):
+                clicked = np.int64(labels[U64(at)] > 0)
+                bucket = U32(value_of(values, at, sources[field]) * U32(2 * own[SALT] + 1)) >> U32(32 - BUCKET_BITS)
+                counts[U64(field << BUCKET_BITS | bucket), U64(clicked)] += weights[U64(at)] > 0
+                own[RUNS], last = own[RUNS] + (clicked > last), clicked
+            if found:  # candidates are judged only here, so that no batch's bounds matter
+                due |= 0 < own[DUE] <= own[RUNS]
+                value, stamp = value_of(values, row - 1, sources[field]), U32(totals[EXAMINED] + 2 * MEMORY)
+                slot = recent[U64(field * SLOTS + (value & (SLOTS - 1)))]
+                steps = min(steps, examine(own, slot, value, label, stamp))
+                steps = min(steps, 0 if own[DUE] == FIRST_DUE else steps)
+        totals[LAST_LABEL] = labels[row - 1] > 0
         if found:
-            totals[EXAMINED], totals[NEXT_ROW] = totals[EXAMINED] + 1, first + row + GAP * (1 - label)
+            gap = (
+                SHORTEST_GAP if steps <= LAST_STEPS else min(SHORTEST_GAP + (first + row) // ROWS_TO_WIDEN, LONGEST_GAP)
+            )
+            totals[EXAMINED], totals[NEXT_ROW] = totals[EXAMINED] + 1, first + row + gap * (1 - label)
+    clicks = 0
+    for at in range(U64(began), U64(row)):
+        clicks += labels[at] > 0
+    totals[ROWS], totals[CLICKS] = first + row, totals[CLICKS] + clicks
     return row, due

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.columns.masking import masked
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
 from onlinectr.features.transform import Entry
@@ -59,7 +60,7 @@ def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
 
 def strongest(model: Model, rows: Batch, most: int) -> list[Entry]:
     """The features of these rows with the largest weights. A weight is the mean term for a value of 1."""
-    examples = model.features.apply(rows)
+    examples = model.features.apply(masked(rows, model.schema))
     namer, (terms, deviations) = FeatureNamer(model.features, rows, examples), terms_of(model, examples)
     places = np.flatnonzero((namer.fields > 0) & (namer.values != 0))
     keys = namer.fields[places].astype(np.int64) << 32 | examples.slots[places]
@@ -77,7 +78,7 @@ def strongest(model: Model, rows: Batch, most: int) -> list[Entry]:
 
 def explained(model: Model, row: Batch) -> Entry:
     """One row's prediction. Its parts, the bias first and then by size, add up to its logit."""
-    examples, logit = model.features.apply(row), logits_of(model, row)[0]
+    examples, logit = model.features.apply(masked(row, model.schema)), logits_of(model, row)[0]
     namer, (terms, deviations) = FeatureNamer(model.features, row, examples), terms_of(model, examples)
     features = terms[1 : examples.sizes[0]] if len(nonlinear(model)) < len(model.ensemble.names) else terms[:0]
     order = [0, *1 + np.argsort(-abs(features), kind="stable")]

@@ -14,7 +14,7 @@ TRIALS, CLICKS = range(2)  # the last axis of a table, whose others are the fiel
 SAMPLER = np.dtype(
     [("next", "i8", 2), ("taken", "i8", 2)]
 )  # for trials and for clicks: the next row, and the rows so far
-SAMPLES, LONGEST_STRIDE = 1024, 32  # a table's stride grows by one row after each so many samples
+SAMPLES, LONGEST_STRIDE = 1024, 64  # a table's stride grows by one row after each so many samples
 MOST_BUCKETS, MOST_CELLS = 256, 1 << 15
 PRIOR_CLICKS = 2.0
 

@@ -1,12 +1,14 @@
 """Keeps a column that gives the label away out of a model, in `fit`, `tune`, `--follow` and Python alike.
 
-Weights that are learned beside a leak are distorted, so a column is learned as missing from the moment that it is
-suspected. Once the leak is proved, a run that can start again does so without the column. Any other drops it in place.
+Weights that are learned beside a leak are distorted, so a column counts as missing, in learning and in scoring, for as
+long as it is suspected. Once the leak is proved, a run that can start again does so without the column. Any other drops
+it in place.
 """
 
 import contextlib
+import copy
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +16,10 @@ import numpy as np
 from onlinectr.batch import Batch
 from onlinectr.columns.leakage import Leak, LeakDetector
 from onlinectr.errors import Restart, UsageError
-from onlinectr.hashing import hash_of
 from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
 from onlinectr.options.reading import Roles
 from onlinectr.routing import Routed, Status
-from onlinectr.schema import Schema
 from onlinectr.training import Step
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ class LeakFilter:
         self.kept: set[str] = set()  # leaks that can only be masked, as when a cross needs them
         self.can_drop = True  # not while rows come that don't name their columns, as those of format 1's joins
         self.detector = self.new_detector()
+        self.mask()
 
     def new_detector(self) -> LeakDetector:
         stated = {*self.roles.by_column(), *self.model.schema.serve_as, *self.kept}
@@ -53,22 +54,31 @@ class LeakFilter:
         return Scores(*(np.concatenate(arrays, axis=-1) for arrays in zip(*scores, strict=True)))
 
     def parts(self, batch: Batch) -> Iterator[Batch]:
-        """The rows as they may be learned, in one or more parts. Each must be learned before the next is asked for."""
+        """The rows, cut wherever the model's columns change. Each part must be learned before the next is asked for."""
         self.can_drop = bool(batch.arrangement) if len(batch) else self.can_drop
         while True:
-            schema, suspects = self.model.schema, self.detector.suspects | self.kept
-            batch = batch.narrowed(schema.arrangement)
+            batch = batch.narrowed(self.model.schema.arrangement)
             taken, leaks = self.detector.watch(batch)
-            yield masked(batch if taken == len(batch) else batch[:taken], schema, suspects)
+            yield batch if taken == len(batch) else batch[:taken]
             self.leave_out(leaks)
+            self.mask()
             if taken == len(batch):
                 return
             batch = batch[taken:]
 
+    def mask(self) -> None:
+        if (columns := self.detector.suspects | self.kept) != set(self.model.schema.masked):
+            self.model.schema = replace(self.model.schema, masked=tuple(sorted(columns)))
+
     def finish(self) -> bool:
-        """Judge by the rows so far, since the log has ended. Say whether that showed a leak."""
-        self.leave_out(leaks := self.detector.finish())
-        return bool(leaks)
+        """Judge by the rows so far, since the log has ended. Say whether that changed the model's columns.
+
+        A suspect that isn't proved has the benefit of the doubt, until more rows come.
+        """
+        before = self.model.schema
+        self.leave_out(self.detector.finish())
+        self.model.schema = replace(self.model.schema, masked=tuple(sorted(self.kept)))
+        return (before, before.masked) != (self.model.schema, self.model.schema.masked)
 
     def leave_out(self, leaks: list[Leak]) -> None:
         if not leaks:
@@ -91,29 +101,15 @@ class LeakFilter:
                 self.model.drop(titles)
         self.kept |= evidence.keys() & self.model.schema.features
         self.detector = self.new_detector()
+        self.mask()
 
 
 def refuse_leaks(model: Model, roles: Roles, batches: Iterable[Batch]) -> None:
     """Raise `Restart` if a new model's first rows already show a leak. The model is left as it was."""
-    extras, model.extras = model.extras, {}
-    leaks = LeakFilter(model, roles, lambda: True)
-    model.extras = extras
+    stand_in = copy.copy(model)
+    stand_in.extras = {}
+    leaks = LeakFilter(stand_in, roles, lambda: True)
     for batch in batches:
         for _ in leaks.parts(Routed.of(batch).rows(Status.TRAINED)):
             pass
     leaks.finish()
-
-
-def masked(batch: Batch, schema: Schema, columns: Collection[str]) -> Batch:
-    """The rows with these columns missing."""
-    if not columns:
-        return batch
-    hashes, numbers, lists = batch.hashes.copy(), batch.numbers.copy(), batch.lists
-    for at, field in enumerate(schema.fields):
-        if field.column in columns:
-            hashes[:, at] = hash_of(field.name, b"")
-    numbers[:, [name in columns for name in schema.numeric]] = np.nan
-    if lists:
-        lists = lists.where(np.array([name not in columns for name in schema.lists])[lists.columns])
-    times = np.full(len(batch), np.nan) if schema.time in columns else batch.times
-    return replace(batch, hashes=hashes, numbers=numbers, lists=lists, times=times)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import tomli_w
 
 from onlinectr.batch import Batch
+from onlinectr.columns.masking import masked
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
@@ -83,7 +84,7 @@ def training_rows(stream: TrainingStream, files: contextlib.ExitStack) -> Iterat
     for routed in stream.first(files):
         batch = routed.rows(Status.TRAINED)
         rows, clicked = rows + len(batch), clicked or bool(batch.labels @ batch.weights)
-        yield from leaks.parts(batch)
+        yield from (masked(part, stream.model.schema) for part in leaks.parts(batch))
     leaks.finish()
     require_clicks(stream.model.schema, rows, clicked)
 

@@ -151,6 +151,16 @@ def test_a_loaded_model_learns_every_row_alike_in_a_batch_or_one_by_one(tmp_path
     assert_right(batched, requests)
 
 
+def test_a_suspect_column_is_not_used_while_it_is_in_doubt(tmp_path):
+    log = log_with(lambda n, y, r: np.where(y & (n > 10_000), "click", "display"), 11_800)
+    model = onlinectr.fit(log[:10_000], bits=12)
+    model.learn(log[10_000:])
+    model.save(tmp_path / "m")
+    for one in model, onlinectr.load(tmp_path / "m"):
+        assert one.columns["ignored"] == [] and one.predict(log[:10_000]).mean() == pytest.approx(0.05, rel=0.2)
+        assert len({one.predict_one({"site": "s1", "app": "a1", "Tell": kind}) for kind in ("click", "display")}) == 1
+
+
 def test_an_empty_model_s_first_rows_are_checked_before_they_are_learned(logs):
     model = onlinectr.ClickModel(bits=12)
     model.learn(logs[1])
@@ -174,12 +184,14 @@ def test_a_live_model_keeps_what_it_learned_from_logs_that_are_gone(cli, logs):
 
 
 def test_a_live_leak_is_left_out_however_rare_the_clicks(cli):
-    rows = b"0,s1,\n0,s2,\n" * 5000
-    Path("live.log").write_bytes(
-        b"click,site,Tell\n" + b"".join(rows + b"1,s%d,t%d\n" % (n % 2 + 1, n) for n in range(40))
-    )
+    """One row in 20,000 is a click."""
+    rows = b"0,s1,\n0,s2,\n" * 10_000
+    Path("live.log").write_bytes(b"click,site,Tell\n" + rows * 105 + b"1,s1,t\n")
+    follow(cli)
+    with open("live.log", "ab") as log:
+        log.writelines(rows + b"1,s%d,t%d\n" % (n % 2 + 1, n) for n in range(40))
     assert follow(cli)["columns"]["ignored"] == ["Tell"]
-    assert onlinectr.load("m").predict_one({"site": "s1"}) == pytest.approx(1e-4, rel=0.5)
+    assert onlinectr.load("m").progressive["rows"] == 2_900_041
 
 
 def test_a_join_drops_a_leak_while_impressions_wait(cli):
