@@ -147,30 +147,28 @@ class ChangeDetector:
         test, own, stretch = self.tests[at], TESTS[at], self.stretch(at)
         peak, proved = float(test["peak"] / test["scale"]), test["status"] == PROVED
         test["review"] = min(2 * peak, own.proof) if peak < own.proof else 2 * peak
-        rates = np.append(traffic.expected_rates(self.tables[USUAL], self.tables[at], test["rate"]), test["rate"])
-        test["expected_rate"] = rates.max() if at == RISE else rates[rates > 0].min()
+        rate = float(test["rate"])
+        of_traffic, of_mix = traffic.expected_rates(self.tables[USUAL], self.tables[at], rate, at == RISE)
+        evidence = test["per_click"] * stretch.clicks + test["per_expected"] * stretch.trials * of_traffic
+        by_mix, test["expected_rate"] = evidence < test["peak"] / 4, of_mix
         stretch = self.stretch(at)
-        evidence = test["per_click"] * stretch.clicks + test["per_expected"] * stretch.expected
-        by_mix = evidence < test["peak"] / 4
         healthy, undecided = (False, False) if at == RISE else self.familiar_traffic(at, stretch)
-        if healthy or (by_mix and not (proved and at == DEAD)):
-            if proved and at == DEAD:
+        if proved and at == DEAD:  # an outage doesn't end because its traffic moves on
+            if healthy:
                 yield from self.end(at, row)
-            else:
-                self.absorb(at)
-            return
-        if not proved and abs(stretch.log_ratio) < math.log(FAR) * math.sqrt(test["scale"]):
+        elif healthy or by_mix:
+            self.absorb(at)
+        elif proved:
+            test["flagging"] = self.change(Event.BEGAN, at, row).is_noise
+        elif abs(stretch.log_ratio) < math.log(FAR) * math.sqrt(test["scale"]):
             test["review"] = 1.2 * peak
-            return
-        if at == FALL and not proved and self.tests[DEAD]["status"] != CALM:  # it may turn out to be an outage
+        elif at == FALL and self.tests[DEAD]["status"] != CALM:  # it may turn out to be an outage
             test["status"], test["review"] = LIKELY, 1.2 * peak
-            return
-        if not proved and (peak < own.proof or (undecided and peak < PATIENCE * own.proof)):
+        elif peak < own.proof or (undecided and peak < PATIENCE * own.proof):
             test["status"] = LIKELY
-            return
-        test["status"], change = PROVED, self.change(Event.BEGAN, at, row)
-        test["flagging"] = change.is_noise
-        if not proved:
+        else:
+            change = self.change(Event.BEGAN, at, row)
+            test["status"], test["flagging"] = PROVED, change.is_noise
             yield change
 
     def familiar_traffic(self, at: int, stretch: Stretch) -> tuple[bool, bool]:

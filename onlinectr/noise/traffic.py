@@ -50,10 +50,18 @@ def fade(table: Array, sampler: Array, kept: float) -> None:
         sampler["taken"][TRIALS] = sampler["taken"][CLICKS] = sampler["next"][TRIALS] = sampler["next"][CLICKS] = 0
 
 
-def expected_rates(usual: Array, suspect: Array, rate: float) -> Array:
-    """By each field, the click rate that the suspect traffic usually has. A value without history has `rate`."""
+def expected_rates(usual: Array, suspect: Array, rate: float, is_rise: bool) -> tuple[float, float]:
+    """Two click rates for the suspect rows, by the field that goes furthest to account for their rise or fall.
+
+    One is the rate that such traffic has in the long run. The other is the current `rate`, moved that way only as far
+    as this traffic differs from the usual mix. A value without history has `rate`.
+    """
     rates = (usual[..., CLICKS] + PRIOR_CLICKS) / (usual[..., TRIALS] + PRIOR_CLICKS / rate)
-    return (suspect[..., TRIALS] * rates).sum(axis=1) / suspect[..., TRIALS].sum(axis=1).clip(1e-9)
+    shown = suspect[..., TRIALS].sum(axis=1)
+    by_field = ((suspect[..., TRIALS] * rates).sum(axis=1)[shown > 0] / shown[shown > 0]).tolist()
+    own = (max if is_rise else min)([rate, *by_field])
+    overall = (usual[:1, :, CLICKS].sum() + PRIOR_CLICKS) / (usual[:1, :, TRIALS].sum() + PRIOR_CLICKS / rate)
+    return own, sorted([rate, own, rate * own / float(overall)])[1]
 
 
 def familiar_clicks(usual: Array, suspect: Array) -> tuple[Array, Array]:

@@ -43,6 +43,11 @@ def test_a_stretch_is_found_whatever_the_batches(rate):
     assert stretches(truth, size=37) == [found]
 
 
+def test_a_stretch_is_measured_against_the_level_just_before_it():
+    (found,) = stretches(rates((100_000, 0.13), (60_000, 0.1), (20_000, 0.2), (5000, 0.1)))
+    assert found.clicks / found.expected == pytest.approx(2, rel=0.1)
+
+
 def test_a_stretch_may_last_to_the_end():
     (found,) = stretches(rates((30_000, 0.1), (3000, 0)))
     assert found.stop > 32_980

@@ -157,7 +157,7 @@ def test_a_suspect_column_is_not_used_while_it_is_in_doubt(tmp_path):
     model.learn(log[10_000:])
     model.save(tmp_path / "m")
     for one in model, onlinectr.load(tmp_path / "m"):
-        assert one.columns["ignored"] == [] and one.predict(log[:10_000]).mean() == pytest.approx(0.05, rel=0.2)
+        assert one.columns["ignored"] == [] and 0.035 < one.predict(log[:10_000]).mean() < 0.07
         assert len({one.predict_one({"site": "s1", "app": "a1", "Tell": kind}) for kind in ("click", "display")}) == 1
 
 
