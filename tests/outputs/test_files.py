@@ -23,17 +23,18 @@ def test_a_failed_run_leaves_the_old_output(cli, sample, option):
 
 
 @pytest.mark.parametrize("option", ["--predictions", "--report"])
-def test_a_full_disk_keeps_the_old_output_and_saves_the_model(cli, sample, option):
+def test_a_full_disk_keeps_the_old_output_and_saves_the_model(cli, option):
     Path("old").write_text("yesterday's")
-    small = "--learner", "ftrl", "--bits", "4"
+    Path("a.csv").write_text("click,site\n" + "".join(f"{int(n % 5 == 0)},s{n % 7}\n" for n in range(5000)))
+    small = "--learner", "ftrl", "--bits", "4"  # so that the model fits under the limit, and the output doesn't
     done = subprocess.run(
-        [*COMMAND, "fit", sample, option, "old", "--noise-out", "noise.csv", "--model", "m", *small],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000)),
+        [*COMMAND, "fit", "a.csv", option, "old", "--noise-out", "noise.csv", "--model", "m", *small],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000)),
         capture_output=True,
     )
     assert done.returncode == 1 and b"can't write old: File too large. The model was saved as m" in done.stderr
     assert Path("old").read_text() == "yesterday's" and store.load("m").progressive.whole.rows == 5000
-    assert sorted(os.listdir()) == [".m.lock", "m", "noise.csv", "old"]
+    assert sorted(os.listdir()) == [".m.lock", "a.csv", "m", "noise.csv", "old"]
 
 
 def test_a_report_that_fails_to_draw_loses_nothing_else(cli, sample, monkeypatch):
