@@ -56,7 +56,12 @@ class Fingerprint(NamedTuple):
 
 
 def checksums(head: bytes, sizes: Iterable[int]) -> bytes:
-    return b"".join(zlib.crc32(memoryview(head)[:size]).to_bytes(4, "little") for size in sizes)
+    """Of the first so many bytes, for each of the rising sizes."""
+    found, checksum = b"", 0
+    for start, stop in itertools.pairwise((0, *sizes)):
+        checksum = zlib.crc32(memoryview(head)[start:stop], checksum)
+        found += checksum.to_bytes(4, "little")
+    return found
 
 
 class Excerpt:
@@ -82,5 +87,6 @@ class Excerpt:
     def fingerprint(self) -> Fingerprint:
         tail, start = self.tail, Start.of(self.head, self.first_line or 1).extended(self.head)
         lines = tail[: max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1] if self.first_line else b""
-        lines = lines or tail
-        return Fingerprint(start, End.of(self.size, tail), End.of(self.size - len(tail) + len(lines), lines))
+        end = End.of(self.size, tail)
+        unended = len(tail) - len(lines) if lines else 0
+        return Fingerprint(start, end, End.of(self.size - unended, lines) if unended else end)
