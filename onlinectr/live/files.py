@@ -135,16 +135,16 @@ class LogFile(Content):
 class Tail(io.RawIOBase):
     """Reads a LogFile up to the offset `stop`, and then raises `CaughtUp`, unless the file is known to have `ended`."""
 
-    def __init__(self, file: LogFile, stop: float = math.inf, ended: bool = False) -> None:
+    def __init__(self, file: LogFile, stop: float = math.inf, ended: bool = False, from_top: bool = False) -> None:
         self.file, self.left, self.ended, self.opened = file, stop, ended, contextlib.ExitStack()
         self.stream = self.opened.enter_context(file.open())
         self.torn = False  # whether the last byte read was in the middle of a line
         self.damage = ""  # why a compressed file couldn't be read to its end
-        self.reads = 0
+        self.reads = 8 * from_top
 
     def readinto(self, buffer: Any) -> int:
         self.reads += 1
-        most = PROBE_BYTES << 2 * min(self.reads, 8)  # the header is all that is wanted at first
+        most = PROBE_BYTES << 2 * min(self.reads, 8)  # unless all is read, only the header is wanted at first
         view = memoryview(buffer)[: int(max(min(most, self.left), 0))]
         with self.unpacking():
             size = self.stream.readinto(view) if len(view) else 0

@@ -103,7 +103,7 @@ class TailReader(BatchReader):
     def rows_of(self, entry: Entry, stop: float, ended: bool = False) -> Generator[Batch, None, tuple[bool, str]]:
         """A file's rows from its position up to an offset. Gives whether half a row follows, and any damage."""
         while True:
-            tail = Tail(entry.file, stop, ended)
+            tail = Tail(entry.file, stop, ended, from_top=entry.position is None)
             try:
                 reader, header = self.text_from(entry, tail)
             except CaughtUp:
