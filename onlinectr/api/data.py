@@ -77,4 +77,4 @@ def dicts_log(rows: Iterable[Row]) -> Log:
             text.write(as_json(row if type(row) is dict else dict(row)) + b"\n")
         except (TypeError, RecursionError) as error:
             raise DataError(f"{SOURCE}, line {line}: a value can't be read: {error.__cause__ or error}") from error
-    return Log(SOURCE, functools.partial(io.BytesIO, text.getvalue()), rereadable=True)
+    return Log(SOURCE, functools.partial(io.BytesIO, text.getvalue()), rereadable=True, in_memory=True)

@@ -46,7 +46,7 @@ def frame_log(frame: Any, wanted: Callable[[str], bool], beside: Mapping[str, Ar
                     arrays.append(convert(column) if wanted(title) else pa.nulls(len(column)))
             except (pa.ArrowException, TypeError, OverflowError) as error:
                 raise DataError(f"{SOURCE}: the column {quoted(title)} can't be read: {error}") from error
-    return MemoryLog(SOURCE, functools.partial(_open, pa.table(arrays, titles)), rereadable=True)
+    return MemoryLog(SOURCE, functools.partial(_open, pa.table(arrays, titles)), rereadable=True, in_memory=True)
 
 
 def _open(table: pa.Table) -> Table:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from onlinectr.errors import DataError
 from onlinectr.live.files import Handle, LogFile
 from onlinectr.live.follower import Entry, Follower
-from onlinectr.sources.folders import Contents, contents, in_order, natural
+from onlinectr.sources.folders import Contents, contents, in_order, is_beside_original, natural
 from onlinectr.sources.logs import Stamp
 from onlinectr.sources.partitions import Partition
 from onlinectr.sources.record import FileRecord
@@ -182,7 +182,8 @@ class FolderFollower(Follower):
             self._wait_for(path, file.stamp, f"{path} is cut short: it lacks the index that ends a Parquet file")
             return None
         partition = self._partition(path)
-        matches = self.record.matches(file, file.stamp.inode, partition.checksum(self.columns), self._present)
+        others = () if is_beside_original(path, self.listing.files) else self._present
+        matches = self.record.matches(file, file.stamp.inode, partition.checksum(self.columns), others)
         match = next((match for match in matches if not match.position.foreign), None)
         if not match or match.unread:
             return Entry.of(file, match, partition=partition)

@@ -15,6 +15,7 @@ from onlinectr.join.reader import JoinReader, check_times, click_layout, click_s
 from onlinectr.join.state import ARRAYS, JOIN_STATE, open_journal, saved_state
 from onlinectr.live.checkpoints import kept_notes
 from onlinectr.live.files import CaughtUp
+from onlinectr.live.folder import FolderFollower
 from onlinectr.live.follower import Follower
 from onlinectr.live.readers import LiveReader, follower_of, from_first_rows
 from onlinectr.live.tail import TailReader
@@ -61,7 +62,7 @@ class LiveJoinReader(LiveReader):
 
     def is_quiet(self, seconds: float) -> bool:
         clicks = self.clicks.follower  # while that log is missing, the impressions aren't looked at
-        return time.monotonic() >= clicks.active + seconds and (clicks.behind or super().is_quiet(seconds))
+        return time.monotonic() >= clicks.active + seconds and (self.awaits_clicks() or super().is_quiet(seconds))
 
     def read_clicks(self, one: Log, titles: tuple[str, ...]) -> Reader:
         layout, options = click_layout(self.config), self.config.joining
@@ -76,7 +77,11 @@ class LiveJoinReader(LiveReader):
         follower = self.clicks.follower
         if follower.behind and not Path(follower.path).exists():
             log.info("impressions wait until %s is there", follower.path)
-        return not follower.behind
+        return not self.awaits_clicks()
+
+    def awaits_clicks(self) -> bool:
+        """A folder has no end, since its next file may have the clicks however late it is."""
+        return self.clicks.follower.behind or isinstance(self.clicks.follower, FolderFollower)
 
     def position(self) -> Notes:
         join = self.joined.join

@@ -102,6 +102,8 @@ class LiveReader(BatchReader):
         self.tail = PipeReader(follower, read) if isinstance(follower, PipeFollower) else TailReader(follower, read)
         if follower.trained and isinstance(follower, LogFollower) and not follower.record.state.began:
             self.take_over(follower)
+        elif follower.trained and isinstance(follower, FolderFollower) and not follower.record.positions:
+            log.info("the model has no record of its files, so it learns all of those in %s", follower.path)
 
     def take_over(self, follower: LogFollower) -> None:
         """Begin to follow a log with a model that a plain `fit` trained."""

@@ -1,6 +1,7 @@
 """Follows one log through its rotations."""
 
 import contextlib
+import itertools
 import logging
 import os
 import stat
@@ -14,7 +15,7 @@ from onlinectr.live.files import Handle, LogFile
 from onlinectr.live.follower import Entry, Follower
 from onlinectr.live.names import Names
 from onlinectr.live.scan import Found, Scan, mark
-from onlinectr.sources.folders import is_being_compressed
+from onlinectr.sources.folders import is_beside_original
 from onlinectr.sources.logs import Stamp
 from onlinectr.sources.record import CHANCE_BYTES, FileRecord, Match, Position
 
@@ -72,10 +73,9 @@ class LogFollower(Follower):
         return entry
 
     def _is_unrotated(self, live: Found) -> bool:
-        before = self._live
-        return bool(before and live.position) and (live.position, live.stamp.inode) == (
-            before and (before.position, before.stamp.inode)
-        )
+        if not (before := self._live) or not live.position:
+            return False
+        return live.position is before.position and live.stamp.inode == before.stamp.inode
 
     def _after_scan(self, now: float) -> Entry | None:
         self._queue = deque(one for one in self._scan() if one.stamp not in self._done)
@@ -176,10 +176,9 @@ class LogFollower(Follower):
         if live and (position := live.position) and position.size < CHANCE_BYTES:
             renamed = any(one.position is position and one.stamp.inode == position.inode for one in found)
             live.match = None if renamed else live.match
-        known = {position.inode for position in self.record.positions if not position.foreign}
         moves = {(name, stamp.inode) for name, stamp in listing.items()}
         moves ^= {(name, stamp.inode) for name, stamp in self._listing().items()}
-        if any(inode in known or self._is_named(name) for name, inode in moves):
+        if any(itertools.starmap(self._may_be_own, moves)):
             raise RenameRace
         if live and not live.open().is_intact():
             raise RenameRace
@@ -191,18 +190,22 @@ class LogFollower(Follower):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder or ".") as entries:
                 for entry in entries:
                     with contextlib.suppress(OSError):
-                        if stat.S_ISREG((status := entry.stat()).st_mode):
+                        if stat.S_ISREG((status := entry.stat(follow_symlinks=False)).st_mode):
                             found[os.path.join(folder, entry.name)] = Stamp.from_status(status)
         own = set(map(os.path.basename, self.outputs))
         return {
             name: stamp
             for name, stamp in found.items()
-            if not (name == self.path or is_being_compressed(name, found))
+            if not (name == self.path or is_beside_original(name, found))
             and not (os.path.basename(name) in own and os.path.realpath(name) in self.outputs)
         }
 
     def _is_named(self, name: str) -> bool:
         return self.names.is_numbered(name) or self.names.is_in_series(name)
+
+    def _may_be_own(self, name: str, inode: int) -> bool:
+        """Other files may come and go at any rate without disturbing a scan."""
+        return self._is_named(name) or any(one.inode == inode and one.followed for one in self.record.positions)
 
     def _is_live(self, stamp: Stamp, live: Found | None) -> bool:
         """Whether another name is the live file's too, as where the log is a link to today's file."""
@@ -224,9 +227,7 @@ class LogFollower(Follower):
             raise DataError(f"{self.path} is not a regular file, so it can't be followed")
         file = LogFile(handle)
         if file.compressed or file.parquet:
-            raise DataError(
-                f"{self.path} is compressed or Parquet, so it can't grow by rows; follow its folder instead"
-            )
+            raise DataError(f"{self.path} is compressed or Parquet, so it can't be followed; follow its folder")
         self._held.setdefault(file.stamp.inode, handle)
         matches = (match for match in self._matches(file) if match.whole and not match.position.foreign)
         return Found(self.path, file.stamp, next(matches, None), file)
@@ -247,14 +248,16 @@ class LogFollower(Follower):
         try:
             file = LogFile(handle or Handle(name))
         except FileNotFoundError:
-            raise RenameRace from None
+            file = None
         except (OSError, DataError) as error:
             if self._is_named(name):
                 log.warning("%s is skipped until it changes: %s", name, error)
             self._done[stamp] = None
             return None
-        if file.stamp.inode != stamp.inode:
-            raise RenameRace
+        if not file or file.stamp.inode != stamp.inode:
+            if self._may_be_own(name, stamp.inode):
+                raise RenameRace
+            return None
         match = next((one for one in self._matches(file) if not (handle and one.position.foreign)), None)
         if match and match.position.foreign:
             if file.stamp.size > match.position.stamp.size and not file.compressed:  # it is being written
@@ -277,6 +280,8 @@ class LogFollower(Follower):
         gone = [one for one in self.record.positions if (one.followed or one.foreign) and one not in seen]
         if len(gone) > 2 * SPARE_POSITIONS:
             dropped = self._gone.intersection(gone[:-SPARE_POSITIONS])
+            state = self.record.state
+            state.deleted = max([state.deleted, *(one.stamp.modified for one in dropped if one.followed)])
             self.record.keep(one for one in self.record.positions if one not in dropped)
         self._gone = set(gone)
         self._done = {stamp: match for stamp, match in self._done.items() if stamp in self._present}

@@ -15,7 +15,6 @@ from onlinectr.live.joined import live_reader
 from onlinectr.live.metrics import RunMetrics
 from onlinectr.live.pipe import PipeFollower
 from onlinectr.live.readers import follower_of, new_model
-from onlinectr.live.rotation import LogFollower
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.outputs.files import write_errors
@@ -37,9 +36,7 @@ Show = Callable[[Summary], None]
 def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -> Summary | None:
     """Learn until `stopped`, or until the log is quiet for long enough. None if that came before any model."""
     if len(paths) != 1 or "://" in paths[0]:
-        raise UsageError(
-            "--follow needs the path of one log or folder, or - for a pipe; it finds rotated files by itself"
-        )
+        raise UsageError("--follow needs the path of one log or folder, or - for a pipe. It finds rotated files itself")
     path, saving = paths[0], config.saving
     with store.writing(saving.model) if saving.model else contextlib.nullcontext():
         if not saving.model:
@@ -83,7 +80,6 @@ class Service:
         self.model, self.options, self.path = model, config.following, config.saving.model
         self.follower, self.skip = follower, config.skipping.skip
         keep_cells = bool(config.reporting.predictions or config.noise.noise_out)
-        self.is_new_to_log = not follower.record.state.began and isinstance(follower, LogFollower)
         self.reader = files.enter_context(contextlib.closing(live_reader(follower, config, model, keep_cells)))
         self.metrics = RunMetrics(model, config, files)
         self.leaks = LeakFilter(model, config.roles)
@@ -97,8 +93,8 @@ class Service:
 
     def run(self, stopped: Stopped, show: Show) -> Summary:
         metrics = self.metrics
-        if (self.follower.trained or self.rows_before) and (metrics.outputs.is_new() or self.is_new_to_log):
-            self.checkpoint()  # a restart must know where these outputs, or this log, were begun
+        if self.follower.trained or self.rows_before:
+            self.try_checkpoint()  # a restart must know where these outputs, or this log, were begun
         stream = skipping(metrics.validator.route(self.batches(stopped, show)), self.skip, self.model.schema)
         try:
             for step in self.leaks.train(metrics.guard.route(stream)):
@@ -125,21 +121,24 @@ class Service:
             if idle and options.idle_exit is not None and self.reader.is_quiet(options.idle_exit):
                 return
             if now >= next_checkpoint:
-                try:
-                    self.checkpoint()
-                except (OnlinectrError, OSError) as error:
-                    log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
+                self.try_checkpoint()
                 next_checkpoint, next_status = time.monotonic() + options.checkpoint_every, now
                 self.metrics.validator.bad = 0  # so that more bad rows are named
-            if now >= next_status and (batch is None or now > self.began + 1):
+            if now >= next_status and (idle or now > self.began + 1):
                 if (state := (self.reader.position(), self.last_checkpoint)) != self.shown:
                     self.shown = state
                     show(self.summary())
                 elif self.options.metrics_file and now >= self.written + LAG_SECONDS:
                     self.summary()
                 next_status = time.monotonic() + options.status_every
-            if batch is None:
+            if idle:
                 time.sleep(POLL_SECONDS)
+
+    def try_checkpoint(self) -> None:
+        try:
+            self.checkpoint()
+        except (OnlinectrError, OSError) as error:
+            log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
 
     def checkpoint(self) -> None:
         if not self.path or (position := self.reader.position()) == self.saved:
@@ -150,7 +149,7 @@ class Service:
         with self.reader.checkpointing():
             store.save(self.model, self.path)
             if count := self.options.keep_checkpoints:
-                with write_errors(f"{self.path}.checkpoints"):
+                with write_errors(str(checkpoints.folder_of(self.path))):
                     checkpoints.keep(self.path, self.metrics.counts.summary()["read"], count)
         self.saved, self.last_checkpoint, self.checkpoint_seconds = position, time.time(), time.monotonic() - began
 

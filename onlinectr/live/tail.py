@@ -72,7 +72,7 @@ class TailReader(BatchReader):
                 if not (entry.position or entry.live or torn or damage) and has_rows(file.head):
                     yield from self.rows_of(entry, math.inf, ended=True)  # too few rows to be sure of the header
         except DataError as error:
-            if entry.position or file.parquet or resembles(file.head, follower.columns):
+            if entry.position or file.parquet or not follower.columns or resembles(file.head, follower.columns):
                 raise
             follower.pass_over(entry, error)
         if torn and not damage and follower.has_last_line(entry):

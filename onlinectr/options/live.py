@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, Group, Span, option
+from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, File, Group, Span, option
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Guarding(Group):
 
 @dataclass(frozen=True)
 class Joining(Group):
-    clicks: str | None = option(None, FILE, "Take the labels from this log of clicks.", "PATH")
+    clicks: str | None = option(None, File(), "Take the labels from this log or folder of clicks.", "PATH")
     join_on: str | None = option(None, click.STRING, "The column that names an impression in both logs.", "COLUMN")
     wait: float = option(900, DURATION, "How long after its impression a click counts, as in 15m.", "DURATION")
     click_time: str | None = option(None, click.STRING, "The column with each click's time.", "COLUMN")
@@ -49,7 +49,8 @@ class Joining(Group):
         self.require("clicks")
         if self.clicks and not self.join_on:
             raise UsageError("--clicks needs --join-on, the column that names an impression in both logs")
-        if (path := self.clicks) and (path == "-" or (os.path.exists(path) and not os.path.isfile(path))):
-            raise UsageError(f"--clicks needs a regular file, and {path} is not one")
+        path = self.clicks or ""
+        if path == "-" or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
+            raise UsageError(f"--clicks needs a regular file or a folder, and {path} is neither")
         if not self.wait:
             raise UsageError("--wait must be longer than 0")

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from onlinectr.batch import Batch, Place
-from onlinectr.formats.tables import MemoryLog
 from onlinectr.model import Model
 from onlinectr.options.running import Validation
 from onlinectr.routing import Status
@@ -81,7 +80,7 @@ class LearnedFiles(Callback):
 
     def _rest_of(self, one: Log, present: Container[Stamp]) -> tuple[Log, bool] | None:
         """The log from its first row that wasn't learned, and whether any of its text is new. None if no row is."""
-        if isinstance(one, MemoryLog) or not one.rereadable:
+        if one.in_memory or not one.rereadable:
             return one, True
         content, inode = Content(one), one.stamp.inode if one.stamp else -1
         matches = self.record.matches(content, inode, one.partition.checksum(self.columns), present)
@@ -119,7 +118,7 @@ class LearnedFiles(Callback):
         """Record the logs once they have been read, and before they are opened again."""
         self.columns = schema.columns
         for one in logs:
-            if one.fingerprint and one.name in ends:
+            if one.fingerprint and one.name in ends and not one.in_memory:
                 self._enter(one, one.fingerprint, *ends[one.name])
         self.record.trim()
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from onlinectr.batch import Place
 from onlinectr.errors import DataError
-from onlinectr.formats.tables import MemoryLog
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Layout
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def in_time_order(logs: Sequence[Log], config: Config, model: Model | None) -> Sequence[Log]:
     """Files are moved only where their times, or else the numbers in their names, show that they are out of order."""
-    if len(logs) < 2 or not all(one.rereadable and not isinstance(one, MemoryLog) for one in logs):
+    if len(logs) < 2 or not all(one.rereadable and not one.in_memory for one in logs):
         return logs
     with contextlib.closing(open_reader(logs, config.updated(cluster=None), model)) as reader:
         schema, layout = reader.schema, reader.layout

@@ -32,7 +32,8 @@ class TrainingStream:
 
     def __init__(self, logs: Sequence[Log], config: Config, resumed: Model | None, on_progress: OnProgress) -> None:
         options = config.validation
-        if options.holdout_last or (not options.holdout_day and (config.noise.denoise or options.passes > 1)):
+        automatic = not options.holdout_day and (config.noise.denoise or options.passes > 1)
+        if options.holdout_last or options.backtest or automatic:
             logs = in_time_order(logs, config, resumed)
         self.logs, self.config, self.on_progress = logs, config, on_progress
         self.holdout = holdout_for(config.validation, all(log.rereadable for log in logs))

@@ -33,8 +33,8 @@ def in_order(paths: Iterable[str]) -> list[str]:
     return sorted(sorted(paths), key=natural)
 
 
-def is_being_compressed(path: str, paths: Container[str]) -> bool:
-    """Whether this is `x.gz` beside `x`, which has the same rows and all of them."""
+def is_beside_original(path: str, paths: Container[str]) -> bool:
+    """Whether this is `x.gz` beside `x`, as while it is being compressed."""
     plain = COMPRESSED.sub("", path)
     return plain != path and plain in paths
 
@@ -50,8 +50,7 @@ def contents(folder: str, outputs: Collection[str]) -> Contents:
                 found.files.append(entry.path)
             elif entry.is_dir() and not (entry.is_symlink() and _contains(os.path.realpath(entry), folder)):
                 found.folders.append(entry.path)
-    names = set(found.files)
-    return Contents([path for path in found.files if not is_being_compressed(path, names)], found.folders)
+    return found
 
 
 def _contains(real: str, folder: str) -> bool:
@@ -93,12 +92,7 @@ def files_at(files: Any, path: str) -> tuple[str, list[RemoteFile]] | None:
         root, found = path.rstrip("/"), files.find(path, detail=True)
     else:
         return None
-    paths = (
-        name
-        for name in found
-        if not (any(map(is_ignored, name.removeprefix(root).split("/"))) or name.endswith("/"))
-        and not is_being_compressed(name, found)
-    )
+    paths = (name for name in found if not any(map(is_ignored, name.removeprefix(root).split("/"))) and name[-1] != "/")
     return root, [RemoteFile(name, found[name].get("size"), _modified(found[name])) for name in in_order(paths)]
 
 

@@ -17,7 +17,7 @@ from onlinectr.batch import Place
 from onlinectr.errors import DataError, UsageError
 from onlinectr.sources.compression import MAGIC_SIZE, decompressed
 from onlinectr.sources.excerpt import TAIL_BYTES, Excerpt, Fingerprint
-from onlinectr.sources.folders import files_at, files_in
+from onlinectr.sources.folders import COMPRESSED, files_at, files_in, is_beside_original
 from onlinectr.sources.partitions import NO_PARTITION, Partition
 from onlinectr.sources.urls import filesystem, open_url, size_of
 from onlinectr.wording import without_secrets
@@ -61,6 +61,7 @@ class Log:
     keeps_blanks: bool = False  # and so is a blank line
     consumed: int = 0  # bytes on disk read so far
     partition: Partition = NO_PARTITION
+    in_memory: bool = False  # rows that Python gave, which are no file
     stamp: Stamp | None = None  # of a file that was found in a folder
     fingerprint: Fingerprint | None = None  # once it has been read to its end
 
@@ -198,7 +199,25 @@ def logs_at(paths: Sequence[str], outputs: Collection[str] = ()) -> list[Log]:
     """
     if list(paths).count("-") > 1:
         raise UsageError("stdin (-) can be read only once")
-    return [log for path in paths or ["-"] for log in _logs_at(os.fspath(path), outputs)]
+    return [log for path in paths or ["-"] for log in _without_copies(_logs_at(os.fspath(path), outputs))]
+
+
+def _without_copies(logs: list[Log]) -> list[Log]:
+    """Leave out a folder's `x.gz` if it begins as `x` does, or can't be read yet."""
+    named = {log.name: log for log in logs}
+
+    def start(log: Log) -> bytes:
+        with log.open() as stream:
+            stream.skip(TAIL_BYTES)
+            return stream.excerpt.head
+
+    def is_copy(log: Log) -> bool:
+        try:
+            return is_beside_original(log.name, named) and start(log) == start(named[COMPRESSED.sub("", log.name)])
+        except DataError:
+            return True
+
+    return [log for log in logs if not is_copy(log)]
 
 
 def _logs_at(path: str, outputs: Collection[str]) -> list[Log]:

@@ -95,6 +95,7 @@ class Match(NamedTuple):
 @dataclass
 class RecordState:
     floor: int = stored("floor", 0)  # the latest modification time among the files that the record has dropped
+    deleted: int = stored("deleted", 0)  # the same for a followed log's files, which are dropped once they are gone
     began: int = stored("began", 0)  # when a log was first followed
     paths: list[str] = stored("paths", list)  # where that log's files have been found, relative to its folder
     others: list[str] = stored("others", list)  # the words with which the names of other logs there begin
@@ -133,10 +134,7 @@ class FileRecord:
 
     def keep(self, positions: Iterable[Position]) -> None:
         """Drop all the others."""
-        kept = list(positions)
-        dropped = set(self.positions).difference(kept)
-        self.state.floor = max([self.state.floor, *(one.stamp.modified for one in dropped if not one.foreign)])
-        self.positions = []
+        kept, self.positions = list(positions), []
         self._by_first.clear()
         for position in kept:
             self.add(position)
@@ -144,7 +142,10 @@ class FileRecord:
     def trim(self) -> None:
         """Call this only while no file waits to be read, since those that are older than the floor never will be."""
         if len(self.positions) > MOST_FILES:
-            self.keep(self.positions[-(MOST_FILES * 9 // 10) :])
+            count = len(self.positions) - MOST_FILES * 9 // 10
+            dropped = (one.stamp.modified for one in self.positions[:count] if not one.foreign)
+            self.state.floor = max([self.state.floor, *dropped])
+            self.keep(self.positions[count:])
 
     def by_stamp(self) -> dict[Stamp, Match]:
         """The files that have been read to their ends, which needn't be opened while they are unchanged."""

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from bench.folders import FolderTrial
+from bench.service import TwoLogs
 from onlinectr.live import folder
 from tests.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
@@ -108,6 +109,19 @@ def test_its_own_outputs_are_no_logs(cli):
     for _ in range(2):
         result = catch_up(cli, *own, log="logs")
         assert (result.err, result.json["rows"]["read"]) == ("", 1200)
+
+
+def test_impressions_wait_for_a_late_file_of_clicks(cli):
+    two = TwoLogs([HEADER, *ROWS], wait=300)
+    join = "--clicks", "logs/clicks", "--join-on", "id", "--wait", "5m", "--model", "joined", "--predictions", "j.csv"
+    put("shown/0.csv", b"".join(two.impressions))
+    put("clicks/0.csv.gz", gzip.compress(b"".join(two.clicks[:900])))
+    assert catch_up(cli, *join, log="logs/shown").json["rows"]["read"] < 2000
+    put("clicks/1.csv", two.clicks[0] + b"".join(two.clicks[900:]))
+    followed = catch_up(cli, *join, log="logs/shown").json
+    assert followed["rows"]["read"] > 3500 and not followed["join"]["late"]
+    cli("fit", "logs/shown", *join[:6], "--bits", 12, "--predictions", "once.csv")
+    assert Path("once.csv").read_bytes().startswith(Path("j.csv").read_bytes())
 
 
 def test_a_quick_look_costs_the_same_however_many_files_there_are(monkeypatch):

@@ -65,6 +65,15 @@ def test_a_link_that_is_pointed_at_each_new_file(cli, name):
     assert learned() == ids((0, 4000))
 
 
+def test_a_second_link_to_the_previous_file_hides_nothing(cli):
+    write(LOG, HEADER + rows(0, 1200))
+    catch_up(cli)
+    rotate("live.log.2", 1200)
+    rotate("live.log.1", 1300)
+    Path("previous").symlink_to("live.log.1")
+    assert "may be" not in catch_up(cli).err and learned() == ids((0, 1400))
+
+
 def test_a_link_to_one_of_several_hosts_logs(cli):
     for day in (1, 2, 3):
         write(f"host-2-0{day}.log", HEADER + rows(3000 + 1000 * day, 3500 + 1000 * day))

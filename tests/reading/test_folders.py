@@ -1,5 +1,6 @@
 """Folders as logs, and Hive partitions as columns."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -46,6 +47,13 @@ def test_links_give_no_file_twice_and_no_loop(cli):
     Path("logs/current").symlink_to("a/1.csv")
     Path("logs/a/up").symlink_to("..")
     assert [log.name for log in logs_at(["logs"])] == ["logs/a/1.csv"]
+
+
+def test_a_compressed_file_is_left_out_only_if_it_is_a_copy(cli):
+    for name, text in ("a.csv", b"id,click,site\n"), ("b.csv", b"other rows\n"):
+        put(f"logs/{name}")
+        Path(f"logs/{name}.gz").write_bytes(gzip.compress(text))
+    assert [log.name for log in logs_at(["logs"])] == ["logs/a.csv", "logs/b.csv", "logs/b.csv.gz"]
 
 
 def test_an_empty_folder_is_an_error(cli):
