@@ -36,10 +36,6 @@ class Resumable:
             file.truncate(size)
         return file, file.seek(0, os.SEEK_END) > 0
 
-    def is_new(self) -> bool:
-        """Whether any file differs from what the checkpoint knows of it."""
-        return dict(self.extents) != self.sync()
-
     def sync(self) -> dict[str, list[int]]:
         """Put all that has been written on the disk, and give the extents."""
         for name, file in self.regular.items():

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from onlinectr.batch import Array, Place
-from onlinectr.errors import ModelError
-from onlinectr.notes import Note, Notes, stored
+from onlinectr.notes import Note, Notes, restoring, stored
 from onlinectr.sources.content import Content
 from onlinectr.sources.excerpt import End, Start, checksums
 from onlinectr.sources.logs import Stamp
@@ -115,10 +114,11 @@ class FileRecord:
     @classmethod
     def load(cls, notes: Notes, extras: dict[str, Array], name: str = "files") -> Self:
         record = cls(name, Note(name, RecordState).read(notes))
-        try:
-            record.keep(map(Position.unpacked, PACKED.iter_unpack(bytes(extras.get(name, b"")))))
-        except struct.error as error:
-            raise ModelError(f"the model's record of files is damaged ({error})") from None
+        with restoring("the model's record of files"):
+            packed = bytes(extras.get(name, b""))
+            if len(packed) % PACKED.size:
+                raise ValueError("it has the wrong size")
+            record.keep(map(Position.unpacked, PACKED.iter_unpack(packed)))
         return record
 
     def note(self) -> Notes:

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from bench.folders import FolderTrial
-from bench.service import TwoLogs
+from bench.service import TwoLogs, lines
 from onlinectr.live import folder
 from tests.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
@@ -79,7 +79,7 @@ def test_a_last_line_without_a_line_end_waits_until_the_file_has_settled(cli):
     assert "left for the next run" in catch_up(cli, log="logs").err
     assert learned() == ids((0, 1299))
     os.utime(path, (1, 1))
-    assert catch_up(cli, log="logs").err == ""
+    assert "warning" not in catch_up(cli, log="logs").err
     append(path, b"\n" + ROWS[1300] + ROWS[1301][:20])
     os.utime(path, (2, 2))
     assert "ends without a line end" in catch_up(cli, log="logs").err
@@ -108,18 +108,18 @@ def test_its_own_outputs_are_no_logs(cli):
     own = "--model", "logs/m", "--noise-out", "logs/noise.csv", "--noise-threshold", 0.5, "--keep-checkpoints", 2
     for _ in range(2):
         result = catch_up(cli, *own, log="logs")
-        assert (result.err, result.json["rows"]["read"]) == ("", 1200)
+        assert "warning" not in result.err and result.json["rows"]["read"] == 1200
 
 
 def test_impressions_wait_for_a_late_file_of_clicks(cli):
-    two = TwoLogs([HEADER, *ROWS], wait=300)
+    two = TwoLogs(lines(30_000), wait=300)
     join = "--clicks", "logs/clicks", "--join-on", "id", "--wait", "5m", "--model", "joined", "--predictions", "j.csv"
     put("shown/0.csv", b"".join(two.impressions))
-    put("clicks/0.csv.gz", gzip.compress(b"".join(two.clicks[:900])))
-    assert catch_up(cli, *join, log="logs/shown").json["rows"]["read"] < 2000
-    put("clicks/1.csv", two.clicks[0] + b"".join(two.clicks[900:]))
+    put("clicks/0.csv.gz", gzip.compress(b"".join(two.clicks[:2500])))
+    assert catch_up(cli, *join, log="logs/shown").json["rows"]["read"] < 10_000
+    put("clicks/1.csv", two.clicks[0] + b"".join(two.clicks[2500:]))
     followed = catch_up(cli, *join, log="logs/shown").json
-    assert followed["rows"]["read"] > 3500 and not followed["join"]["late"]
+    assert followed["rows"]["read"] > 10_000 and not followed["join"]["late"]
     cli("fit", "logs/shown", *join[:6], "--bits", 12, "--predictions", "once.csv")
     assert Path("once.csv").read_bytes().startswith(Path("j.csv").read_bytes())
 

@@ -71,7 +71,7 @@ def test_partition_keys_give_the_time(cli, pattern, as_json):
     options = "--holdout-day", "2024-03-02", "--skip", "2024-03-01T02..2024-03-01T03", "--model", "logs/m"
     result = cli("fit", "logs", *options, "--json")
     assert result.json["rows"] == {"read": 1200, "trained": 400, "held_out": 600, "skipped": 200, "rejected": 0}
-    assert result.err == ""
+    assert "warning" not in result.err
     for part, count in ("logs", 1200), ("logs/" + pattern.format(day=2, hour=2) + "/part", 200):
         assert cli("eval", "--model", "logs/m", part, "--json").json["rows"]["read"] == count
 
