@@ -45,3 +45,7 @@ def listed(names: Iterable[str]) -> str:
     names = [name for name in names if name]
     more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
     return ", ".join(map(quoted, names[:MAX_NAMES])) + more
+
+
+def capped_rows(rows: int, first: str) -> str:
+    return f"{counted(rows, 'row')} with more clicks than impressions, the first at {first}"

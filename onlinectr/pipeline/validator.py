@@ -15,7 +15,7 @@ from onlinectr.outputs.files import create
 from onlinectr.outputs.tables import write_rows
 from onlinectr.routing import Routed, Status
 from onlinectr.schema import Schema
-from onlinectr.wording import counted
+from onlinectr.wording import capped_rows, counted
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,8 @@ class RowValidator:
         self.excess += float((clicks - impressions) @ capped)
         if self.capped and not self.first_capped:
             self.first_capped = f"{batch.source}, line {batch.lines[capped.argmax()]}"
+            if self.live:  # such a run has no end at which to count them
+                log.warning("capped %s", capped_rows(self.capped, self.first_capped))
 
     def reject(self, batch: Batch) -> None:
         faults = [batch.faults[row] for row in sorted(batch.faults)][: 1 if self.strict else None]
@@ -88,7 +90,7 @@ class RowValidator:
                 f"{bad}: they may hold {counted(self.missed, 'click')}, over a tenth of the {self.clicks:,.0f} in the "
                 f"other rows. The first was {self.first}"
             )
-        capped = f"{counted(self.capped, 'row')} with more clicks than impressions, the first at {self.first_capped}"
+        capped = capped_rows(self.capped, self.first_capped)
         if self.excess > max(TOLERATED, limit):
             raise DataError(f"found {capped}. Check that --label counts the clicks and --impressions the impressions")
         if self.capped:

@@ -22,7 +22,7 @@ from onlinectr.reading.plan import EncodingPlan
 from onlinectr.reading.reader import MOST_THREADS
 from onlinectr.schema import Schema, normalise
 from onlinectr.sources.logs import Log
-from onlinectr.wording import listed
+from onlinectr.wording import capped_rows, listed
 
 log = logging.getLogger(__name__)
 
@@ -99,4 +99,6 @@ def checked(batch: Batch) -> Batch:
     if batch.faults:
         fault = batch.faults[min(batch.faults)]
         raise DataError(f"{batch.source}, line {fault.line}: {fault.reason}")
+    if batch.counts is not None and len(capped := batch.lines[batch.counts[:, 0] > batch.counts[:, 1]]):
+        log.warning("capped %s", capped_rows(len(capped), f"{batch.source}, line {capped[0]}"))
     return batch

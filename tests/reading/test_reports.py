@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import onlinectr
 from onlinectr.errors import DataError
 from tests.reading.reading import read
 
@@ -52,6 +53,11 @@ def test_more_clicks_than_impressions_are_capped_and_counted(fit):
     result = fit(ROWS + "rare,Brand,1,2\n")
     assert learned(result) == (41, 40)
     assert "capped 1 row with more clicks than impressions, the first at report.csv, line 44" in result.err
+
+
+def test_rows_in_memory_are_capped_with_a_warning_too(caplog):
+    onlinectr.ClickModel(impressions="n", bits=10).learn([{"ad": "a", "n": 1, "clicks": 2}])
+    assert "capped 1 row" in caplog.text
 
 
 def test_swapped_counts_fail(fit):
