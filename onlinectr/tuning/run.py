@@ -45,7 +45,8 @@ def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summar
             results = run_trials(chosen.trials, schema, itertools.chain(sample, rest), stream.held)
         holdout = stream.holdout.describe() if stream.held else None
         summary: Summary = {"rows": stream.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
-        summary["config"] = config.layout.stated() | config.roles.stated() | summary["best"]["options"]
+        text = {"text": tuple(map(schema.title, schema.text))} if schema.text else {}  # a single learner finds none
+        summary["config"] = config.layout.stated() | config.roles.stated() | text | summary["best"]["options"]
         return summary | {"columns": columns(schema)}
 
     summary = restarting(attempt, config, logs)

@@ -128,3 +128,8 @@ def test_a_config_that_cannot_be_written_is_named(cli, crossed):
     result = cli("tune", *crossed, "--out", "/dev/full")
     assert result.status == 1
     assert "can't write /dev/full" in result.err
+
+
+def test_the_config_names_the_text_that_was_found(cli):
+    Path("log.csv").write_text("click,query\n" + "".join(f"{n % 2},red{n % 7} hat{n % 5}\n" for n in range(200)))
+    assert cli("tune", "log.csv", "--crosses", 0, *SMALL, "--json").json["config"]["text"] == ["query"]
