@@ -34,8 +34,8 @@ def predict(
     schema = newest().schema
     uncertainty, watch = config.scoring.uncertainty, config.scoring.watch
     for one in logs:
-        one.keeps_blanks = one.size is None and not one.rereadable  # a pipe's writer may await a reply to each line
-        one.tolerant = watch or one.keeps_blanks
+        one.tolerant = watch
+        one.keeps_blanks = watch and one.size is None and not one.rereadable  # its writer awaits a reply to each line
     file = PredictionFile(out, schema, ("uncertainty",) * uncertainty)
     with contextlib.ExitStack() as files:
         validator = validator_for(schema, config, files)

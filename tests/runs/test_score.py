@@ -100,12 +100,13 @@ def test_each_line_on_a_pipe_gets_an_answer_at_once(model, sample, as_json):
     assert answers[2:] == [*[b",\n"] * len(odd), answers[1]]
 
 
-def test_blank_lines_are_answered_on_a_pipe_but_not_in_a_file(cli, model, sample):
+def test_blank_lines_are_answered_only_on_a_watched_pipe(cli, model, sample):
     header, first, second = sample.read_bytes().splitlines()[:3]
     lines = header, first + b"\r\r", b"", b",,,", b"bad", b'"two\n\nlines"' + second[second.index(b",") :], b""
     Path("a.csv").write_bytes(content := b"\n".join(lines) + b"\n")
     titles, one, bad, two = rows_of(cli("predict", "--model", model, "a.csv", "--watch").out)
-    piped = cli("predict", "--model", model, stdin=content)
+    assert rows_of(cli("predict", "--model", model, stdin=content).out) == [titles, one, bad, two]
+    piped = cli("predict", "--model", model, "--watch", stdin=content)
     assert rows_of(piped.out) == [titles, one, ["", ""], ["", ""], bad, two, ["", ""]] and "is blank" in piped.err
 
 
