@@ -17,6 +17,8 @@ import random
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,9 +43,13 @@ COLUMNS = {
     "tags": ["a,b", "['a', 'b c']", '{"x",7.0}', "a b", ""],
 }
 SCHEMA = Schema("click", "time", "id", "w", None, ("geo.site", "n"), ("n",), ("tags",))
+NESTED = Schema("click", categorical=("geo.site", "imp.w"), multi=("imp.ids", "tags"))
+SPARSE = Schema("click", categorical=("0", "n"), multi=("1", "features", "tags"), sparse=("1", "features", "tags"))
+VALUES = "1", "1", "1.0", "0", "-2.5e-3", "1e12", "nan"
 TOKENS = [
     *(bytes([byte]) for byte in b"\",;\t|\r\n\0\xff\\{}[]:.-+eE 09'"),
     *(b'""', b"\r\n", b'","', b"\\u", b"\\ud83d", b"\xef\xbb\xbf", b"null", b"9" * 30, b" " * 64, b'{"a":', b"[" * 31),
+    *(b" |", b"#", b'}{"'),
 ]
 
 
@@ -56,16 +62,37 @@ class Pieces(io.BytesIO):
         return super().readinto(memoryview(buffer)[: self.step])
 
 
+def sparse_lines(draw: random.Random, count: int) -> Iterator[str]:
+    """Lines of Vowpal Wabbit's format, of libsvm or of libffm."""
+    syntax = draw.choice(("wabbit", "wabbit", "libsvm", "libffm"))
+    for _ in range(count):
+        numbered = [f"{draw.randrange(9)}:{draw.choice(VALUES)}" for _ in range(draw.choice((0, 1, 3, 40)))]
+        if syntax == "libsvm":
+            yield " ".join([draw.choice(("0", "1", "1 qid:3")), *numbered, *draw.choice(([], ["# note"]))])
+        elif syntax == "libffm":
+            yield " ".join([draw.choice("01"), *(f"{draw.randrange(4)}:{feature}" for feature in numbered)])
+        else:
+            spaces = draw.choices(("n", "N", "tags", "", "geo.site", "n:0.5", "label"), k=draw.randrange(1, 5))
+            words = [*numbered, "a", "é" * 40, "c:d", ":2"]
+            parts = (" ".join([space, *draw.choices(words, k=draw.choice((0, 1, 1, 1, 30)))]) for space in spaces)
+            yield draw.choice(("1 ", "-1 ", "1 2 ", "-1 0.5 0 't", "1 tag")) + "|" + " |".join(parts)
+
+
 def valid_log(draw: random.Random) -> bytes:
     names = draw.sample(list(COLUMNS), len(COLUMNS))
     rows = [[draw.choice(COLUMNS[name]) for name in names] for _ in range(draw.choice((1, 3, 10, 70, 300)))]
     end = draw.choice(("\n", "\r\n", "\r"))
-    if draw.random() < 0.35:
+    if draw.random() < 0.25:
+        return "".join(line + end for line in sparse_lines(draw, len(rows))).encode()
+    if draw.random() < 0.4:
+        end = draw.choice((end, end, "", " "))
         records = [dict(zip(names, row, strict=True)) for row in rows]
         for record in records:
             record["geo"] = {"site": record.pop("geo.site")}
             record["tags"] = draw.choice([record["tags"], ["a\n", 7, None, {"b": [1.5e300]}], []])
             record["n"] = draw.choice([record["n"], -2.5e-9, 7, None, float("nan")])
+            objects = [{"w": 300, "ids": [1, "é"]}, {"w": None}, {"W": "a/b", "w": 1, "ids": []}, {}]
+            record["imp"] = draw.choices(objects, k=draw.choice((0, 1, 1, 3)))
         return "".join(json.dumps(record, ensure_ascii=draw.random() < 0.5) + end for record in records).encode()
     mark, always = draw.choice(",\t;|"), draw.random() < 0.3
 
@@ -96,6 +123,10 @@ def outcome(content: bytes, step: int, roles: Roles | Schema) -> tuple[str, obje
             rows += [(line, repr(row)) for line, *row in zip(*(array.tolist() for array in arrays), strict=True)]
             rows += [(fault.line, repr(fault)) for fault in batch.faults.values()]
             rows += zip(good.lines.tolist(), map(repr, good.cells.column(good.cells.names[-1])), strict=True)
+            if lists := good.lists:
+                assert np.isfinite(lists.values).all()
+                items = list(zip(lists.columns.tolist(), lists.hashes.tolist(), lists.values.tolist(), strict=True))
+                rows += zip(good.lines.tolist(), (items[a:b] for a, b in pairwise(lists.starts)), strict=True)
     except OnlinectrError as error:
         return "refused", str(error)
     return "read", sorted(rows, key=repr)
@@ -104,7 +135,9 @@ def outcome(content: bytes, step: int, roles: Roles | Schema) -> tuple[str, obje
 def fuzz(seed: int) -> str:
     draw = random.Random(seed)
     content = damaged(valid_log(draw), draw)
-    roles = draw.choice([SCHEMA, SCHEMA, Roles(), Roles(impressions="w", multi=("tags",), ignore=("time",))])
+    roles = draw.choice(
+        [SCHEMA, SCHEMA, NESTED, SPARSE, Roles(), Roles(), Roles(impressions="w", multi=("tags",), ignore=("time",))]
+    )
     whole = outcome(content, 1 << 30, roles)
     step = draw.choice((1, 7, 64, 300)) + len(content) // 50
     again = outcome(gzip.compress(content), step, roles) if draw.random() < 0.1 else outcome(content, step, roles)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from onlinectr.notes import stored
 
 BIN_SHIFT = 50  # the bits of a float64 that its bin drops by default: four bins to each doubling
+OTHER_FEATURES = "features"  # the sparse column for the features of a line that fit no other column
 
 
 def normalise(name: str) -> str:
@@ -50,6 +51,7 @@ class Schema:
     separators: dict[str, str] = stored("separators", dict)  # by multi-valued column: one beside , ; and |
     stop_words: dict[str, list[str]] = stored("stop_words", dict)  # by text column: the tokens that are no features
     sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features
+    sporadic: tuple[str, ...] = stored("sporadic", (), compare=False)  # the namespaces that some first rows lack
     shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
     masked: tuple[str, ...] = stored("masked", (), compare=False)  # suspected leaks, which count as missing
@@ -90,6 +92,11 @@ class Schema:
         """The columns whose cells a batch's arrays depend on."""
         singles = self.label, self.weight, self.impressions, self.baseline, self.group
         return frozenset({*self.features, *filter(None, singles)})
+
+    @cached_property
+    def optional(self) -> frozenset[str]:
+        """The feature columns that a log may lack."""
+        return frozenset(self.serve_as).union({OTHER_FEATURES}.intersection(self.sparse if self.features[1:] else ()))
 
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""

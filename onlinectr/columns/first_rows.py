@@ -1,6 +1,7 @@
 """The first rows of a stream of logs, from which roles are guessed."""
 
 import bisect
+import itertools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -45,7 +46,7 @@ class FirstRows:
 
     def __init__(self, first: Format, roles: Roles, labelled: bool) -> None:
         self.source, self.keyed, self.roles, self.labelled = first.source, first.keyed, roles, labelled
-        self.titles = dict(zip(first.names, first.titles, strict=True))
+        self.first, self.titles = first, dict(zip(first.names, first.titles, strict=True))
         self.decimal_comma = False
         self.rows, self.wanted = 0, SAMPLE_ROWS
         self.keys = KeyCounts(set(roles.by_column()))
@@ -80,6 +81,12 @@ class FirstRows:
             check_width(format.source, len(self.titles))
         self.rows += taken
         self.decimal_comma |= bool(taken and format.decimal_comma)
+
+    def cells(self, name: str) -> dict[Where, bytes]:
+        """One column's cell in each row."""
+        parts = ((locate(), places) for locate, places in self._parts)
+        found = (zip(places, cells.column(name), strict=True) for cells, places in parts if name in cells.names)
+        return dict(itertools.chain.from_iterable(found))
 
     def columns(self) -> dict[str, Column]:
         """Each column's distinct values, by its normalised name."""

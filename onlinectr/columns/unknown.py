@@ -21,7 +21,7 @@ class UnknownColumns:
         self.absent: frozenset[str] | None = None
 
     def check_header(self, format: Format) -> None:
-        titles = [title for title in format.titles if self._is_new(title)]
+        titles = [title for title in format.titles if not format.sparse and self._is_new(title)]
         if titles:
             log.warning("%s: the model has no column %s, so it is left out", format.source, listed(titles))
 

@@ -68,7 +68,7 @@ class Encoded(NamedTuple):
 @kernel
 def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded) -> int:
     """Fill `out`, and return the number of rows that aren't VALID. `starts` and `ends` are C-contiguous."""
-    firsts, sizes, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
+    firsts, sizes, seeds, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
     numbers, hashes, plain = scratch(TILE, np.float64), scratch(TILE, U32), scratch(PLAIN_SIZE, np.uint8)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
     unusual, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
@@ -99,7 +99,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     formatted *= U64(kind == LOOSE_BIN)
                 if kind >= LABEL:
                     outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
-                    _check_outcomes(numbers, rows, kind, clicks, outcomes)
+                    _check_outcomes(numbers, rows, kind, step.number, clicks, outcomes)
                 invalid = False
                 for i in range(rows):
                     invalid |= numbers[i] == INVALID
@@ -121,9 +121,11 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
-            pending = _hash_short(words, sizes, rows, seed, hashes)
+            for i in range(TILE):
+                seeds[i] = seed
+            pending = _hash_short(words, sizes, rows, seeds, hashes)
             if kind == VALUE and count_bits(pending) > TILE // 4:
-                pending &= ~_hash_long(data, starts[top : top + rows, column], sizes, seed, recipe.point, hashes)
+                pending &= ~_hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)
             pending = pending | formatted if kind == VALUE else categories
             known, known_hash = NO_TEXT, U32(0)
             while pending:
@@ -157,15 +159,34 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
     return unusual
 
 
+@kernel
+def hash_items(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
+    """Replace each seed in `hashes` by the `hash_value` of its text."""
+    sizes, seeds, words, out = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64), scratch(TILE, U32)
+    for top in range(0, len(starts), TILE):
+        firsts, lasts, own = starts[top : top + TILE], ends[top : top + TILE], hashes[top : top + TILE]
+        for i in range(len(own)):
+            words[i], sizes[i], seeds[i] = word_at(data, I64(firsts[i])), lasts[i] - firsts[i], own[i]
+        pending = _hash_short(words, sizes, len(own), seeds, own)
+        long = _hash_long(data, firsts, sizes, seeds, POINT, out) if count_bits(pending) > TILE // 8 else U64(0)
+        for i in range(len(own) if long else 0):
+            own[i] = out[i] if sizes[i] > 8 else own[i]
+        pending &= ~long
+        while pending:
+            i, pending = U64(lowest_bit(pending)), pending & (pending - U64(1))
+            own[i] = hash_value(data, I64(firsts[i]), I64(lasts[i]), seeds[i], I64(POINT))
+
+
 @inline
-def _check_outcomes(numbers: Array, rows: int, kind: int, clicks: Array, outcomes: Array) -> None:
+def _check_outcomes(numbers: Array, rows: int, kind: int, default: int, clicks: Array, outcomes: Array) -> None:
     """Copy labels, counts or weights to `outcomes`, after marking those that are out of range as INVALID.
 
-    An empty count is 0. Fewer impressions than clicks must be written, and whole, since 2.196 may stand for 2,196.
+    An empty count is 0, and an empty weight the `default` unless that is 0. Fewer impressions than clicks must be
+    written, and whole, since 2.196 may stand for 2,196.
     """
-    least, counted = -1.0 if kind == LABEL else 0.0, (kind == CLICKS) | (kind == IMPRESSIONS)
+    least, optional = -1.0 if kind == LABEL else 0.0, (kind == CLICKS) | (kind == IMPRESSIONS) | (default > 0)
     for i in range(rows):
-        number = 0.0 if counted & (numbers[i] != numbers[i]) else numbers[i]
+        number = float(default) if optional & (numbers[i] != numbers[i]) else numbers[i]
         doubtful = (kind == IMPRESSIONS) & (number < clicks[i]) & (numbers[i] != np.floor(number))
         outcomes[i] = numbers[i] = number if (least <= number <= MAX_WEIGHT) & ~doubtful else INVALID
 
@@ -190,7 +211,7 @@ def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int,
 
 
 @inline
-def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
+def _hash_short(words: Array, sizes: Array, rows: int, seeds: Array, hashes: Array) -> U64:
     """Hash each cell as if it were short and already normalised. Returns a mask of those that may not be."""
     halves, pending = words.view(U32), scratch(TILE, np.uint8)
     lows, highs = scratch(TILE, U32), scratch(TILE, U32)
@@ -200,18 +221,18 @@ def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array)
         lows[i], highs[i] = low ^ low_pad, high ^ high_pad
         pending[i] = may_need_normalising(low, high, sizes[i])
     for i in range(rows):
-        hashes[i] = hash_last_word(seed, lows[i], highs[i], sizes[i], sizes[i])
+        hashes[i] = hash_last_word(seeds[i], lows[i], highs[i], sizes[i], sizes[i])
     return _mask(pending, rows)
 
 
 @inline
-def _hash_long(data: Array, starts: Array, sizes: Array, seed: U32, point: int, hashes: Array) -> U64:
+def _hash_long(data: Array, starts: Array, sizes: Array, seeds: Array, point: int, hashes: Array) -> U64:
     """Hash cells in parallel, eight bytes at a time. Returns a mask of the long ones whose hashes are final."""
     firsts, lasts = scratch(TILE, U32), scratch(TILE, U32)
     words, done, rows = scratch(TILE, U64), scratch(TILE, np.uint8), len(starts)
     halves, total, longest = words.view(U32), 0, 0
     for i in range(rows):
-        hashes[i], lasts[i] = seed, before_last_word(sizes[i])
+        hashes[i], lasts[i] = seeds[i], before_last_word(sizes[i])
         total, longest = total + lasts[i], max(longest, lasts[i])
     longest = min(longest, 3 * total // rows)  # one very long cell would hold up the whole tile
     for i in range(rows):

@@ -1,46 +1,93 @@
 """Splits the cells of multi-valued columns into hashed items."""
 
+from typing import Any
+
 import numpy as np
 
 from onlinectr.batch import Array, Cells, Lists
-from onlinectr.encoding.values import POINT, SPACE, hash_value, trim
+from onlinectr.encoding.encoder import cell_bounds, hash_items
+from onlinectr.encoding.sparse import (
+    MAX_VALUE,
+    NOT_A_NUMBER,
+    OVERSHOOT,
+    TOO_LARGE,
+    Items,
+    merge_repeats,
+    split_features,
+)
+from onlinectr.encoding.values import SPACE, trim
 from onlinectr.native.bytes import byte_at
-from onlinectr.native.jit import I64, inline, kernel
+from onlinectr.native.jit import U64, inline, kernel
 
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
-LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("separator", "u1")], align=True)
+LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("separator", "u1"), ("syntax", "u1")], align=True)
+# A cell holds a list, features as in `sparse.py`, features that all have values, or a list only if it is in brackets.
+PLAIN_LIST, FEATURES, VALUED_FEATURES, LIST_OR_FEATURES = range(4)
+RUN = 512  # items that are hashed together, while their text is in the cache
+
+ERRORS = {
+    NOT_A_NUMBER: "a feature is not written as name:value, with a number for the value",
+    TOO_LARGE: f"a feature's value is past the limit of {MAX_VALUE:.0e}",
+}
 
 
-def lists_in(cells: Cells, columns: Array) -> Lists:
-    """`columns` has a LIST for each of `Schema.multi`."""
-    sizes = cells.ends[:, columns["column"]] - cells.starts[:, columns["column"]]
-    most = (int(sizes.sum()) + sizes.size) // 2
-    starts, hashes, owners = np.empty(len(sizes) + 1, np.int64), np.empty(most, np.uint32), np.empty(most, np.uint16)
-    items = split_lists(columns, cells.data, cells.starts, cells.ends, starts, hashes, owners)
-    return Lists(starts, hashes[:items], owners[:items], np.ones(items, np.float32))
+def lists_in(cells: Cells, columns: Array) -> tuple[Lists, dict[int, str]]:
+    """`columns` has a LIST for each of `Schema.multi`. Returns the items, and the errors by row."""
+    sizes = sum((cells.ends[:, at] - cells.starts[:, at] + 1) >> 1 for at in columns["column"].tolist())
+    most, errors = int(np.sum(sizes)) + OVERSHOOT, np.zeros(len(cells.starts), np.int8)
+    out = np.empty(len(errors) + 1, np.int64), *(np.empty(most, kind) for kind in (np.uint32, np.uint16, np.float32))
+    bounds = np.empty((2, RUN + int(np.max(sizes, initial=0)) + OVERSHOOT), np.int32)
+    items = split_lists(columns, cells.data, cells.starts, cells.ends, bounds, out, errors)
+    if columns["syntax"].any():
+        items = merge_repeats(columns["syntax"] != PLAIN_LIST, out)
+    found = {row: ERRORS[errors[row]] for row in np.flatnonzero(errors).tolist()}
+    return Lists(out[0], *(array[:items] for array in out[1:])), found
 
 
 @kernel
 def split_lists(
-    columns: Array, data: Array, starts: Array, ends: Array, firsts: Array, hashes: Array, owners: Array
+    columns: Array, data: Array, starts: Array, ends: Array, bounds: Array, out: tuple[Array, ...], errors: Array
 ) -> int:
-    """A list may be in brackets and its items in quotes, as JSON, Python and SQL write them."""
-    items = firsts[0] = 0
+    """`out` is the arrays of `Lists`. The items that aren't `hashed` yet have their text's bounds in `bounds`."""
+    firsts, hashes, owners, values = out
+    hashed = count = firsts[0] = 0
     for row in range(len(starts)):
+        items = bounds[0], bounds[1], hashes[hashed:], values[hashed:]
         for owner in range(len(columns)):
-            column = columns[owner]
-            at, end = trim(data, I64(starts[row, column.column]), I64(ends[row, column.column]))
-            opener = byte_at(data, at)
-            if end - at > 1 and ((opener == BRACKET) | (opener == BRACE)) and byte_at(data, end - 1) == opener + 2:
-                at, end = at + 1, end - 1
-            while at < end:
-                start, stop, at = _next_item(data, at, end, column.separator)
-                start, stop = trim(data, start, stop)
-                if start < stop:
-                    hashes[items], owners[items] = hash_value(data, start, stop, column.seed, I64(POINT)), owner
-                    items += 1
-        firsts[row + 1] = items
-    return items
+            column, first = columns[owner], count
+            at, end = cell_bounds(starts, ends, row, column.column)
+            if at == end:
+                continue
+            if column.syntax == PLAIN_LIST or (column.syntax == LIST_OR_FEATURES and byte_at(data, at) == BRACKET):
+                count = _split_list(data, at, end, column, items, first)
+            else:
+                count = split_features(data, at, end, column.seed, column.syntax == VALUED_FEATURES, items, first)
+            if count < 0:
+                errors[row], count = count, first
+            for index in range(hashed + first, hashed + count, OVERSHOOT):
+                for step in range(OVERSHOOT):
+                    owners[U64(index + step)] = owner
+        firsts[row + 1] = hashed + count
+        if count >= RUN or row + 1 == len(starts):
+            hash_items(data, bounds[0][:count], bounds[1][:count], hashes[hashed : hashed + count])
+            hashed, count = hashed + count, 0
+    return hashed
+
+
+@inline
+def _split_list(data: Array, at: int, end: int, column: Any, items: Items, count: int) -> int:
+    """A list may be in brackets and its items in quotes, as JSON, Python and SQL write them."""
+    (starts, ends, seeds, values), (at, end) = items, trim(data, at, end)
+    opener = byte_at(data, at)
+    if end - at > 1 and ((opener == BRACKET) | (opener == BRACE)) and byte_at(data, end - 1) == opener + 2:
+        at, end = at + 1, end - 1
+    while at < end:
+        start, stop, at = _next_item(data, at, end, column.separator)
+        start, stop = trim(data, start, stop)
+        if start < stop:
+            starts[U64(count)], ends[U64(count)], seeds[U64(count)], values[U64(count)] = start, stop, column.seed, 1
+            count += 1
+    return count
 
 
 @inline

@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from onlinectr.batch import Array, Batch, cells_of
+from onlinectr.encoding.sparse import feature_names
 from onlinectr.encoding.tokens import tokens_of
 from onlinectr.features.examples import Examples
 from onlinectr.features.transform import Describe, Entry, ModelField, Transform
@@ -37,6 +38,8 @@ class ListItems(Transform):
         column = self.fields[i].column
         if self.fields[i].kind == "token":
             return super().export(i) | {"stop_words": self.schema.stop_words[column]}
+        if column in self.schema.sparse:
+            return super().export(i) | {"kind": "sparse"}
         separator = self.schema.separators.get(column)
         return super().export(i) | {"spaced": separator == " ", "carets": separator == "^"}
 
@@ -48,7 +51,11 @@ class ListItems(Transform):
             found = (item for item in items if hash_of(self.fields[i].name, item) & self.mask == slot)
             return next(found, b"(an item)").decode(errors="backslashreplace")
 
-        return describe
+        def describe_feature(row: int, slot: int) -> str:
+            features = feature_names(cells_of(rows).cell(row, self.fields[i].column), self.fields[i].name)
+            return next((name for name, hashed in features if hashed & self.mask == slot), "(a feature)")
+
+        return describe_feature if self.fields[i].column in self.schema.sparse else describe
 
 
 @kernel

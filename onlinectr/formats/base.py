@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from onlinectr.batch import Array, Cells, Place
+from onlinectr.encoding.lists import LIST_OR_FEATURES, PLAIN_LIST
 from onlinectr.schema import Schema, normalise
 
 LIST_SHARE = 0.1  # of the first rows with a key: if more have several values for it, its column is multi-valued
@@ -76,6 +77,16 @@ class Format:
         """Whether each row names its columns, as in JSON. `titles` then selects the keys."""
         return False
 
+    @property
+    def sparse(self) -> bool:
+        """Whether the rows are lines of `name:value` features, whose format gives the columns' roles."""
+        return False
+
+    @property
+    def weight(self) -> str | None:
+        """A column that the format itself defines as the row's weight, which is 1 where it is empty."""
+        return None
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(map(normalise, self.titles))
@@ -83,6 +94,10 @@ class Format:
     @property
     def decimal_comma(self) -> bool:
         return False
+
+    def list_syntax(self, sparse: bool) -> int:
+        """How a multi-valued cell is written, given whether the model's column is sparse."""
+        return LIST_OR_FEATURES if sparse else PLAIN_LIST
 
     def count_keys(self, block: Any, rows: int, counts: KeyCounts) -> None:
         """Add the keys of a block's first rows, if the format is keyed."""

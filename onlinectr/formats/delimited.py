@@ -82,7 +82,8 @@ class Delimited(Format):
         names = [normalise(text.decode("utf-8-sig", "replace").strip('"')) for text in texts]
         if all(name == own for name, own in zip(names, self.names, strict=True) if own):
             return True
-        if 2 * len(set(names) & set(self.names) - {""}) > len(names):
+        words = {name for name in self.names if name and not name.isdigit()}  # a row may have the numbers 0, 1, 2...
+        if 2 * len(words.intersection(names)) > len(names):
             raise self._second_header(line)
         return False
 

@@ -1,7 +1,4 @@
-"""JSON Lines: one object per line, with nested keys as dotted names.
-
-A kernel finds the cells. Python parses a line only to list its keys, or to explain why the kernel rejected it.
-"""
+"""JSON Lines: one object per line, with nested keys as dotted names."""
 
 import json
 from collections import Counter
@@ -13,29 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from onlinectr.batch import Array, Cells
-from onlinectr.formats.base import Format, KeyCounts, Keys, Located, absent_from
+from onlinectr.batch import Array
+from onlinectr.formats.base import KeyCounts, Keys
 from onlinectr.formats.blocks import AFTER_STRING, Block
 from onlinectr.formats.jsoncache import Cache, cache_transitions, empty_cache, follow_transitions
 from onlinectr.formats.jsonvalues import BRACE, CLOSER, CR, LF, MALFORMED, QUOTE, SPACE, skip_spaces
 from onlinectr.formats.jsonwalk import GATHERED, TOO_DEEP, VALUE, hash_key, place_values, walk_object
 from onlinectr.formats.keytable import key_table
-from onlinectr.formats.limits import JSON_DEPTH, ROW_BYTES, PastLimit, check_width, too_long
+from onlinectr.formats.limits import JSON_DEPTH, ROW_BYTES, PastLimit, check_width
+from onlinectr.formats.lines import KeyedLines
 from onlinectr.native.bytes import byte_at, lowest_bit, matches
-from onlinectr.native.jit import inline, kernel
+from onlinectr.native.jit import Compiled, inline, kernel
 from onlinectr.schema import normalise
-
-ROW = np.dtype([("line", "i8"), ("start", "i4"), ("end", "i4"), ("error", "i8"), ("left_out", "u8")])
-MAX_UNKNOWN = 20  # sets of unknown keys that are reported for each block
 
 
 @dataclass(frozen=True)
-class JsonLines(Format):
+class JsonLines(KeyedLines):
     joined: bool = False  # whether objects may follow each other on a line, as Amazon Data Firehose writes them
-
-    @property
-    def keyed(self) -> bool:
-        return True
 
     @cached_property
     def keys(self) -> Array:
@@ -56,31 +47,11 @@ class JsonLines(Format):
             counts.add(title, having * (values > 0), having * (values > 1))
         check_width(self.source, len(counts.columns))
 
-    def locate(self, block: Block) -> Located:
-        data, rows, values = block.text, np.empty(block.lines, ROW), np.empty(min(block.size, ROW_BYTES) // 2, VALUE)
-        starts, ends = np.empty((2, block.lines, len(self.titles)), np.int32)
-        parser, out = (self.keys, values, empty_cache(len(self.titles)), self.joined), (starts, ends, rows)
-        at, line, count = locate_objects(data, block.size, 0, (0, block.start.line + 1, 0), parser, out)
-        if at < block.size:
-            data = block.with_room()
-            at, line, count = locate_objects(data, block.size, len(block.text), (at, line, count), parser, out)
-        cells, rows = Cells(self.names, self.titles, data, starts[:count], ends[:count]), rows[:count]
-        lines = rows["line"].copy()
-        for row in np.flatnonzero(rows["end"] - rows["start"] >= ROW_BYTES):
-            raise too_long(self.source, lines[row])
+    def parser(self, block: Block) -> tuple[Compiled, tuple[Any, ...]]:
+        values = np.empty(min(block.size, ROW_BYTES) // 2, VALUE)
+        return locate_objects, (self.keys, values, empty_cache(len(self.titles)), self.joined)
 
-        def row_text(row: int) -> bytes:
-            return block.text[rows[row]["start"] : rows[row]["end"]].tobytes()
-
-        bad_rows = np.flatnonzero(rows["error"]).tolist()
-        errors = {row: self._error(rows[row]["error"], row_text(row), lines[row]) for row in bad_rows}
-        keys, suspects = Keys(absent=absent_from(cells)), np.flatnonzero(rows["left_out"])
-        firsts = np.sort(suspects[np.unique(rows["left_out"][suspects], return_index=True)[1]])
-        for row in firsts[:MAX_UNKNOWN] if self.titles else ():
-            self._note_left_out(row_text(row), int(lines[row]), keys)
-        return Located(cells, lines, block.end, row_text, errors, keys)
-
-    def _note_left_out(self, text: bytes, line: int, keys: Keys) -> None:
+    def note_left_out(self, text: bytes, line: int, keys: Keys) -> None:
         names, filled = set(self.names), set()
         for title, value, in_list in _leaves(text, names, set()):
             if (name := normalise(title)) not in names:
@@ -91,8 +62,8 @@ class JsonLines(Format):
                     keys.repeated.setdefault(title, line)
                 filled.add(name)
 
-    def _error(self, error: int, text: bytes, line: int) -> str:
-        if error == TOO_DEEP:
+    def error(self, code: int, text: bytes, line: int) -> str:
+        if code == TOO_DEEP:
             raise PastLimit(self.source, line, f"the JSON is nested deeper than the limit of {JSON_DEPTH}")
         try:
             orjson.loads(text)
@@ -144,11 +115,7 @@ def locate_objects(
     parser: tuple[Array, Array, Cache, bool],
     out: tuple[Array, Array, Array],
 ) -> tuple[int, int, int]:
-    """Fill in the cells and a ROW for each non-blank line. `free` is as for `place_values`.
-
-    `progress` is a position, its line and the rows before it. The same is returned for the end, or for the first row
-    that needs room.
-    """
+    """The kernel that `KeyedLines` describes."""
     (at, line, count), (keys, values, cache, joined), (starts, ends, rows) = progress, parser, out
     while at < size:
         first = at

@@ -46,6 +46,17 @@ class Partitioned(Format):
     def decimal_comma(self) -> bool:
         return self.inner.decimal_comma
 
+    @property
+    def sparse(self) -> bool:
+        return self.inner.sparse
+
+    @property
+    def weight(self) -> str | None:
+        return self.inner.weight
+
+    def list_syntax(self, sparse: bool) -> int:
+        return self.inner.list_syntax(sparse)
+
     def count_keys(self, block: Any, rows: int, counts: KeyCounts) -> None:
         self.inner.count_keys(block, rows, counts)
         for key in self.values if self.keyed else ():

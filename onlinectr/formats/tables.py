@@ -15,6 +15,7 @@ from onlinectr.formats.base import Format, KeyCounts
 from onlinectr.formats.blocks import LINE_END, OBJECT_END, Text
 from onlinectr.formats.header import BLANK, Expected, read_header
 from onlinectr.formats.limits import COLUMNS, SAMPLE_ROWS, check_width
+from onlinectr.formats.sparse_detection import sparse_format
 from onlinectr.options.reading import Layout
 from onlinectr.schema import normalise
 from onlinectr.sources.compression import MAGIC_SIZE
@@ -94,6 +95,9 @@ def _textual(log: Log, text: Text, layout: Layout, expected: Expected) -> Table 
         _go_to_rows(log, text)
         count = count_objects if joined else None
         return Table(JsonLines(log.name, (), joined), functools.partial(text.next_block, count=count))
+    if sparse := sparse_format(text, layout, expected):
+        _go_to_rows(log, text)
+        return Table(sparse, text.next_block)
     delimited, columns = read_header(text, layout, expected)
     _go_to_rows(log, text)
     width = len(delimited.titles)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from onlinectr.columns.namespaces import as_in_wabbit
 from onlinectr.errors import DataError, Restart
 from onlinectr.model import Model
 from onlinectr.options.config import Config
@@ -28,7 +29,7 @@ T = TypeVar("T")
 def discover(logs: Iterable[Log], config: Config, keep_cells: bool = False) -> tuple[Model, Reader]:
     """An untrained model of the logs' columns, and a reader that starts at their first row."""
     reader = open_reader(logs, config, None, keep_cells=keep_cells)
-    schema = reader.schema
+    schema = as_in_wabbit(reader.schema, config.learning)
     if not config.learning.mixed:  # a learner on its own is as published, with no tokens but those asked for
         schema = replace(schema, text=tuple(name for name in schema.text if name not in schema.guessed))
     reader.schema = for_run(schema, config, scoring=False)

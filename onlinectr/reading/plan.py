@@ -58,6 +58,7 @@ class EncodingPlan:
     lists: Array  # a LIST for each of `Schema.multi`
     text: Array  # a TEXT for each of `Schema.text`
     positives: Array | None  # for `match_labels`, under --positive
+    defaults: dict[str, str]  # for the columns that may have no value
     aggregated: bool  # whether counts are read
     keep_cells: bool
 
@@ -66,13 +67,14 @@ class EncodingPlan:
         format = format.for_schema(schema)
         if not keep_cells:
             format = format.needing(schema.needed)
-        names = *format.names, *(name for name in schema.serve_as if name not in format.names)
+        defaults = dict.fromkeys(schema.optional.difference(format.names), "") | schema.serve_as
+        names = *format.names, *(name for name in defaults if name not in format.names)
         place = {name: index for index, name in enumerate(names)}
         for option, name in (("--baseline", schema.baseline), ("--group", schema.group)):
             if name and name not in place:
                 missing = f"{format.source} has no column {quoted(schema.title(name))} for {option}"
                 raise DataError(f"{missing}. Its columns are {listed(format.titles)}")
-        steps = _steps(schema, labelled)
+        steps = _steps(schema, labelled, format.weight)
         needed = {column for _, column, *_ in steps}.union(schema.multi, [schema.label] * labelled)
         if absent := sorted(needed - set(place)):
             raise DataError(
@@ -86,19 +88,20 @@ class EncodingPlan:
             float(schema.negative_rate) if labelled else 1.0,
             schema.normalisation,
         )
-        lists = [(place[name], seed_of(name), ord(schema.separators.get(name, ","))) for name in schema.multi]
+        syntaxes = {name: format.list_syntax(name in schema.sparse) for name in schema.multi}
+        lists = [(place[c], seed_of(c), ord(schema.separators.get(c, ",")), syntaxes[c]) for c in schema.multi]
         text = [
             text_column(name, schema.stop_words[name], place[name], schema.fields.index(Field(name, "value")), owner)
             for owner, name in enumerate(schema.text, len(schema.multi))
         ]
         positives = positive_hashes(schema.positive) if labelled and schema.positive else None
         aggregated = labelled and bool(schema.impressions)
-        parts = np.array(lists, LIST), np.array(text, TEXT), positives, aggregated
+        parts = np.array(lists, LIST), np.array(text, TEXT), positives, defaults, aggregated
         return cls(format, schema, time_format, recipe, *parts, keep_cells or aggregated)
 
     def parse(self, block: Any) -> tuple[Batch, Keys]:
         located = locate(self.format, block)
-        return self.batch(located), replace(located.keys, absent=located.keys.absent.difference(self.schema.serve_as))
+        return self.batch(located), replace(located.keys, absent=located.keys.absent - self.schema.optional)
 
     def allocate(self, rows: int) -> Encoded:
         return Encoded(
@@ -112,8 +115,8 @@ class EncodingPlan:
         )
 
     def batch(self, located: Located) -> Batch:
-        if self.schema.serve_as:
-            located = replace(located, cells=with_defaults(located.cells, self.schema.serve_as))
+        if self.defaults:
+            located = replace(located, cells=with_defaults(located.cells, self.defaults))
         cells, out = located.cells, self.allocate(len(located.lines))
         if self.schema.time and self.time_format.format:
             out.times[:] = self.time_format.by_format(cells.column(self.schema.time))
@@ -124,6 +127,8 @@ class EncodingPlan:
         if self.schema.baseline:
             baselines, invalid = baselines_in(cells, self.schema.baseline, self.recipe.point)
             errors = invalid | errors
+        lists, invalid = lists_in(cells, self.lists) if len(self.lists) else (None, {})
+        errors = invalid | errors
         if encode(self.recipe, cells.data, cells.starts, cells.ends, out):
             bad_rows = np.flatnonzero(out.errors >= 0).tolist()
             errors = {row: self._message(located, row, out.errors[row]) for row in bad_rows} | errors
@@ -134,7 +139,6 @@ class EncodingPlan:
             bad = list(faults)
             out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
             out.counts[np.isinf(out.counts)] = 0
-        lists = lists_in(cells, self.lists) if len(self.lists) else None
         return Batch(
             self.format.source,
             located.lines,
@@ -159,11 +163,11 @@ class EncodingPlan:
         return f"{title} is empty" + " (if only clicks fill it, give --positive '*')" * int(step["kind"] == LABEL)
 
 
-def _steps(schema: Schema, labelled: bool) -> list[tuple[Any, ...]]:
+def _steps(schema: Schema, labelled: bool, own_weight: str | None) -> list[tuple[Any, ...]]:
     """The encoder's steps, as STEP tuples but with column names in place of indices."""
     label = CLICKS if schema.impressions else LABEL, None if schema.positive else schema.label
-    outcomes = (label, (IMPRESSIONS, schema.impressions), (WEIGHT, schema.weight)) if labelled else ()
-    steps: list[tuple[Any, ...]] = [(kind, column, 0, 0, 0, 0, 0) for kind, column in outcomes if column]
+    outcomes = (label, (IMPRESSIONS, schema.impressions), (WEIGHT, own_weight or schema.weight)) if labelled else ()
+    steps: list[tuple[Any, ...]] = [(kind, name, 0, name == own_weight, 0, 0, 0) for kind, name in outcomes if name]
     numbers, categories = {name: index for index, name in enumerate(schema.numeric)}, set(schema.categorical)
     hour, booleans = LOOSE_HOUR if schema.loose_time else HOUR, (b"true", b"1", b"false", b"0")
     for index, field in enumerate(schema.fields):

@@ -12,6 +12,7 @@ from typing import Any
 
 from onlinectr.batch import Batch
 from onlinectr.columns.first_rows import FirstRows
+from onlinectr.columns.namespaces import sparse_schema
 from onlinectr.columns.roles import infer_schema
 from onlinectr.columns.totals import Totals
 from onlinectr.columns.unknown import UnknownColumns
@@ -124,7 +125,7 @@ class Reader(BatchReader):
             return Expected(roles.label and normalise(roles.label), frozenset(), frozenset())
         outcomes = frozenset(filter(None, (roles.label, roles.weight, roles.impressions)))
         needed = outcomes.union(roles.features).difference(roles.serve_as)
-        given = frozenset(map(normalise, [*partition.values, DATE] if partition.values else ()))
+        given = roles.optional.union(map(normalise, [*partition.values, DATE] if partition.values else ()))
         return Expected(roles.label, needed, given if self._labelled else given | outcomes)
 
     def _settle(self, roles: Roles) -> Schema:
@@ -140,7 +141,8 @@ class Reader(BatchReader):
                 break
         if sample is None:
             raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
-        return dated(infer_schema(sample, time_format=bool(self._layout.time_format)), self._sampled[0][1])
+        infer = sparse_schema if sample.first.sparse else infer_schema
+        return dated(infer(sample, time_format=bool(self._layout.time_format)), self._sampled[0][1])
 
     def _parse(self, schema: Schema) -> Generator[Format | Parsed | Callable[[], Parsed], None, None]:
         self._width = len(schema.columns)

@@ -71,6 +71,10 @@ class Scorer:
                 found = items(field, tidy(cell))
                 yield from ((at, hashed(field, item), len(found) ** -0.5) for item in found)
                 continue
+            if kind == "sparse":
+                pairs = (word.partition(":") for word in cell.split())
+                yield from ((at, hashed(field, tidy(name)), float(x or 1)) for name, _, x in pairs)
+                continue
             if kind in ("bin", "scaled"):
                 cell = plain(cell) or (cell.strip("-") and cell)
             if kind == "cross":

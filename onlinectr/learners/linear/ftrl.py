@@ -18,7 +18,7 @@ from onlinectr.features.examples import Examples, row
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.contract import Prediction
 from onlinectr.learners.linear.base import RETAINED, SCRATCH, Gradient, Logistic, gradient, lanes, prefetch_row, record
-from onlinectr.learners.maths import clip
+from onlinectr.learners.maths import LIMIT, SIGMOID, clip, interpolate
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.pairs import fold, gather, scatter, spread, stride
 from onlinectr.native.vectors import LANES, Vector, load, splat, store
@@ -40,6 +40,7 @@ class State(NamedTuple):
     flat: Array
     scale: Array
     params: Array  # vectors of 1 / alpha, l2 + beta / alpha, l1 and add_prior
+    importance: bool  # whether a row's weight multiplies its loss, and doesn't stand for that many rows
 
 
 def setting_of(options: Learning) -> Setting:
@@ -60,7 +61,8 @@ class Ftrl(Logistic):
         super().__init__(len(settings), features, learn, predict)
         alpha, beta, l1, l2, self.add_prior = np.array(settings, np.float32).T
         self.params = lanes([1 / alpha, np.maximum(l2 + beta / alpha, 1e-6), l1, self.add_prior])
-        self.state = State(self.pairs, self.table.ravel(), self.scale, self.params)
+        importance = bool(features.schema.sparse) and not self.add_prior.any()  # as Vowpal Wabbit, on its own format
+        self.state = State(self.pairs, self.table.ravel(), self.scale, self.params, importance)
 
     def weights(self, slots: Array) -> tuple[Array, Array]:
         (z, root), (per_alpha, floor, l1, _) = self.numbers(slots), self.params[:, : self.settings]
@@ -95,6 +97,11 @@ def predict_row(state: State, examples: Examples, r: int, scratch: Array, out: P
     logit, sensitivity = score(state, slots, values, examples.prior_logits[r], scratch)
     record(out, r, logit, sensitivity)
     prefetch_row(state.table, examples, r)
+    if state.importance and examples.weights[r] != 1:
+        g = (interpolate(state.table, SIGMOID, LIMIT, logit) - examples.labels[r]) * (
+            examples.weights[r] * state.scale[0]
+        )
+        return g, g * g
     return gradient(state.table, examples, r, logit, sensitivity, state.scale[0])
 
 
