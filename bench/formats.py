@@ -1,108 +1,85 @@
-"""How fast each way of writing a log is read: `python -m bench.formats [ROWS]`.
+"""How fast each way of writing a log is learned from, beside Vowpal Wabbit's `--ftrl` on its own text.
 
-The same simulated Avazu-shaped rows go through `fit --learner ftrl`. The rates are those of the run itself, without the
-interpreter's start.
+The same simulated rows go through `fit --learner ftrl`, and times are of the whole process. For `frame` that includes
+loading a Parquet file into polars. `vw` has all its features in one namespace, which is the least for Vowpal Wabbit to
+parse; `namespaces.vw` has a namespace for each column, and Vowpal Wabbit is timed on that file too.
 """
 
-import shlex
 import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
-import orjson
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
+import click
+import polars as pl
 from xopen import xopen
 
-from bench.harness import log, measure, onlinectr, table
+from bench.harness import Command, log, measure, onlinectr, table
+from bench.paths import FRAME, FTRL, LEARN, piped, scanned
+from bench.paths import converted as converted_by_polars
+from bench.shapes import SHAPES
 
-REPEATS = 3
-FORMS = "quoted.csv", "iso.csv", "gz", "zst", "jsonl", "parquet"
-
-
-def batches(plain: Path) -> Iterator[pa.RecordBatch]:
-    types = pyarrow.csv.ConvertOptions(column_types={"id": pa.string()})
-    yield from pyarrow.csv.open_csv(plain, pyarrow.csv.ReadOptions(block_size=1 << 25), convert_options=types)
-
-
-def with_iso_times(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Each row gets a millisecond of its own within its hour, as an ad server would write."""
-    hours = pc.strptime(batch["hour"].cast(pa.string()), "%y%m%d%H", "ms")
-    times = pc.add(hours, pa.array([row * 17 % 3_600_000 for row in range(len(batch))], pa.duration("ms")))
-    return batch.set_column(batch.schema.get_field_index("hour"), "hour", pc.strftime(times, "%Y-%m-%dT%H:%M:%SZ"))
+FORMS = "csv", "quoted.csv", "gz", "zst", "pipe", "jsonl", "parquet", "frame", "vw", "namespaces.vw"
+ROWS = {"avazu": 10_000_000, "criteo": 10_000_000, "wide": 3_000_000}  # so that each file fits in the page cache
 
 
 def write(plain: Path, form: str, path: Path) -> None:
-    if form == "parquet":
-        with pyarrow.parquet.ParquetWriter(path, next(batches(plain)).schema) as writer:
-            for batch in batches(plain):
-                writer.write_batch(batch)
-        return
-    with xopen(path, "wb", threads=0) as out, plain.open("rb") as source:
-        if form in ("gz", "zst"):
+    if form == "zst":
+        with xopen(path, "wb", threads=0) as out, plain.open("rb") as source:
             out.writelines(iter(lambda: source.read(1 << 20), b""))
-            return
-        out.write(b"" if form == "jsonl" else source.readline())
-        for batch in batches(plain):
-            if form == "jsonl":
-                out.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in batch.to_pylist())
-            else:
-                style = "none" if form == "iso.csv" else "all_valid"
-                options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=style)
-                pyarrow.csv.write_csv(with_iso_times(batch) if form == "iso.csv" else batch, out, options)
+    elif form == "quoted.csv":
+        scanned(plain).sink_csv(path, quote_style="always")
+    else:
+        rows = scanned(plain).drop("id", strict=False)
+        names = [name for name in rows.collect_schema() if name != "click"]
+        cells = (f"|{name} " + pl.col(name).cast(pl.String).str.replace_all("[ :|]", "_") for name in names)
+        lines = rows.select(pl.concat_str(2 * pl.col("click") - 1, *cells, separator=" ", ignore_nulls=True))
+        lines.sink_csv(path, include_header=False, quote_style="never")
 
 
 def converted(plain: Path, form: str) -> Path:
-    """The log in one of FORMS, written on first use."""
-    path = plain.with_name(f"{plain.name}.{form}")
+    """The log in another form, written on first use."""
+    if form in ("gz", "jsonl", "parquet"):
+        return converted_by_polars(plain, form)
+    path = plain.with_name(f"{plain.name}.as.{form}")
     if not path.exists():
-        draft = path.with_name(f"draft.{path.name}")
-        write(plain, form, draft)
+        write(plain, form, draft := path.with_name(f"draft.{path.name}"))
         draft.replace(path)
     return path
 
 
-def decompression_seconds(path: Path) -> float:
-    room, start = bytearray(1 << 20), time.perf_counter()
-    with xopen(path, "rb", threads=0) as file:
-        while file.readinto(room):  # type: ignore[attr-defined]
-            pass
-    return time.perf_counter() - start
+def ours(shape: str, rows: int, form: str) -> Command:
+    if form == "frame":
+        return [sys.executable, "-c", FRAME, converted(log(rows, shape), "parquet")]
+    if form == "pipe":
+        return piped(log(rows, shape), onlinectr("fit", *FTRL))
+    return onlinectr("fit", *FTRL, file(shape, rows, form))
 
 
-def orjson_seconds(path: Path) -> float:
-    start = time.perf_counter()
-    with path.open("rb") as lines:
-        for line in lines:
-            orjson.loads(line)
-    return time.perf_counter() - start
+def file(shape: str, rows: int, form: str) -> Path:
+    return log(rows, shape, form.replace("csv", "log")) if form in ("csv", "vw") else converted(log(rows, shape), form)
 
 
-def main(rows: int = 10_000_000) -> None:
-    plain = log(rows)
-    paths = {"csv": plain} | {form: converted(plain, form) for form in FORMS}
-    fit = onlinectr("fit", "--learner", "ftrl", "--json")
-    commands = {form: [*fit, path] for form, path in paths.items()}
-    commands["pipe"] = ["sh", "-c", f"cat {shlex.quote(str(plain))} | {shlex.join(map(str, fit))}"]
-    results = {form: measure(command, REPEATS).json() for form, command in commands.items()}
-    if any(result["progressive"] != results["csv"]["progressive"] for result in results.values()):
-        raise SystemExit("The forms gave different models.")
-    rates = {form: result["timing"]["rows_per_second"] for form, result in results.items()}
-    yardsticks = dict.fromkeys(rates, ("plain CSV", rates["csv"]))
-    for form in ("gz", "zst"):
-        yardsticks[form] = "decompression alone", rows / decompression_seconds(paths[form])
-    yardsticks["jsonl"] = "a bare orjson.loads loop", rows / orjson_seconds(paths["jsonl"])
-    table(
-        ["form", "rows/s", "against", "its rows/s", "ratio"],
-        (
-            [form, f"{rates[form]:,.0f}", name, f"{rate:,.0f}", f"{rates[form] / rate:.0%}"]
-            for form, (name, rate) in yardsticks.items()
-        ),
-    )
+@click.command(help=__doc__)
+@click.option("--shape", "shapes", type=click.Choice(list(SHAPES)), multiple=True, help="[default: all]")
+@click.option("--form", "forms", type=click.Choice(FORMS), multiple=True, help="[default: all]")
+@click.option("--rows", type=click.IntRange(1000), help="[default: 10 million, or 3 million wide ones]")
+@click.option("--repeats", default=3, show_default=True, help="Take the median of this many runs of onlinectr.")
+def main(shapes: tuple[str, ...], forms: tuple[str, ...], rows: int | None, repeats: int) -> None:
+    lines = []
+    for shape in shapes or SHAPES:
+        count, theirs = rows or ROWS[shape], {}
+        for form in forms or FORMS:
+            if (text := form if form.endswith("vw") else "vw") not in theirs:
+                theirs[text] = measure([*LEARN, "-d", file(shape, count, text)], warm_up=["true"]).seconds
+            seconds = measure(ours(shape, count, form), repeats, ours(shape, 1000, form)).seconds
+            figures = (
+                f"{seconds:.2f}",
+                f"{count / seconds:,.0f}",
+                f"{theirs[text]:.2f}",
+                f"{theirs[text] / seconds:.1f}x",
+            )
+            lines.append([shape, f"{count:,}", form, *figures])
+    table(["shape", "rows", "form", "seconds", "rows/s", "Vowpal Wabbit, s", "speed"], lines)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

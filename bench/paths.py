@@ -40,6 +40,14 @@ class Job(NamedTuple):
     rows: int
 
 
+def scanned(plain: Path) -> polars.LazyFrame:
+    if plain.suffix != ".tsv":
+        return polars.scan_csv(plain, infer_schema_length=10_000, schema_overrides={"id": polars.String})
+    names = ["click", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+    types = dict.fromkeys(names[:14], polars.Int64) | dict.fromkeys(names[14:], polars.String)
+    return polars.scan_csv(plain, separator="\t", has_header=False, schema=types)
+
+
 def converted(plain: Path, form: str) -> Path:
     """The log as gz, jsonl or parquet, written on first use."""
     path = plain.with_name(f"{plain.name}.as.{form}")
@@ -50,12 +58,7 @@ def converted(plain: Path, form: str) -> Path:
         with xopen(draft, "wb") as out, plain.open("rb") as source:
             out.writelines(iter(lambda: source.read(1 << 20), b""))
     else:
-        if plain.suffix == ".tsv":
-            names = ["click", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
-            types = dict.fromkeys(names[:14], polars.Int64) | dict.fromkeys(names[14:], polars.String)
-            frame = polars.scan_csv(plain, separator="\t", has_header=False, schema=types)
-        else:
-            frame = polars.scan_csv(plain, infer_schema_length=10_000, schema_overrides={"id": polars.String})
+        frame = scanned(plain)
         frame.sink_ndjson(draft) if form == "jsonl" else frame.sink_parquet(draft)
     return draft.replace(path)
 
