@@ -13,6 +13,7 @@ from onlinectr.encoding.values import INVALID, LOWER, POINT, SPACE, ZERO, is_dig
 from onlinectr.hashing import hash_of, hash_text
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
+from onlinectr.native.scanning import find, low_bits
 
 BAR, COLON, HASH, TAB = b"|:#\t"
 MAX_VALUE = 1e12  # past it, a sum of squared gradients could overflow a float32
@@ -38,16 +39,6 @@ def feature_names(cell: bytes, column: str) -> Iterator[tuple[str, int]]:
 
 
 @inline
-def find(data: Array, at: int, end: int, wanted: tuple[int, ...]) -> int:
-    """The position of the first wanted byte, or `end`."""
-    while True:
-        step = lowest_bit(matches(data, at, wanted))
-        at += step
-        if step < 64 or at >= end:
-            return min(at, end)
-
-
-@inline
 def value_at(data: Array, start: int, end: int) -> float:
     """As `parse_number`."""
     if end == start + 1 and is_digit(byte_at(data, start)):
@@ -64,7 +55,7 @@ def split_features(data: Array, at: int, end: int, seed: U32, strict: bool, item
     starts, ends, seeds, values = items
     opened, closed, inside, marked = first, first, U64(0), U64(0)
     while at <= end:
-        in_cell = ~U64(0) if end - at >= 64 else (U64(1) << U64(end - at)) - U64(1)
+        in_cell = low_bits(end - at)
         words = in_cell & ~matches(data, at, (SPACE, TAB))
         before, inside = words << U64(1) | inside, words >> U64(63)
         opened = _write_positions(words & ~before, at, starts, opened)

@@ -13,14 +13,15 @@ import orjson
 from onlinectr.batch import Array
 from onlinectr.formats.base import KeyCounts, Keys
 from onlinectr.formats.blocks import AFTER_STRING, Block
-from onlinectr.formats.jsoncache import Cache, cache_transitions, empty_cache, follow_transitions
-from onlinectr.formats.jsonvalues import BRACE, CLOSER, CR, LF, MALFORMED, QUOTE, SPACE, skip_spaces
+from onlinectr.formats.jsontemplate import TILE, Template, add_steps, empty_template, read_tile, values_of
+from onlinectr.formats.jsonvalues import BACKSLASH, BRACE, CLOSER, CR, LF, MALFORMED, QUOTE, SPACE, skip_spaces
 from onlinectr.formats.jsonwalk import GATHERED, TOO_DEEP, VALUE, hash_key, place_values, walk_object
 from onlinectr.formats.keytable import key_table
 from onlinectr.formats.limits import JSON_DEPTH, ROW_BYTES, PastLimit, check_width
 from onlinectr.formats.lines import KeyedLines
 from onlinectr.native.bytes import byte_at, lowest_bit, matches
-from onlinectr.native.jit import Compiled, inline, kernel
+from onlinectr.native.jit import I64, U64, Compiled, inline, kernel
+from onlinectr.native.scanning import find, low_bits
 from onlinectr.schema import normalise
 
 
@@ -49,7 +50,7 @@ class JsonLines(KeyedLines):
 
     def parser(self, block: Block) -> tuple[Compiled, tuple[Any, ...]]:
         values = np.empty(min(block.size, ROW_BYTES) // 2, VALUE)
-        return locate_objects, (self.keys, values, empty_cache(len(self.titles)), self.joined)
+        return locate_objects, (self.keys, values, empty_template(len(self.titles)), self.joined)
 
     def note_left_out(self, text: bytes, line: int, keys: Keys) -> None:
         names, filled = set(self.names), set()
@@ -112,35 +113,50 @@ def locate_objects(
     size: int,
     free: int,
     progress: tuple[int, int, int],
-    parser: tuple[Array, Array, Cache, bool],
+    parser: tuple[Array, Array, Template, bool],
     out: tuple[Array, Array, Array],
 ) -> tuple[int, int, int]:
     """The kernel that `KeyedLines` describes."""
-    (at, line, count), (keys, values, cache, joined), (starts, ends, rows) = progress, parser, out
+    (at, line, count), (keys, values, template, joined), (starts, ends, rows) = progress, parser, out
+    most = 1  # lines in a tile. The first tiles are small, since few of their lines fit the template.
     while at < size:
-        first = at
-        while byte_at(data, first) <= SPACE and not _is_line_end(data, first):
-            first += 1
-        end = first
-        if not _is_line_end(data, first):
-            after, found = follow_transitions(data, first, size, cache[1], values)
-            end = after
-            if after < 0 or not _is_line_end(data, after):
-                end = row_end(data, max(first, after - 1), size, joined)
-            if after < 0 and end - first < ROW_BYTES:
-                after, found = walk_object(data, first, keys, values)
-                if after >= 0:
-                    cache_transitions(data, first, after, values[:found], cache)
-            row = rows[count]
-            row.error = min(after, 0) if after < 0 or skip_spaces(data, after) == end else MALFORMED
-            row.line, row.start, row.end = line, first, end
-            found = 0 if row.error else found
-            row.left_out, free = place_values(data, values[:found], starts[count], ends[count], free)
+        top, escapes, most = count, U64(0), min(2 * most, TILE)
+        while at < size and count < top + most:
+            while byte_at(data, at) <= SPACE and not _is_line_end(data, at):
+                at += 1
+            limit = object_end(data, at, size) if joined else size
+            end = find(data, at, limit, (LF, CR, BACKSLASH))
+            if end < limit and byte_at(data, end) == BACKSLASH:
+                end, escapes = find(data, end, limit, (LF, CR)), escapes | U64(1) << U64(count - top)
+            if end > at:
+                row, count = rows[count], count + 1
+                row.line, row.start, row.end, row.error, row.left_out = line, at, end, 0, 0
+            at, line = _past_line_end(data, end, size), line + 1
+        fitting, unusual = read_tile(data, rows[top:count], escapes, template, starts[top:count], ends[top:count])
+        rest = (~fitting | unusual) & low_bits(count - top)
+        while rest:
+            i, rest = lowest_bit(rest), rest & (rest - U64(1))
+            row = rows[top + i]
+            found = (
+                values_of(template, i, values)
+                if fitting >> U64(i) & U64(1)
+                else _walk(data, row, keys, values, template)
+            )
+            row.left_out, free = place_values(data, values[:found], starts[top + i], ends[top + i], free)
             if free < 0:
-                break
-            count += 1
-        at, line = _past_line_end(data, end, size), line + 1
+                return I64(row.start), row.line, top + i
     return at, line, count
+
+
+@inline
+def _walk(data: Array, row: Any, keys: Array, values: Array, template: Template) -> int:
+    """Walk a line that doesn't fit the template. Returns the count of its values, or sets its error and returns 0."""
+    after, found = walk_object(data, I64(row.start), keys, values)
+    if after < 0 or skip_spaces(data, after) != row.end:
+        row.error = min(after, MALFORMED)
+        return 0
+    add_steps(data, I64(row.start), I64(row.end), values[:found], template)
+    return found
 
 
 @kernel
@@ -148,7 +164,7 @@ def count_objects(text: Array, size: int, limit: int) -> tuple[int, int, bool]:
     """As `count_lines`, where objects may follow each other on a line."""
     at, rows = 0, 0
     while rows < limit:
-        end = row_end(text, at, size, True)
+        end = object_end(text, at, size)
         if end == size:
             break
         at, rows = _past_line_end(text, end, size), rows + 1
@@ -156,10 +172,10 @@ def count_objects(text: Array, size: int, limit: int) -> tuple[int, int, bool]:
 
 
 @kernel
-def row_end(data: Array, at: int, size: int, joined: bool) -> int:
-    """The position of the next line end or, if `joined`, of an object that follows another. `size` if there is none."""
+def object_end(data: Array, at: int, size: int) -> int:
+    """The position of the next line end, or of an object that follows another. `size` if there is none."""
     while at < size:
-        marks = matches(data, at, (LF, CR, BRACE + CLOSER if joined else LF))
+        marks = matches(data, at, (LF, CR, BRACE + CLOSER))
         at += lowest_bit(marks)
         if marks and at < size:
             if _is_line_end(data, at):

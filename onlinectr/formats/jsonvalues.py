@@ -88,11 +88,17 @@ def _skip_number(data: Array, at: int) -> int:
 @inline
 def _skip_digits(data: Array, at: int) -> int:
     while True:
-        digits = word_at(data, at) ^ U64(0x3030303030303030)
-        others = (digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080)
+        others = non_digits(word_at(data, at))
         if others:
             return at + (lowest_bit(others) >> 3)
         at += 8
+
+
+@inline
+def non_digits(word: U64) -> U64:
+    """The top bit of each byte that is no digit, and perhaps of bytes after one that is not ASCII."""
+    digits = word ^ U64(0x3030303030303030)
+    return (digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080)
 
 
 @kernel

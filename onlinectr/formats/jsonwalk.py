@@ -32,7 +32,7 @@ KEY_BYTES = 1024  # of a key with escapes that are decoded
 KEY_BUFFER = KEY_BYTES + PADDING
 N = ord("n")
 
-# `state` is a hash of the value's key and of the lists and objects that hold it.
+# `state` is a hash of the lists and objects that hold the value, with their keys.
 VALUE = np.dtype([("start", "i4"), ("end", "i4"), ("column", "i2"), ("flags", "u2"), ("key", "u4"), ("state", "u8")])
 ESCAPED, IN_LIST, GATHERED = 1, 2, 4  # flags. A key of the last kind has all its values from lists in one cell.
 
@@ -104,7 +104,7 @@ def walk_object(data: Array, at: int, keys: Array, values: Array) -> tuple[int, 
             if ended:
                 value, (column, kind) = values[U64(count)], look_up(keys, key)
                 value.start, value.end, value.column, value.key = start, at, column, U32(key)
-                value.flags, value.state = ESCAPED * escapes | (IN_LIST | kind) * (lists > 0), mix(states[depth], key)
+                value.flags, value.state = ESCAPED * escapes | (IN_LIST | kind) * (lists > 0), states[depth]
                 count += 1
             if not depth:
                 return at, count
@@ -128,7 +128,7 @@ def _hash_quoted(data: Array, start: int, end: int, escaped: bool, parent: U64) 
     return hash_key(text, I64(1), unescape(text, I64(0), end - start), parent)
 
 
-@inline
+@kernel
 def place_values(data: Array, values: Array, starts: Array, ends: Array, free: int) -> tuple[U64, int]:
     """Set one row's cells. An absent one ends at 0, and a column of one value gets the first.
 
@@ -153,9 +153,14 @@ def place_values(data: Array, values: Array, starts: Array, ends: Array, free: i
             if flags & ESCAPED:
                 closing = unescape(data, start, end)
                 end = closing + 1 if first == QUOTE else end
-            quoted = first == QUOTE
-            starts[column], ends[column] = start + quoted, start if first == N else end - quoted
+            starts[column], ends[column] = cell_of(first, start, end)
     return digest, gather_lists(data, values, starts, ends, free) if gathered else free
+
+
+@inline
+def cell_of(first: int, start: int, end: int) -> tuple[int, int]:
+    """A value's bounds without its quotes, given its first byte. A null is empty."""
+    return start + (first == QUOTE), start if first == N else end - (first == QUOTE)
 
 
 @kernel

@@ -11,13 +11,14 @@ is its column's cell as it stands. The others are joined in the room after the t
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.encoding.sparse import BAR, COLON, HASH, TAB, find, value_at
+from onlinectr.encoding.sparse import BAR, COLON, HASH, TAB, value_at
 from onlinectr.encoding.values import INVALID, SPACE, as_word, short_word
 from onlinectr.formats.blocks import CR, LF
 from onlinectr.formats.keytable import ROOT, look_up, mix
 from onlinectr.formats.limits import ROW_BYTES
 from onlinectr.native.bytes import byte_at
 from onlinectr.native.jit import I64, U64, inline, kernel
+from onlinectr.native.scanning import find
 
 WABBIT, LIBSVM, LIBFFM = range(3)
 LABEL, TAG, IMPORTANCE = range(3)  # the first columns
