@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from onlinectr.batch import Place
 from onlinectr.errors import DataError
-from onlinectr.sources.content import Content, read_up_to
-from onlinectr.sources.excerpt import TAIL_BYTES
+from onlinectr.sources.content import Content
+from onlinectr.sources.excerpt import HEAD_BYTES, TAIL_BYTES
 from onlinectr.sources.logs import Log, Stamp
 
 PROBE_BYTES = 1 << 10
@@ -101,8 +101,12 @@ class LogFile(Content):
         return self.compressed or self.at(start, len(self.head)) == self.head[start:]
 
     def first_lines(self, size: int) -> bytes:
-        with self.open() as stream:
-            text = read_up_to(stream, size if self.compressed else min(size, self.stamp.size))
+        pieces, left = [], size
+        with Tail(self, from_top=True) as tail, contextlib.suppress(CaughtUp):
+            while left > 0:
+                pieces.append(tail.read(min(left, HEAD_BYTES)) or b"")
+                left -= len(pieces[-1])
+        text = b"".join(pieces)
         if not self.is_intact():
             return b""
         if len(text) < size and text.endswith(b"}") and b"\n" not in text:  # JSON objects without line ends

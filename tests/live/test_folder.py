@@ -45,6 +45,12 @@ def test_a_file_that_is_written_slowly_is_learned_once(cli, name):
     assert learned() == ids((0, 4000)) and not result.json["rows"]["rejected"]
 
 
+def test_a_new_model_begins_on_a_compressed_file_that_is_half_written(cli):
+    os.remove("m")
+    put("5.csv", as_format("gz", 0, 8000)[:-50_000])
+    assert catch_up(cli, log="logs").json["rows"]["trained"] > 1000
+
+
 def test_files_arrive_late_in_new_folders_and_under_temporary_names():
     with running(log="logs"):
         for number, name in enumerate(["7/a/b.csv", "1.csv", "7/a/a.csv.gz", "8.csv.tmp"], 12):
