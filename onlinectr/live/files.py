@@ -150,12 +150,19 @@ class Tail(io.RawIOBase):
         self.reads += 1
         most = PROBE_BYTES << 2 * min(self.reads, 8)  # unless all is read, only the header is wanted at first
         view = memoryview(buffer)[: int(max(min(most, self.left), 0))]
-        with self.unpacking():
-            size = self.stream.readinto(view) if len(view) else 0
-        if not ((size or self.ended) and self.file.is_intact()):
+        size = self.fill(view)
+        if not ((size or (self.ended and not self.damage)) and self.file.is_intact()):
             raise CaughtUp
         if size:
             self.left, self.torn = self.left - size, view[size - 1] not in b"\r\n\0"
+        return size
+
+    def fill(self, view: memoryview) -> int:
+        """A read that meets the end of an unfinished compressed file gives nothing, so that is read in pieces."""
+        size, step = 0, HEAD_BYTES if self.file.compressed else len(view)
+        with contextlib.suppress(CaughtUp), self.unpacking():
+            while size < len(view) and not self.damage and (read := self.stream.readinto(view[size : size + step])):
+                size += read
         return size
 
     def seek(self, offset: int, whence: int = os.SEEK_CUR) -> int:
