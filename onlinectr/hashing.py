@@ -1,7 +1,5 @@
 """Feature hashing: MurmurHash3 (x86, 32 bits), seeded by the field's name. See docs/hashing.md."""
 
-import functools
-
 import mmh3
 import numpy as np
 
@@ -17,7 +15,6 @@ def seed_of(name: str) -> int:
     return mmh3.hash(name.encode(), 0, signed=False)
 
 
-@functools.lru_cache(1 << 14)  # each file of a folder asks for the same few
 def hash_of(name: str, value: bytes | int) -> int:
     """The hash of a field's normalised text, or of its bin or hour. A missing value is the empty text."""
     text = value if isinstance(value, bytes) else value.to_bytes(CODE_SIZE, "little")

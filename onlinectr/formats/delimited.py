@@ -1,8 +1,8 @@
 """CSV, TSV and other delimited text."""
 
+import functools
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +19,16 @@ FIELDS = re.compile(rb"#Fields:[ \t]+(\S.*)")  # the header of the W3C extended 
 BACKSLASHES = r""" (it has \" where CSV has "": in Spark write with escape='"', and in R use write.csv)"""
 
 
+@functools.lru_cache(8)
+def name_filter(titles: tuple[str, ...]) -> Array:
+    """A Bloom filter of the column names, which quickly rules out that a row is a repeated header."""
+    table = np.zeros(128 << len(titles).bit_length(), np.bool_)
+    for title in filter(None, titles):
+        data = np.frombuffer(bytearray(title.encode() + bytes(PADDING)), np.uint8)
+        table[filter_slot(data, 0, len(data) - PADDING, len(table))] = True
+    return table
+
+
 @dataclass(frozen=True)
 class Delimited(Format):
     delimiter: int
@@ -27,15 +37,6 @@ class Delimited(Format):
     @property
     def decimal_comma(self) -> bool:
         return self.delimiter == ord(";")
-
-    @cached_property
-    def name_filter(self) -> Array:
-        """A Bloom filter of the column names, which quickly rules out that a row is a repeated header."""
-        table = np.zeros(128 << len(self.titles).bit_length(), np.bool_)
-        for title in filter(None, self.titles):
-            data = np.frombuffer(bytearray(title.encode() + bytes(PADDING)), np.uint8)
-            table[filter_slot(data, 0, len(data) - PADDING, len(table))] = True
-        return table
 
     def whole_rows(self, text: Array) -> int:
         # A line whose first quote is followed by text can't continue a well-formed row, so it starts a new one.
@@ -50,7 +51,7 @@ class Delimited(Format):
         data = block.text.copy() if block.quoted else block.text  # cells are unquoted in place
         starts, ends = np.empty((2, block.lines * width + OVERSHOOT), np.int32)
         lines, spans = np.empty(block.lines, np.int64), np.empty((block.lines, 3), np.int32)
-        rows, unusual = locate_cells(data, self.delimiter, width, self.name_filter, starts, ends, lines, spans)
+        rows, unusual = locate_cells(data, self.delimiter, width, name_filter(self.titles), starts, ends, lines, spans)
         starts, ends = (bounds[: rows * width].reshape(rows, width) for bounds in (starts, ends))
         cells, lines, spans = Cells(self.names, self.titles, data, starts, ends), lines[:rows], spans[:rows]
         lines += block.start.line

@@ -64,9 +64,7 @@ class EncodingPlan:
 
     @classmethod
     def of(cls, format: Format, schema: Schema, time_format: TimeFormat, labelled: bool, keep_cells: bool) -> Self:
-        format = format.for_schema(schema)
-        if not keep_cells:
-            format = format.needing(schema.needed)
+        format = _prepared(format, schema, keep_cells)
         defaults = dict.fromkeys(schema.optional.difference(format.names), "") | schema.serve_as
         names = *format.names, *(name for name in defaults if name not in format.names)
         place = {name: index for index, name in enumerate(names)}
@@ -98,6 +96,11 @@ class EncodingPlan:
         aggregated = labelled and bool(schema.impressions)
         parts = np.array(lists, LIST), np.array(text, TEXT), positives, defaults, aggregated
         return cls(format, schema, time_format, recipe, *parts, keep_cells or aggregated)
+
+    def reused_for(self, format: Format) -> Self | None:
+        """This plan for another log, if that has the same columns, written in the same way."""
+        format = _prepared(format, self.schema, self.keep_cells)
+        return replace(self, format=format) if _layout(format) == _layout(self.format) else None
 
     def parse(self, block: Any) -> tuple[Batch, Keys]:
         located = locate(self.format, block)
@@ -161,6 +164,15 @@ class EncodingPlan:
         if text.strip():
             return f"{title}: {quoted(text)} {MESSAGES[step['kind']]}"
         return f"{title} is empty" + " (if only clicks fill it, give --positive '*')" * int(step["kind"] == LABEL)
+
+
+def _prepared(format: Format, schema: Schema, keep_cells: bool) -> Format:
+    format = format.for_schema(schema)
+    return format if keep_cells else format.needing(schema.needed)
+
+
+def _layout(format: Format) -> tuple[object, ...]:
+    return format.names, format.decimal_comma, format.weight, format.list_syntax(True), format.list_syntax(False)
 
 
 def _steps(schema: Schema, labelled: bool, own_weight: str | None) -> list[tuple[Any, ...]]:

@@ -38,6 +38,7 @@ MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 
 Piece = tuple[Table, Partition, Any]  # a table with one of its blocks, or with None just after its header
 Parsed = tuple[Batch, Keys]
+Pending = Parsed | Callable[[], Parsed]
 
 
 class Reader(BatchReader):
@@ -100,9 +101,11 @@ class Reader(BatchReader):
     def parsed(self) -> Generator[Format | Parsed, None, None]:
         """Each log's format and then its blocks, parsed a little ahead on other threads."""
         with contextlib.closing(prefetched(self._parse(self.schema), LOOK_AHEAD + self._parsers)) as results:
-            for result in results:
-                self._waiting.pop()
-                yield result() if callable(result) else result
+            for headers, result in results:
+                yield from headers
+                if result:
+                    self._waiting.pop()
+                    yield result() if callable(result) else result
 
     def close(self) -> None:
         self._sampled.clear()
@@ -144,21 +147,29 @@ class Reader(BatchReader):
         infer = sparse_schema if sample.first.sparse else infer_schema
         return dated(infer(sample, time_format=bool(self._layout.time_format)), self._sampled[0][1])
 
-    def _parse(self, schema: Schema) -> Generator[Format | Parsed | Callable[[], Parsed], None, None]:
+    def _parse(self, schema: Schema) -> Generator[tuple[list[Format], Pending | None], None, None]:
+        """Each block, with the headers since the last. As items of their own, they would halve the look-ahead."""
         self._width = len(schema.columns)
         time_format = TimeFormat.of(self._layout.time_format, schema.time_style)
+        headers: list[Format] = []
+        plan: EncodingPlan | None = None
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
         with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
             for table, partition, block in itertools.chain(sampled, self._pieces):
-                self._waiting.append(None)
                 if block is None:
                     format = with_partition(table.format, partition, schema.columns, schema.time)
-                    plan = EncodingPlan.of(format, schema, time_format, self._labelled, self._keep_cells)
+                    plan = plan and plan.reused_for(format)
+                    plan = plan or EncodingPlan.of(format, schema, time_format, self._labelled, self._keep_cells)
                     table.narrow(plan.format.inner if isinstance(plan.format, Partitioned) else plan.format)
-                    yield format
-                elif self._parsers:
-                    yield pool.submit(plan.parse, block).result
+                    headers.append(format)
+                    continue
+                assert plan
+                self._waiting.append(None)
+                if self._parsers:
+                    yield headers, pool.submit(plan.parse, block).result
                 elif len(self._waiting) <= HUNGRY and not self._threads:
-                    yield functools.partial(plan.parse, block)
+                    yield headers, functools.partial(plan.parse, block)
                 else:
-                    yield plan.parse(block)
+                    yield headers, plan.parse(block)
+                headers = []
+        yield headers, None
