@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from onlinectr.column_names import LABEL
+from onlinectr.column_names import COUNT, LABEL, PREDICTED_CTR
 from onlinectr.columns.first_rows import FirstRows, Where
-from onlinectr.columns.roles import infer_schema
+from onlinectr.columns.roles import infer_schema, warn_of_prediction
 from onlinectr.errors import DataError
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema, normalise
@@ -16,7 +16,12 @@ MOSTLY = 0.9  # of the first rows must have a click's label
 def sparse_schema(sample: FirstRows, *, time_format: bool) -> Schema:
     roles, stated, lists = sample.roles, sample.roles.by_column(), sample.keys.lists
     label, tag, weight = head = sample.first.names[:3]
+    stated = {name: options for name, options in stated.items() if (name, options) != (tag, ["group"])}
     free = sorted(sample.titles.keys() - stated.keys() - set(head))
+    predictions = [name for name in free if PREDICTED_CTR.fullmatch(name) and not COUNT.fullmatch(name)]
+    for name in predictions:
+        warn_of_prediction(sample.titles[name], "--multi")
+        free.remove(name)
     own = {
         role: name for role, name in zip(("label", "id", "weight"), head, strict=True) if name and name not in stated
     }
@@ -24,7 +29,7 @@ def sparse_schema(sample: FirstRows, *, time_format: bool) -> Schema:
     sample.roles = replace(
         roles,
         **own,  # type: ignore[arg-type]
-        ignore=(*roles.ignore, *replaced),
+        ignore=(*roles.ignore, *replaced, *predictions),
         categorical=(*roles.categorical, *(name for name in free if name not in lists)),
         multi=(*roles.multi, *(name for name in free if name in lists)),
     )

@@ -126,16 +126,19 @@ def _refuse_unnamed_counts(label: str, impressions: list[Column]) -> None:
             )
 
 
+def warn_of_prediction(title: str, role: str) -> None:
+    log.warning(
+        f"{quoted(title)} looks like another model's prediction, so it is not learned. Name it with --baseline to "
+        f"compare with it, or with {role} to learn from it"
+    )
+
+
 def _guess(name: str, numbers: Numbers) -> tuple[str, ...]:
     column = numbers.column
     if (typed := TYPED.search(name)) and typed[1] in TYPES:
         return TYPES[typed[1]]
     if numbers.are_predictions(name):
-        log.warning(
-            "%s looks like another model's prediction, so it is not learned. Name it with --baseline to compare with "
-            "it, or with --numeric to learn from it",
-            quoted(column.title),
-        )
+        warn_of_prediction(column.title, "--numeric")
         return ("ignore",)
     if is_list(column.values):
         if nested := [value for value in column.values if OBJECTS.match(value)]:

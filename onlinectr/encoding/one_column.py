@@ -8,9 +8,11 @@ from onlinectr.batch import Array, Cells
 from onlinectr.encoding.formatted import PLAIN_SIZE, write_plain
 from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.encoding.times import read_time
-from onlinectr.encoding.values import INVALID, POINT, hash_value, parse_number, trim
+from onlinectr.encoding.values import INVALID, POINT, SPACE, hash_value, parse_number, trim
 from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import I64, U32, kernel
+
+COLON = ord(":")
 
 
 def bounds(cells: Cells, column: str) -> tuple[Array, Array, Array]:
@@ -18,10 +20,12 @@ def bounds(cells: Cells, column: str) -> tuple[Array, Array, Array]:
     return cells.data, cells.starts[:, at].astype(np.int64), cells.ends[:, at].astype(np.int64)
 
 
-def numbers_in(cells: Cells, column: str, point: int = POINT) -> Array:
-    """NaN for a missing value, and INVALID for text."""
-    numbers = np.empty(len(cells.starts))
-    parse_numbers(*bounds(cells, column), point, numbers)
+def numbers_in(cells: Cells, column: str, point: int, named: bool = False) -> Array:
+    """NaN for a missing value, and INVALID for text. If `named`, a number may be written as name:value."""
+    numbers, (data, starts, ends) = np.empty(len(cells.starts)), bounds(cells, column)
+    if named:
+        skip_names(data, starts, ends)
+    parse_numbers(data, starts, ends, point, numbers)
     return numbers
 
 
@@ -39,6 +43,16 @@ def keys_in(cells: Cells, column: str) -> Array:
     keys = np.empty(len(cells.starts), np.uint32)
     hash_values(*bounds(cells, column), keys)
     return keys
+
+
+@kernel
+def skip_names(data: Array, starts: Array, ends: Array) -> None:
+    for row in range(len(starts)):
+        at, end = trim(data, starts[row], ends[row])
+        while at < end and data[at] > SPACE and data[at] != COLON:
+            at += 1
+        if at < end and data[at] == COLON:
+            starts[row] = at + 1
 
 
 @kernel

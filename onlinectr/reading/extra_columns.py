@@ -27,9 +27,9 @@ def with_defaults(cells: Cells, defaults: Mapping[str, str]) -> Cells:
     return Cells(names, cells.titles + added, data, starts, ends)
 
 
-def baselines_in(cells: Cells, column: str, point: int) -> tuple[Array, dict[int, str]]:
+def baselines_in(cells: Cells, column: str, point: int, named: bool) -> tuple[Array, dict[int, str]]:
     """Each row's baseline, or NaN where it has none, and the error of each row where it is no probability."""
-    numbers, title = numbers_in(cells, column, point), cells.titles[cells.names.index(column)]
+    numbers, title = numbers_in(cells, column, point, named), cells.titles[cells.names.index(column)]
     bad = (numbers < 0) | (numbers > 1)
     if (missing := np.isnan(numbers)).any():
         bad |= missing & (keys_in(cells, column) != 0)  # an infinity, which is parsed as missing

@@ -128,7 +128,7 @@ class EncodingPlan:
             match_labels(cells.data, cells.starts, cells.ends, column, self.positives, out.labels)
         errors, baselines, minus_ones = located.errors, None, None
         if self.schema.baseline:
-            baselines, invalid = baselines_in(cells, self.schema.baseline, self.recipe.point)
+            baselines, invalid = baselines_in(cells, self.schema.baseline, self.recipe.point, self.format.sparse)
             errors = invalid | errors
         lists, invalid = lists_in(cells, self.lists) if len(self.lists) else (None, {})
         errors = invalid | errors

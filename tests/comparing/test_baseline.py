@@ -183,3 +183,17 @@ def test_a_percentage_is_a_hundredth(cli):
     Path("log.csv").write_text("click;ad;old\n1;a;0,5%\n0;b;25%\n0;b;0,125\n")
     found = cli("fit", "log.csv", "--baseline", "old", "--json").json["baseline"]
     assert found["calibration"] == pytest.approx(0.005 + 0.25 + 0.125)
+
+
+@pytest.mark.parametrize("name", ["", "p:"])
+def test_vowpal_wabbit_lines(cli, requests, name):
+    lines = (f"{r.click} '{r.page}|ad {r.ad} |pos {r.position} |pctr {name}{r.old}\n" for r in requests.itertuples())
+    Path("log.vw").write_text("".join(lines))
+    assert cli("fit", "log.vw", "--json").json["columns"]["ignored"] == ["pctr"]
+    options = "--baseline pctr --group tag --serve-as pos=1 --model m --json"
+    summary = cli("fit", "log.vw", *options.split()).json
+    assert summary["baseline"]["logloss"] == pytest.approx(log_loss(requests.click, requests.old))
+    assert summary["progressive"]["groups"]["mrr"] == requests.groupby("page").click.any().sum()
+    Path("new.vw").write_text("'r1|ad a1\n'r1|ad a1 |pos 1\n'r1|ad a1 |pos 5\n")
+    _, absent, first, last = cli("predict", "new.vw", "--model", "m").out.split()
+    assert (absent == first != last, absent[:3]) == (True, "r1,")
