@@ -1,4 +1,4 @@
-"""A billion simulated rows piped through the default mix: exact counts, flat memory, and no loss of skill at the end.
+"""A billion simulated rows piped through the default model: exact counts, flat memory, and no loss of skill at the end.
 
 The log is made as it is read, so its generator shares the cores with `fit`.
 """

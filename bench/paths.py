@@ -106,7 +106,7 @@ def jobs(shape: str, rows: int) -> Iterator[Job]:
         fewer = max(rows // slower, 1000)
         words = ("--learner", learner) if learner else ()
         peer = usual if fewer == rows else {"Vowpal Wabbit": [*LEARN, "-d", log(fewer, shape, "vw")]}
-        yield Job(f"fit {' '.join(words) or '(default mix)'}", onlinectr("fit", log(fewer, shape), *words), peer, fewer)
+        yield Job(f"fit {' '.join(words) or '(default)'}", onlinectr("fit", log(fewer, shape), *words), peer, fewer)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Upgrades a model file of an earlier format as it is loaded. The rest of the code knows only the current format."""
 
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -66,8 +67,48 @@ def _packed_position(mark: dict[str, Any]) -> bytes:
     return struct.pack("<2I28s q2I q 2q I Q2q 4?", *fields)
 
 
+def replace_mix(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """The mix becomes a head with the same shares. Its click statistics start empty, and have no weight at first."""
+    options, schema = description["options"], description["schema"]
+    asked = options["learner"] or ["ftrl", "adpredictor"]
+    options["learner"] = names = sorted({*asked, *["adpredictor", "ffm", "deepfm"] * ("all" in asked)} - {"all"})
+    linears = [f"learners.{name}.linear." for name in names if name in ("fm", "ffm", "deepfm")]
+    for name in [name for name in tensors if name.startswith("features.counts")]:
+        tensors[name.replace("counts", "counts_snapshot")] = tensors[name]
+    tensors["horizon.position"] = np.array([tensors["progressive.whole.sums"][0], 0, 0])
+    tensors["horizon.clock"] = np.array([0, np.nan, np.nan, np.nan])
+    if not (linears or names[1:]):
+        return
+
+    for name in linears + ["learners.adpredictor."] * ("adpredictor" in names):
+        fixed = len(tensors[name + "squares"]) - 1  # all lists had one prior, after those of the fixed fields
+        precisions = tensors[name + "precisions"][np.arange(fixed + len(schema["multi"])).clip(0, fixed)]
+        tensors[name + "params"], tensors[name + "totals"] = np.pad(precisions, ((0, 0), (0, 3))).ravel(), np.zeros(2)
+        tensors[name + "table"] = np.pad(tensors[name + "table"], ((0, 0), (0, 2)))
+    settings = tensors["learners.ftrl.table"].shape[1] // 2 if "ftrl" in names else 0
+    if settings == 1:  # to state any of FTRL's options ran just that setting; now one must differ from its default
+        options["beta"] = math.nextafter(1 if options["beta"] is None else options["beta"], 2)
+    shares, intercept = np.ones(1), 0.0
+    if names[1:]:
+        shares = tensors["learners.mix.shares"]
+        intercept = -shares @ (tensors["learners.mix.gain"] * tensors["learners.mix.surplus"]).clip(-0.5, 0.5)
+        shares = shares[: len(names) + (settings == 2)]
+    if linears and "adpredictor" not in names:  # they now come with one, which starts empty and with no share
+        novelties = len(schema["categorical"]) + len(schema["numeric"]) + bool(schema["time"])
+        shares, name = np.insert(shares, settings, 0), "learners.adpredictor."
+        tensors[name + "params"] = np.tile(
+            np.array([10, 0, 0, 0], np.float32), len(tensors[linears[0] + "params"]) // 4 - novelties
+        )
+        tensors[name + "table"], tensors[name + "table:touched"] = np.zeros((0, 4), np.float32), np.zeros(0, np.uint8)
+        tensors[name + "scale"], tensors[name + "totals"] = np.ones(1, np.float32), np.zeros(2)
+    tensors["learners.head.weights"] = np.append(intercept, shares).astype(np.float32)
+    tensors["learners.head.level"] = np.array([0, 0, 0.08, *[0] * 11])
+
+
 # For each released format but the current one, the steps that turn it into the next.
-STEPS: dict[int, tuple[Step, ...]] = {1: (rebuild_guard, forget_leak_counts, keep_normalisation, record_files)}
+STEPS: dict[int, tuple[Step, ...]] = {
+    1: (rebuild_guard, forget_leak_counts, keep_normalisation, record_files, replace_mix)
+}
 FORMAT = len(STEPS) + 1
 
 

@@ -24,10 +24,10 @@ from onlinectr.notes import Notes, from_json, restoring, to_json
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.outputs.files import replacing, sync
+from onlinectr.restoring import TOUCHED, restored
 from onlinectr.schema import Schema
 
 ENTRY = "onlinectr"
-TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the file has that slot's row
 EXTRAS = "extras."
 
 
@@ -117,15 +117,10 @@ def load(path: str | Path) -> Model:
         upgrade(description, tensors)
         schema = from_json(Schema, description["schema"])
         TimeFormat.of(None, schema.time_style)  # which refuses an unknown style
-        model = Model(Layout.pick(description["layout"]), schema, Learning.pick(description["options"]))
+        model = restored(Layout.pick(description["layout"]), schema, Learning.pick(description["options"]), tensors)
         model.notes = from_json(Notes, description["notes"])
         extras = [name for name in tensors if name.startswith(EXTRAS) and not name.endswith(TOUCHED)]
         model.extras = SavedArrays({name.removeprefix(EXTRAS): unpacked(tensors, name) for name in extras})
-        for name, array in model.arrays().items():
-            if name + TOUCHED in tensors:
-                array[np.unpackbits(tensors.pop(name + TOUCHED), count=len(array)).view(bool)] = tensors.pop(name)
-            else:
-                array[...] = tensors.pop(name).reshape(array.shape)
     return model
 
 

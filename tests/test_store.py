@@ -27,7 +27,7 @@ def test_a_model_comes_back_whole(saved):
     again = store.load("again")
     assert (again.schema, again.options, again.notes) == (model.schema, model.options, model.notes)
     assert again.extras["waiting"].tolist() == [0, 1, 2, 3, 4] and again.extras["none"].shape == (0, 2)
-    assert all(np.array_equal(array, again.arrays()[name]) for name, array in model.arrays().items())
+    assert all(array.tobytes() == again.arrays()[name].tobytes() for name, array in model.arrays().items())
 
 
 def test_only_touched_slots_are_saved(cli, sample):

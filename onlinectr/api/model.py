@@ -23,7 +23,7 @@ from onlinectr.errors import ModelError, UsageError
 from onlinectr.formats.jsonlines import JsonLines
 from onlinectr.inspection import export as exporting
 from onlinectr.inspection import run as inspecting
-from onlinectr.learners.ensemble import chosen
+from onlinectr.learners.members import chosen
 from onlinectr.model import Model
 from onlinectr.options.config import EVAL, FIT, INSPECT, LIVE, TUNE, Config, Sections, check_names, names_in
 from onlinectr.options.learning import Learning

@@ -27,7 +27,7 @@ def print_summary(summary: Summary, as_json: bool, saved: str | None = None) -> 
 
 
 def columns(summary: Summary) -> Iterator[str]:
-    for role, names in summary.get("columns", {}).items():
+    for role, names in (summary.get("columns", {}) | {"crosses": summary.get("found_crosses")}).items():
         if isinstance(names, list) and len(names) > 30:
             names = [*names[:30], f"and {len(names) - 30} more"]
         if names:

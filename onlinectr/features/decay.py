@@ -10,6 +10,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.replay import Run, call
 
 TICKS = 16  # steps of the scale in each half-life
 PERIOD = 24  # half-lives between returns to a scale of 1
@@ -17,15 +18,20 @@ MAX_GAP = 4  # half-lives: a longer silence counts as this long
 SCALES = np.exp2(np.arange(PERIOD * TICKS) / TICKS).astype(np.float32)
 
 
+def new_clock() -> Array:
+    """The rows or seconds elapsed, the time now, and the last two times."""
+    return np.array([0, np.nan, np.nan, np.nan])
+
+
 class Decay:
     def __init__(self, length: float, timed: bool) -> None:
         self.tick, self.timed = length / TICKS, timed
-        self.clock = np.array([0, np.nan, np.nan, np.nan])  # rows or seconds elapsed; the time now; the last two times
+        self.clock = new_clock()
 
-    def scales(self, times: Array, weights: Array) -> Array:
+    def scales(self, times: Array, weights: Array, run: Run = call) -> Array:
         """The scale after each row has advanced the clock. A row of weight 0 doesn't advance it."""
         scales = np.empty(len(times), np.float32)
-        advance(self.clock, self.tick, self.timed, times, weights, scales)
+        run(advance, self.clock, self.tick, self.timed, times, weights, scales)
         return scales
 
 

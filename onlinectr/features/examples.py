@@ -10,7 +10,7 @@ from onlinectr.native.vectors import LANES, window
 
 
 class Examples(NamedTuple):
-    """Each row is a run of features: the bias, one for each fixed field, then the items of its lists.
+    """Each row is a run of features: the bias, one for each fixed field, the items of its lists, then found crosses.
 
     A feature has a slot, a value and a field. The slot is the low bits of its hash; the bias has slot 2^bits to itself.
     Each run is padded to whole vectors with features of value 0 in slot 2^bits + 1, so kernels need no loop for a
@@ -42,6 +42,13 @@ class Examples(NamedTuple):
         """The row, value and field of each of `slots`, padding included."""
         rows = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
         return rows, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
+
+    def of_field(self, field: int) -> tuple[Array, Array, Array]:
+        """The rows, slots and values of one field's features."""
+        places = np.flatnonzero((self.fields == field) & (self.values != 0))
+        if not self.step:
+            return np.arange(self.rows), self.slots[self.starts + places], self.values[places].repeat(self.rows)
+        return np.searchsorted(self.starts, places, "right") - 1, self.slots[places], self.values[places]
 
 
 def padded(size: Any) -> Any:

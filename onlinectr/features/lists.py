@@ -8,13 +8,14 @@ import re
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, cells_of
+from onlinectr.batch import Array, Batch, Lists, cells_of
 from onlinectr.encoding.sparse import feature_names
 from onlinectr.encoding.tokens import tokens_of
 from onlinectr.features.examples import Examples
-from onlinectr.features.transform import Describe, Entry, ModelField, Transform
+from onlinectr.features.transform import Describe, Draft, Entry, ModelField, Transform
 from onlinectr.hashing import hash_of
 from onlinectr.native.jit import kernel
+from onlinectr.native.replay import Run
 
 ITEM = re.compile(rb"""[^,;|"'\[\]{}]+""")
 
@@ -25,14 +26,13 @@ class ListItems(Transform):
         lists = [ModelField(c, self.schema.title(c), "list", c, multi_valued=True) for c in self.schema.multi]
         return lists + [self.field(column, "token")._replace(multi_valued=True) for column in self.schema.text]
 
-    def sizes(self, batch: Batch) -> int | Array:
-        return np.diff(batch.lists.starts) if batch.lists and len(batch.lists.hashes) else 0
+    def measure(self, batch: Batch, sizes: Array, run: Run) -> None:
+        run(add_items, arrays_of(batch)[0], sizes)
 
-    def write(self, examples: Examples, offsets: int | Array, batch: Batch, hashes: Array, weights: Array) -> None:
-        if (lists := batch.lists) and len(lists.hashes):
-            at, field = examples.starts + offsets, 1 + len(self.earlier)
-            items = lists.starts, lists.hashes, lists.columns, lists.values
-            write_items(examples, at, field, self.mask, self.sparse, items)
+    def write(self, draft: Draft, run: Run) -> None:
+        if draft.examples.step:
+            field = 1 + len(self.earlier)
+            run(write_items, draft.examples, draft.cursors, field, self.mask, self.sparse, arrays_of(draft.batch))
 
     def export(self, i: int) -> Entry:
         column = self.fields[i].column
@@ -58,11 +58,23 @@ class ListItems(Transform):
         return describe_feature if self.fields[i].column in self.schema.sparse else describe
 
 
+def arrays_of(batch: Batch) -> tuple[Array, ...]:
+    lists = batch.lists or Lists.empty(len(batch))
+    return lists.starts, lists.hashes, lists.columns, lists.values
+
+
 @kernel
-def write_items(out: Examples, at: Array, field: int, mask: int, sparse: Array, items: tuple[Array, ...]) -> None:
+def add_items(starts: Array, sizes: Array) -> None:
+    for r in range(len(sizes)):
+        sizes[r] += starts[r + 1] - starts[r]
+
+
+@kernel
+def write_items(out: Examples, cursors: Array, field: int, mask: int, sparse: Array, items: tuple) -> None:
     starts, hashes, columns, values = items
     for r in range(len(starts) - 1):
-        shift, first = at[r] - starts[r], starts[r]
+        shift, first = cursors[r] - starts[r], starts[r]
+        cursors[r] += starts[r + 1] - starts[r]
         for end in range(starts[r] + 1, starts[r + 1] + 1):
             if end == starts[r + 1] or columns[end] != columns[first]:
                 scale = 1 if sparse[columns[first]] else 1 / math.sqrt(end - first)

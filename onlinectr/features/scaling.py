@@ -7,9 +7,10 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import UsageError
 from onlinectr.features.examples import Examples
-from onlinectr.features.transform import Entry, ModelField, Transform
+from onlinectr.features.transform import Draft, Entry, ModelField, Transform
 from onlinectr.hashing import seed_of
 from onlinectr.native.jit import kernel
+from onlinectr.native.replay import Run
 
 CLIP = 4.0  # standard deviations: one outlier must not swamp a row
 
@@ -27,9 +28,8 @@ class Scaled(Transform):
     def hashes(self, batch: Batch, weights: Array) -> Array:
         return np.broadcast_to(self.seeds, (len(batch), len(self.seeds)))
 
-    def write(self, examples: Examples, offsets: int | Array, batch: Batch, hashes: Array, weights: Array) -> None:
-        logs = np.copysign(np.log1p(np.abs(batch.numbers)), batch.numbers)
-        standardise(self.moments, weights, logs, examples.values, examples.starts + offsets)
+    def write(self, draft: Draft, run: Run) -> None:
+        run(standardise, self.moments, draft.weights, draft.examples, 1 + len(self.earlier))
 
     def arrays(self) -> dict[str, Array]:
         return {"moments": self.moments}
@@ -40,13 +40,15 @@ class Scaled(Transform):
 
 
 @kernel
-def standardise(moments: Array, weights: Array, numbers: Array, values: Array, starts: Array) -> None:
-    """Write each row's values from `starts[r]` on, then update the moments. A missing number is 0: its bin marks it."""
+def standardise(moments: Array, weights: Array, examples: Examples, first: int) -> None:
+    """Write each row's values from field `first` on, then update the moments. A missing number is 0."""
+    numbers, values, starts = examples.numbers, examples.values, examples.starts
     for r in range(len(numbers)):
         for i in range(len(moments)):
-            x, total, mean, squares = numbers[r, i], moments[i, 0], moments[i, 1], moments[i, 2]
+            x = math.copysign(math.log1p(abs(numbers[r, i])), numbers[r, i])
+            total, mean, squares = moments[i, 0], moments[i, 1], moments[i, 2]
             z = (x - mean) * math.sqrt(total / squares) if squares > 0 and not math.isnan(x) else 0.0
-            values[np.uint64(starts[r] + i)] = max(-CLIP, min(z, CLIP))
+            values[np.uint64(starts[r] + first + i)] = max(-CLIP, min(z, CLIP))
             if weights[r] > 0 and not math.isnan(x):
                 share = weights[r] / (total + weights[r])
                 moments[i, 0] += weights[r]

@@ -8,6 +8,7 @@ from onlinectr.columns.keys import ValueKeys
 from onlinectr.errors import UsageError
 from onlinectr.features.examples import Examples
 from onlinectr.hashing import seed_of
+from onlinectr.native.replay import Run
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema, normalise
 
@@ -27,10 +28,20 @@ class ModelField(NamedTuple):
     multi_valued: bool = False
 
 
+class Draft(NamedTuple):
+    """Examples that are being written."""
+
+    examples: Examples
+    cursors: Array  # int64 [rows]: where in `examples.slots` each row's next feature goes
+    batch: Batch
+    hashes: Array  # uint32 [rows, fields]: those of all the transforms
+    weights: Array
+
+
 class Transform:
     """Adds fields to each row, through `hashes`, `write` or both. It is dropped if the options give it no fields.
 
-    Both take the weight with which each row updates the transform's state; at 0 the state must not change.
+    Both get the weight with which each row updates the transform's state; at 0 the state must not change.
     """
 
     def __init__(self, schema: Schema, options: Learning, earlier: Sequence[ModelField]) -> None:
@@ -45,19 +56,21 @@ class Transform:
     def field(self, column: str, kind: str) -> ModelField:
         return ModelField(f"{column}#{kind}", f"{self.schema.title(column)}#{kind}", kind, column)
 
-    def sizes(self, batch: Batch) -> int | Array:
-        """How many features it adds to each row."""
-        return len(self.fields)
+    def measure(self, batch: Batch, sizes: Array, run: Run) -> None:
+        """Add to each row's size the features of its multi-valued fields."""
 
     def hashes(self, batch: Batch, weights: Array) -> Array | None:
         """uint32 [rows, fields], which the pipeline turns into slots."""
         return None
 
-    def write(self, examples: Examples, offsets: int | Array, batch: Batch, hashes: Array, weights: Array) -> None:
-        """Fill in slots or values, from `offsets` within each row. `hashes` are those of all the transforms."""
+    def write(self, draft: Draft, run: Run) -> None:
+        """Append features to each row, or set the values of those that `hashes` gave."""
+
+    def end_epoch(self, slots: Array | slice) -> None:
+        """Take up what was learned during a horizon, at least for these slots."""
 
     def arrays(self) -> dict[str, Array]:
-        """The live state, by tensor name in the model file."""
+        """The live state, by tensor name in the model file. Each array has an equal part for each field, in order."""
         return {}
 
     def rewind(self) -> None:
@@ -104,11 +117,9 @@ def column_fields(schema: Schema) -> dict[str, int]:
     return {field.column: at for at, field in enumerate(schema.fields)}  # "value" sorts last
 
 
-def find_field(name: str, known: dict[str, int], schema: Schema, option: str) -> int:
-    if normalise(name) in schema.multi:
-        raise UsageError(f"{option}: {name!r} holds lists; to use each cell whole, name it with --categorical")
+def find_field(name: str, known: dict[str, int], option: str) -> int:
     if normalise(name) not in known:
-        raise UsageError(f"{option}: {name!r} is not a feature; the features are {', '.join(known)}")
+        raise UsageError(f"{option}: {name!r} is not a feature that it can use; those are {', '.join(known)}")
     return known[normalise(name)]
 
 

@@ -18,7 +18,7 @@ def check(model: Model) -> None:
     if names := nonlinear(model):
         raise UsageError(
             f"this model has {' and '.join(names)}, whose predictions are no sum of weights; "
-            "to export, fit the default mix, or --learner ftrl, adpredictor or sgd"
+            "to export, fit the default model, or --learner ftrl, adpredictor or sgd"
         )
 
 
@@ -35,9 +35,10 @@ def export(model: Model, out: BinaryIO) -> None:
     served = {model.schema.title(name): value for name, value in model.schema.serve_as.items()}
     out.write(b'"serve_as":%s,\n' % dumps(served))
     out.write(b'"fields":[\n' + b",\n".join(map(dumps, fields)) + b'],\n"members":[')
-    for name, learner, shares in zip(ensemble.names, ensemble.learners, ensemble.setting_shares(), strict=True):
-        for share, setting in zip(shares, cast(Linear, learner).export(prior_logit), strict=True):
-            if share:
+    shares = ensemble.setting_shares()
+    for name, learner in ensemble.members.learners.items():
+        for share, setting in zip(shares[name], cast(Linear, learner).export(prior_logit), strict=True):
+            if share or "coefficients" in setting:
                 out.writelines([comma, dumps({"learner": name, "share": share} | setting)])
                 comma = b",\n"
     out.write(b"]}\n")

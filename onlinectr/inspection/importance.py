@@ -1,22 +1,25 @@
 """Ablation importance: how much the log loss rises without each column, for any kind of learner.
 
 The rows are scored with the column and with it ablated. Each time the intercept is refitted, so a column gets credit
-only for telling rows apart, and none for acting as a second bias.
+only for telling rows apart, and none for acting as a second bias. To score the rows again for every column
+would take time in the square of their number, so the lesser columns of a wide log just have their terms taken out.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.inspection.terms import logits_of
+from onlinectr.inspection.terms import has_terms, logits_of, terms_of
 from onlinectr.model import Model
 from onlinectr.schema import Schema
 
 UNSEEN = 0x9E3779B9  # times a field's number, a hash that the model has almost surely not seen
 NEWTON_STEPS = 16
+MOST_RESCORED = 128  # columns
 
 
 def ablated(schema: Schema, rows: Batch, columns: Collection[str], kinds: Collection[str]) -> Batch:
@@ -49,6 +52,19 @@ def recalibrated(logits: Array, rows: Batch) -> Array:
     return logits
 
 
+def column_terms(model: Model, rows: Batch) -> Iterator[tuple[str, Array]]:
+    """Each column, with the sum in each row of the terms of the features that are made from it."""
+    examples, fields = model.features.apply(rows), model.features.fields
+    owners, _, own_fields = examples.expanded()
+    places = own_fields.astype(np.int64) * len(rows) + owners
+    by_field = np.bincount(places, terms_of(model, examples)[0], (1 + len(fields)) * len(rows)).reshape(-1, len(rows))
+    users: dict[str, list[int]] = {column: [] for column in model.schema.features}
+    for at, field in enumerate(fields, 1):
+        for column in {fields[part].column for part in field.parts} or {field.column}:
+            users[column].append(at)
+    return ((column, by_field[own].sum(0)) for column, own in users.items())
+
+
 def ablation_importance(model: Model, rows: Batch) -> dict[str, Any]:
     schema, logits = model.schema, logits_of(model, rows)
     whole = loss_of(recalibrated(logits, rows), rows)
@@ -56,7 +72,14 @@ def ablation_importance(model: Model, rows: Batch) -> dict[str, Any]:
     def rise(columns: Collection[str], *kinds: str) -> float:
         return loss_of(recalibrated(logits_of(model, ablated(schema, rows, columns, kinds)), rows), rows) - whole
 
-    columns = {schema.title(column): rise([column], "value", "bin", "hour") for column in schema.features}
+    rises = dict.fromkeys(schema.features, math.inf)
+    if len(rises) > MOST_RESCORED and has_terms(model):
+        rises = {
+            name: loss_of(recalibrated(logits - own, rows), rows) - whole for name, own in column_terms(model, rows)
+        }
+    for column in sorted(rises, key=lambda column: -rises[column])[: MOST_RESCORED if has_terms(model) else None]:
+        rises[column] = rise([column], "value", "bin", "hour")
+    columns = {schema.title(column): value for column, value in rises.items()}
     groups = {"numeric": (schema.numeric, "bin"), "categorical": (schema.categorical + schema.multi, "value")}
     return {
         "logloss": loss_of(logits, rows),

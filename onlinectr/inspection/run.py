@@ -24,7 +24,6 @@ from onlinectr.training import OnProgress, Progress, Summary
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 500
 MOST_FEATURES = 2_500_000  # in the sample's rows, which bounds memory
-MOST_WORK = 500_000_000  # features scored: the sample's, once for each column
 
 
 def describe(model: Model) -> Summary:
@@ -45,7 +44,7 @@ def describe(model: Model) -> Summary:
 def examine(model: Model, logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
     """The strongest features in a sample of the logs and, where they have labels, what each column saves."""
     schema, fields = model.schema, len(model.features.names)
-    most = np.clip(min(MOST_FEATURES, MOST_WORK // (len(schema.features) + 1)) // fields, FEWEST_ROWS, MOST_ROWS)
+    most = np.clip(MOST_FEATURES // fields, FEWEST_ROWS, MOST_ROWS)
     with contextlib.ExitStack() as files:
         logs = [rereadable(log, files) for log in logs]
         first = next(iter(open_reader(logs, config, model, labelled=False, keep_cells=True)), None)

@@ -1,6 +1,7 @@
 """A logit as a sum of named features' terms, as far as the model's learners are linear."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
 from onlinectr.features.transform import Entry
 from onlinectr.learners.contract import Linear
+from onlinectr.learners.members import CORE
 from onlinectr.model import Model
 
 
@@ -30,8 +32,18 @@ class FeatureNamer:
     def value(self, at: int) -> str:
         field, row = int(self.fields[at]) - 1, int(self.rows[at])
         if parts := self.features.fields[field].parts:
-            return " & ".join(self.value(self.examples.starts[row] + 1 + part) or "(missing)" for part in parts)
+            return " & ".join(self.value(place) or "(missing)" for place in self.places(at, parts))
         return self.describer(field)(row, self.examples.slots[at])
+
+    def places(self, at: int, parts: tuple[int, ...]) -> Iterator[int]:
+        """The features that a cross's feature combines. Among its lists, the first one's items vary fastest."""
+        start, size = self.examples.starts[self.rows[at]], self.examples.sizes[self.rows[at]]
+        fields = self.fields[start : start + size]
+        rest = at - start - int(np.argmax(fields == self.fields[at]))
+        for part in parts:
+            places = start + np.flatnonzero(fields == 1 + part)
+            rest, item = divmod(rest, len(places))
+            yield places[item]
 
 
 def logits_of(model: Model, rows: Batch) -> Array:
@@ -40,21 +52,29 @@ def logits_of(model: Model, rows: Batch) -> Array:
 
 
 def nonlinear(model: Model) -> list[str]:
-    members = zip(model.ensemble.names, model.ensemble.learners, strict=True)
-    return [name for name, learner in members if not isinstance(learner, Linear)]
+    return [name for name, learner in model.ensemble.members.learners.items() if not isinstance(learner, Linear)]
+
+
+def has_terms(model: Model) -> bool:
+    return any(isinstance(learner, Linear) for learner in model.ensemble.members.learners.values())
 
 
 def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
-    """For each of `examples.slots`, its term of the mix's logit, and that term's standard deviation."""
+    """For each of `examples.slots`, its term of the model's logit, and that term's standard deviation."""
     ensemble = model.ensemble
     terms, deviations = np.zeros((2, len(examples.slots)))
-    for at, (learner, shares) in enumerate(zip(ensemble.learners, ensemble.setting_shares(), strict=True)):
+    members, shares = ensemble.members, ensemble.setting_shares()
+    for name in members.stacked:  # their logits include AdPredictor's
+        shares[CORE] = shares[CORE] + shares.pop(name)
+    for name, learner in members.learners.items():
         if isinstance(learner, Linear):
             own, variances = learner.terms(examples)
-            terms += (own * shares).sum(axis=1)
-            if at == ensemble.variance_source:
+            terms += (own * shares[name]).sum(axis=1)
+            if name == members.variance_source:
                 deviations = np.sqrt(variances[:, 0])
-    terms[examples.starts] += (1 - sum(ensemble.shares().values())) * examples.prior_logits + ensemble.intercept()
+    if members.core:
+        terms += members.core.effects(examples)
+    terms[examples.starts] += (1 - sum(map(sum, shares.values()))) * examples.prior_logits + ensemble.intercept()
     return terms, deviations
 
 
@@ -80,7 +100,7 @@ def explained(model: Model, row: Batch) -> Entry:
     """One row's prediction. Its parts, the bias first and then by size, add up to its logit."""
     examples, logit = model.features.apply(masked(row, model.schema)), logits_of(model, row)[0]
     namer, (terms, deviations) = FeatureNamer(model.features, row, examples), terms_of(model, examples)
-    features = terms[1 : examples.sizes[0]] if len(nonlinear(model)) < len(model.ensemble.names) else terms[:0]
+    features = terms[1 : examples.sizes[0]] if has_terms(model) else terms[:0]
     order = [0, *1 + np.argsort(-abs(features), kind="stable")]
     parts = [namer.name(at) | {"part": terms[at], "doubt": deviations[at]} for at in order]
     if abs(rest := logit - terms.sum()) > 1e-4:

@@ -1,1 +1,1 @@
-"""From examples to probabilities: the learners, and the online mix of them."""
+"""From examples to probabilities: the learners, and the head above them."""

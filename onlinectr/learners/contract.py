@@ -1,7 +1,7 @@
 """The interface of a learner, and helpers for its arrays.
 
 A new learner is a module with a class or function that takes `(options: Learning, features: Features)` and returns a
-`Learner`, and a line in `ensemble.LEARNERS`.
+`Learner`, and a line in `members.LEARNERS`.
 """
 
 import math
@@ -14,6 +14,7 @@ from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
 from onlinectr.features.transform import Entry
 from onlinectr.native.jit import kernel
+from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES
 
 CACHE_LINE = 64
@@ -28,15 +29,15 @@ class Learner(Protocol):
     """Runs one or more settings of an algorithm (sets of hyperparameters) side by side.
 
     A row's label never moves its own prediction, a row of weight 0 changes nothing, and how rows are cut into batches
-    makes no difference to any bit.
+    makes no difference to any bit. All that depends on the rows' contents goes through `run` (`native/replay.py`).
     """
 
     settings: int
 
-    def learn(self, examples: Examples) -> Prediction:
+    def learn(self, examples: Examples, run: Run = call) -> Prediction:
         """Predict each row, then learn from it."""
 
-    def predict(self, examples: Examples) -> Prediction:
+    def predict(self, examples: Examples, run: Run = call) -> Prediction:
         """Predict each row and change nothing, so that threads may share the learner."""
 
     def arrays(self) -> dict[str, Array]:
@@ -55,6 +56,14 @@ class Linear(Protocol):
 
     def export(self, prior_logit: np.float32) -> Iterator[Entry]:
         """Each setting's entry in the `members` of `export`'s JSON, as docs/export.md describes it."""
+
+
+def copy_arrays(new: Learner, old: Learner, *but: str) -> None:
+    """Hand on a learner's state when the model's fields change. One with state for each field defines `inherit`."""
+    learned = old.arrays()
+    for name, array in new.arrays().items():
+        if name not in but:
+            array[...] = learned[name]
 
 
 def zeros(*shape: int) -> Array:

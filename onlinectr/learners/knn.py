@@ -6,16 +6,17 @@ just one of them lacks. Of rows equally near, the newer wins. One more vote, for
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples, row
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.contract import Prediction, empty_prediction, zeros
+from onlinectr.learners.contract import Prediction, copy_arrays, empty_prediction, zeros
 from onlinectr.learners.maths import LIMIT
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 
 WINDOW = 4096
@@ -46,6 +47,7 @@ class Knn:
     def __init__(self, options: Learning, features: Features) -> None:
         schema, self.options, self.window = features.schema, options, options.window or WINDOW
         self.columns = np.flatnonzero([False, *(field.column not in schema.numeric for field in schema.fields)])
+        self.names = [features.names[at] for at in self.columns], schema.numeric
         self.stored = Window(
             np.zeros((len(self.columns), self.window), np.uint32),
             np.zeros((len(schema.numeric), self.window)),
@@ -54,17 +56,26 @@ class Knn:
             np.zeros(3),
         )
 
-    def learn(self, examples: Examples) -> Prediction:
+    def inherit(self, old: Self) -> None:
+        """In the window, a new column is missing."""
+        copy_arrays(self, old, "categories", "numbers", "moments")
+        self.stored.numbers[:] = np.nan
+        for part, kind in ("categories", 0), ("numbers", 1), ("moments", 1):
+            known = dict(zip(old.names[kind], old.arrays()[part], strict=True))
+            for name, array in zip(self.names[kind], self.arrays()[part], strict=True):
+                array[:] = known.get(name, array)
+
+    def learn(self, examples: Examples, run: Run = call) -> Prediction:
         k, manhattan = self.options.neighbours or 0, self.options.distance == "manhattan"
         query = Query(self.columns, k, manhattan, zeros(self.window), np.empty(self.window, np.int64))
         prediction = empty_prediction(examples, 1)
         chunk = max(1, 2**28 // (self.window * (1 + len(self.columns) + len(self.stored.numbers))))
         for first in range(0, examples.rows, chunk):  # short calls, since a kernel doesn't see Ctrl-C
-            run(self.stored, query, examples, first, prediction.logits[first : first + chunk])
+            run(vote_all, self.stored, query, examples, first, prediction.logits[first : first + chunk])
         return prediction
 
-    def predict(self, examples: Examples) -> Prediction:
-        return self.learn(examples.frozen())
+    def predict(self, examples: Examples, run: Run = call) -> Prediction:
+        return self.learn(examples.frozen(), run)
 
     def arrays(self) -> dict[str, Array]:
         s = self.stored
@@ -143,7 +154,7 @@ def store_row(stored: Window, columns: Array, examples: Examples, r: int) -> Non
 
 
 @kernel
-def run(stored: Window, query: Query, examples: Examples, first: int, logits: Array) -> None:
+def vote_all(stored: Window, query: Query, examples: Examples, first: int, logits: Array) -> None:
     for r in range(first, first + len(logits)):
         rows, window = int(stored.totals[0]), len(stored.votes)
         size = min(rows, window)

@@ -8,7 +8,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline
 from onlinectr.native.pairs import look_up
-from onlinectr.native.vectors import LANES, Vector, load, nearest, power_of_two, splat, total, where
+from onlinectr.native.vectors import LANES, Vector, exponent, load, nearest, power_of_two, splat, total, where
 
 LIMIT = 16.0  # of a logit: the widest at which a float32 probability is still short of 1
 STEPS = 256  # intervals in a tabulated function
@@ -23,6 +23,16 @@ def exp(x: Vector) -> Vector:
     square = r * r
     high = (1 / 24 + r * (1 / 120)) + square * (1 / 720)
     return ((1 + r) + square * (1 / 2 + r * (1 / 6)) + (square * square) * high) * power_of_two(n)
+
+
+@inline
+def log_ratio(a: Vector, b: Vector) -> Vector:
+    """ln(a / b), for a and b from 1 to 1e37. Once b is scaled to lie near a, the series of artanh converges fast."""
+    n = exponent(a / b * math.sqrt(2))
+    near = b * power_of_two(n)
+    s = (a - near) / (a + near)
+    square = s * s
+    return n * math.log(2) + s * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
 
 
 @inline
@@ -75,15 +85,3 @@ def interpolate(table: Array, knots: Array, limit: float, x: Vector) -> Vector:
 
 
 SIGMOID = tabulate(lambda logit: 1 / (1 + np.exp(-logit)), LIMIT)
-
-
-@inline
-def step_due(rows: int) -> bool:
-    """Whether to update the mix's shares or AdPredictor's priors after this many rows: often at first, then rarely."""
-    return rows & (31 if rows < 2**14 else 127 if rows < 2**18 else 1023) == 0
-
-
-@inline
-def sampled(rows: int) -> bool:
-    """Whether the next row counts toward such an update. After the first million, a quarter do."""
-    return rows < 2**20 or rows & 0xC0 == 0

@@ -193,6 +193,17 @@ def power_of_two(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def exponent(_: Any, vector: Any) -> Any:
+    """floor(log2(x)), for a normal x above 0."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        biased = builder.lshr(builder.bitcast(x, INTEGERS), INTEGERS([23] * LANES))
+        return builder.sitofp(builder.sub(biased, INTEGERS([127] * LANES)), FLOATS)
+
+    return VECTOR(VECTOR), lower(emit)
+
+
+@intrinsic
 def copy_masked(_: Any, source: Any, start: Any, target: Any, at: Any, mask: Any) -> Any:
     """`target[at:at + 8] = source[start:start + 8] & mask`, for uint32 arrays."""
 

@@ -25,7 +25,7 @@ class Learning(Group):
         (),
         NAMES,
         "One or more of ftrl, adpredictor, sgd, constant, fm, ffm, deepfm and knn; or all, for the lowest loss. "
-        "[default: ftrl,adpredictor]",
+        "[default: adpredictor, under a head that adds click statistics and crosses]",
         "NAMES",
     )
     bits: int = option(22, click.IntRange(4, 30), "Each table has 2^BITS slots.", "BITS")
@@ -38,7 +38,15 @@ class Learning(Group):
     half_life: str | None = option(
         None, click.STRING, "Forget half of what was learned in this many rows, or this long (12h, 7d).", "SPAN"
     )
-    cross: tuple[str, ...] = option((), NAMES, "Columns to cross, as a:b or a:b:c; or all, for every pair.", "CROSSES")
+    horizon: str | None = option(
+        None,
+        click.STRING,
+        "How long a saved model is used before it is replaced, in rows or log time (15m, 1d); 0 means the next row. "
+        "[default: 15% of the rows so far]",
+        "SPAN",
+    )
+    cross: tuple[str, ...] = option((), NAMES, "Two to four columns to cross, as a:b:c; or all, for pairs.", "CROSSES")
+    auto_crosses: int = option(16, click.IntRange(0, 64), "The most crosses to find unaided; 0 finds none.", "N")
     count: tuple[str, ...] = option((), NAMES, "Add how often each value of these columns has been seen.", "COLUMNS")
     weekday: bool = option(False, click.BOOL, "Add the day of the week.")
     numeric_as: str = option(
@@ -58,8 +66,21 @@ class Learning(Group):
     def __post_init__(self) -> None:
         if self.half_life is not None:
             span(self.half_life)
+        if self.horizon is not None and not Span.parse(self.horizon):
+            raise UsageError(
+                f"--horizon: {self.horizon!r} is neither a number of rows nor a duration such as 15m or 1d"
+            )
+
+    @property
+    def horizon_span(self) -> Span | None:
+        return None if self.horizon is None else Span.parse(self.horizon)
+
+    @property
+    def fresh(self) -> bool:
+        """Whether the model is meant for the very next row."""
+        return self.horizon_span is not None and min(self.horizon_span) == 0
 
     @property
     def mixed(self) -> bool:
-        """Whether several learners run. Each then tries several settings; alone, it is as published."""
-        return len(set(self.learner)) != 1 or "all" in self.learner
+        """Whether the learners run under a head. Alone, one that needs no other is as published."""
+        return len(set(self.learner)) != 1 or self.learner[0] in ("all", "fm", "ffm", "deepfm")

@@ -48,6 +48,8 @@ def scores_title(summary: Entry, part: str) -> str:
 
 def scores(summary: Entry, part: str) -> Table:
     members = {name: member[part] for name, member in summary["learners"].items()}
+    if len(members) == 1 and "found_crosses" in summary:  # the learner is not alone, but under the head
+        members = {"model": summary[part]}
     lines = {"training rate" if "constant" in members else "constant": summary["constant"][part]} | members
     if len(members) > 1:
         lines["mix"] = summary[part]

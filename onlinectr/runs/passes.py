@@ -20,13 +20,13 @@ def more_passes(
 
     losses, best = [loss()], 1
     for number in range(2, most + 1):
-        before = {name: array.copy() for name, array in model.arrays().items()}
-        model.features.rewind()  # or a row would count its own future
-        for _ in train(model, rows(f"pass {number}")):
-            pass
+        before = {name: array.copy() for name, array in model.live_arrays().items()}
+        with model.another_pass():
+            for _ in train(model, rows(f"pass {number}")):
+                pass
         losses.append(loss())
         improved = losses[-1] < losses[-2]
-        for name, array in model.arrays().items():
+        for name, array in model.live_arrays().items():
             if not improved or name.startswith("progressive."):
                 array[...] = before[name]
         if not improved:

@@ -1,36 +1,27 @@
-"""Which models to try. The plan depends only on the options and on the log's first rows.
-
-To rank the pairs of columns worth crossing, a weight for each joint value is fitted online to a model's residuals:
-
-    w = G / (H + PRECISION)       gain += w (y - p) - w^2 p (1 - p) / 2       G += y - p       H += p (1 - p)
-"""
+"""Which models to try. The plan depends only on the options and on the log's first rows."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch
-from onlinectr.features.crosses import parts_of
-from onlinectr.learners.ensemble import only_for
+from onlinectr.batch import Batch
+from onlinectr.learners.head.regression import Rows
+from onlinectr.learners.head.search import Search, block_ends, min_gain
 from onlinectr.learners.linear.ftrl import setting_of
+from onlinectr.learners.members import only_for
 from onlinectr.model import Model
-from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import LANES
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.options.tuning import Tuning
-from onlinectr.schema import Schema, normalise
+from onlinectr.sampling import concatenated
+from onlinectr.schema import Schema
 from onlinectr.tuning.trials import Trial, run_trials
 
 SAMPLE_ROWS = 200_000
-PRECISION = 25.0  # a joint value's weight is expected to be about 0.2
-BITS = 15
-MAX_COLUMNS = 128
-SHORTLIST = 64
-MIN_GAIN = 2.0  # nats; chance gives less than this to most useless pairs
 
 
 class TuningPlan(NamedTuple):
@@ -53,51 +44,21 @@ def plan(learning: Learning, tuning: Tuning, schema: Schema, sample: Sequence[Ba
         trials.append((replace(learning, numeric_as="scaled"),))
     if not tuning.crosses or "all" in learning.cross:
         return TuningPlan(trials, baseline, [])
-    selection = [min(run_trials(trials, schema, sample, ()), key=lambda result: result.progressive).options]
+    best = min(run_trials(trials, schema, sample, ()), key=lambda result: result.progressive).options
+    selection = [replace(best, auto_crosses=0) if best.mixed else best]  # so that each cross shows what it is worth
     for cross in likely_crosses(selection[0], schema, sample, tuning.crosses):
         selection.append(replace(selection[-1], cross=(*selection[-1].cross, cross)))
-    return TuningPlan([*trials, *((step,) for step in selection[1:])], baseline, selection)
+    new = [step for step in selection if step != best and selection[1:]]
+    return TuningPlan([*trials, *((step,) for step in new)], baseline, selection if selection[1:] else [])
 
 
 def likely_crosses(options: Learning, schema: Schema, sample: Sequence[Batch], most: int) -> list[str]:
-    model = Model(Layout(), schema, options)
-    p = np.concatenate([model.learn(batch).probabilities for batch in sample], dtype=float)
-    hashes, labels, weights = (
-        np.concatenate([getattr(batch, name) for batch in sample]) for name in ("hashes", "labels", "weights")
-    )
-    fields = enumerate(schema.fields)
-    columns = {column: hashes[:, at].copy() for at, (column, _) in fields if "," not in column}  # --cross splits at ","
-    stated = [set(map(normalise, parts_of(cross, columns))) for cross in options.cross]
-    pairs = likely_pairs(columns, weights * (labels - p), weights * p * (1 - p), most)
-    return [":".join(map(schema.title, pair)) for pair in pairs if set(pair) not in stated]
-
-
-@kernel
-def fit_pair(left: Array, right: Array, errors: Array, curvatures: Array, table: Array, weights: Array) -> float:
-    """Write each row's weight from before it was seen, and return what those weights gain."""
-    gain = 0.0
-    for r in range(len(errors)):
-        joint = (np.uint64(left[r]) << np.uint64(32) | right[r]) * np.uint64(0x9E3779B97F4A7C15)
-        slot = joint >> np.uint64(64 - BITS)
-        w = weights[r] = table[slot, 0] / (table[slot, 1] + PRECISION)
-        gain += w * (errors[r] - w * curvatures[r] / 2)
-        table[slot, 0] += errors[r]
-        table[slot, 1] += curvatures[r]
-    return gain
-
-
-def likely_pairs(columns: Mapping[str, Array], errors: Array, curvatures: Array, most: int) -> list[tuple[str, str]]:
-    """The best first. Each is fitted to the residuals of those before it, so that near duplicates aren't picked."""
-    weights = np.empty(len(errors))
-
-    def gain(pair: tuple[str, str]) -> float:
-        return fit_pair(columns[pair[0]], columns[pair[1]], errors, curvatures, np.zeros((2**BITS, 2)), weights)
-
-    varied = [name for name, hashes in columns.items() if hashes.min() < hashes.max()][:MAX_COLUMNS]
-    shortlist = sorted(itertools.combinations(varied, 2), key=gain, reverse=True)[:SHORTLIST]
-    picked: list[tuple[str, str]] = []
-    while shortlist and len(picked) < most and gain(best := max(shortlist, key=gain)) > MIN_GAIN:
-        errors = errors - curvatures * weights
-        shortlist.remove(best)
-        picked.append(best)
-    return picked
+    """By the default model's own search, on the residuals that a model with these options leaves."""
+    model, batch = Model(Layout(), schema, options), concatenated(sample)
+    p, fields = model.learn(batch).probabilities, model.features.fields
+    clicks = batch.weights * batch.labels
+    rows = Rows(np.empty((len(batch), 0), np.float32), 0, clicks, batch.weights - clicks, np.ones_like(clicks))
+    search = Search(model.features, batch, rows, np.log(p / (1 - p)), block_ends(np.arange(len(batch))))
+    found = search.select([field.parts for field in fields if field.parts], min_gain(rows, search.logits))
+    crosses = (":".join(fields[part].title for part in one.parts) for one in found)
+    return list(itertools.islice((cross for cross in crosses if "," not in cross), most))  # --cross splits at ","

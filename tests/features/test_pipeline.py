@@ -58,7 +58,7 @@ def test_all_crosses_each_pair_of_columns_once():
 
 
 def test_counts_look_only_back_and_freeze():
-    features, batch, seen, expected = make(PLAIN, count="c"), plain(2000), Counter(), []
+    features, batch, seen, expected = make(PLAIN, count="c", horizon="0"), plain(2000), Counter(), []
     for value in batch.hashes[:, 2]:
         expected.append(hash_of("c#count", int(math.log2(1 + seen[value]))) & MASK)
         seen[value] += 1
@@ -67,6 +67,14 @@ def test_counts_look_only_back_and_freeze():
     assert field(features, features.apply(batch), "c#count")[0] == frozen
     features.rewind()
     assert field(features, features.learn(batch), "c#count")[0] == expected
+
+
+def test_counts_are_those_from_the_start_of_the_epoch():
+    features, batch = make(PLAIN, count="a"), plain(200)
+    assert set(field(features, features.learn(batch), "a#count")[0]) == {hash_of("a#count", 0) & MASK}
+    features.end_epoch(slice(None))
+    expected = [hash_of("a#count", int(math.log2(1 + sum(batch.hashes[:, 0] == own)))) for own in batch.hashes[:, 0]]
+    assert field(features, features.learn(batch), "a#count")[0] == [own & MASK for own in expected]
 
 
 def test_weekday():
@@ -120,10 +128,10 @@ def test_one_wrong_time_neither_wipes_a_model_nor_stops_its_clock(wrong, at):
 @pytest.mark.parametrize(
     ("schema", "options", "message"),
     [
-        (RICH, {"cross": "a:z"}, "'z' is not a feature; the features are a, b"),
-        (RICH, {"cross": "a"}, "two or three different columns"),
-        (RICH, {"cross": "a:A"}, "two or three different columns"),
-        (RICH, {"cross": "a:tags"}, "holds lists"),
+        (RICH, {"cross": "a:z"}, "'z' is not a feature that it can use; those are a, b"),
+        (RICH, {"cross": "a"}, "two to four different columns"),
+        (RICH, {"cross": "a:A"}, "two to four different columns"),
+        (RICH, {"count": "tags"}, "not a feature that it can use"),
         (RICH, {"count": "click"}, "not a feature"),
         (PLAIN, {"weekday": True}, "needs a time column"),
         (PLAIN, {"numeric_as": "scaled"}, "needs a numeric column"),

@@ -8,6 +8,7 @@ import pytest
 import onlinectr
 from onlinectr.store import FORMAT
 from tests.formats.make import run
+from tests.learners.made import log_loss
 
 HERE = Path(__file__).parent
 
@@ -17,10 +18,14 @@ def numbers(text):
 
 
 @pytest.mark.parametrize("model", sorted(HERE.glob("*/*.safetensors")), ids=lambda path: str(path.relative_to(HERE)))
-def test_a_released_model_predicts_and_learns_as_it_did(model, tmp_path, monkeypatch):
+def test_a_released_model_predicts_as_it_did_and_learns_on(model, tmp_path, monkeypatch):
+    """Learning may differ from what it was, but must go on from what the model knew."""
     monkeypatch.chdir(tmp_path)
-    for suffix, text in zip((".frozen", ".resumed"), run(model), strict=True):
-        assert numbers(text) == pytest.approx(numbers(model.with_suffix(suffix).read_bytes()), rel=1e-3)
+    frozen, resumed = map(numbers, run(model))
+    assert frozen == pytest.approx(numbers(model.with_suffix(".frozen").read_bytes()), rel=1e-5)
+    labels = np.loadtxt(model.with_name("rows.csv"), delimiter=",", skiprows=1, usecols=1)
+    assert log_loss(resumed[:, 0], labels) < log_loss(frozen[:, 0], labels)
+    assert np.corrcoef(resumed[:, 0], numbers(model.with_suffix(".resumed").read_bytes())[:, 0])[0, 1] > 0.97
 
 
 def test_a_released_pickle_loads():

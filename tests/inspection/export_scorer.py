@@ -1,5 +1,6 @@
 """Scores rows with an exported model, from docs/export.md and docs/hashing.md alone."""
 
+import itertools
 import json
 import math
 import re
@@ -12,7 +13,7 @@ import mmh3
 MISSING = {"null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None", "\\N"}
 NUMBER = re.compile(r"[-+($€£¥ ]*(?P<digits>([1-9]\d{0,2}([, ]\d{3})+|\d+)(\.\d*)?)[-)%$€£¥ ]*")
 TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d(?=[._]\d).)+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
-MULTIPLIERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
+MULTIPLIERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93
 
 
 def tidy(cell):
@@ -54,33 +55,38 @@ def hashed(field, value):
     return mmh3.hash(data, field["seed"], signed=False)
 
 
+def crossed(field, parts):
+    total = sum(code * multiplier for (code, _), multiplier in zip(parts, MULTIPLIERS, strict=False))
+    return (total % 2**64 >> 32) + field["seed"], math.prod(x for _, x in parts)
+
+
 class Scorer:
     def __init__(self, text):
         self.model = json.loads(text)
         self.size = 2 ** self.model["bits"]
         for owner in self.model["members"] + self.model["fields"]:
-            for name in owner.keys() & {"weights", "precisions", "bins"}:
+            for name in owner.keys() & {"weights", "precisions", "bins", "ratios", "novelties"}:
                 owner[name] = dict(zip(owner["slots"], owner[name], strict=True))
 
     def features(self, row, parse_time):
         """Each feature's field, hash and value."""
-        hashes = []
+        made = []  # for each field, its features' hashes and values
         for at, field in enumerate(self.model["fields"]):
             kind, cell, x = field["kind"], tidy(row.get(field.get("column"), "")), 1.0
             if kind in ("list", "token"):
                 found = items(field, tidy(cell))
-                yield from ((at, hashed(field, item), len(found) ** -0.5) for item in found)
-                continue
-            if kind == "sparse":
+                made.append([(hashed(field, item), len(found) ** -0.5) for item in found])
+            elif kind == "sparse":
                 pairs = (word.partition(":") for word in cell.split())
-                yield from ((at, hashed(field, tidy(name)), float(x or 1)) for name, _, x in pairs)
+                made.append([(hashed(field, tidy(name)), float(x or 1)) for name, _, x in pairs])
+            elif kind == "cross":
+                made.append([crossed(field, one) for one in itertools.product(*(made[at] for at in field["parts"]))])
+            if len(made) > at:
                 continue
             if kind in ("bin", "scaled"):
                 cell = plain(cell) or (cell.strip("-") and cell)
-            if kind == "cross":
-                code = sum(hashes[part] * m for part, m in zip(field["parts"], MULTIPLIERS, strict=False)) % 2**64 >> 32
-            elif kind == "count":
-                code = hashed(field, field["bins"].get(hashes[field["of"]] % self.size, 0))
+            if kind == "count":
+                code = hashed(field, field["bins"].get(made[field["of"]][0][0] % self.size, 0))
             elif kind == "scaled":
                 code, number = field["seed"], float(cell or 0)
                 x = clip((math.copysign(math.log1p(abs(number)), number) - field["mean"]) * field["scale"], 4)
@@ -95,8 +101,8 @@ class Scorer:
                 code = hashed(field, parse_time(cell).hour)
             else:
                 code = hashed(field, struct.unpack("<Q", struct.pack("<d", float(cell) + 0.0))[0] >> field["shift"])
-            hashes.append(code)
-            yield at, code, x
+            made.append([(code, x)])
+        return [(at, code, x) for at, features in enumerate(made) for code, x in features]
 
     def predict(self, row, parse_time=None):
         row = row | {column: cell for column, cell in self.model["serve_as"].items() if not tidy(row.get(column, ""))}
@@ -112,6 +118,10 @@ class Scorer:
                 for at, slot, x in features:
                     r = 1 / (member["priors"][at] + member["precisions"].get(slot, 0))
                     own, variance = own + x * r * weights.get(slot, 0), variance + x * x * r
+                    if "coefficients" in member:
+                        (a, b, c), u = member["coefficients"][at], clip(x, 1)
+                        logit += a * x * r * weights.get(slot, 0) + b * u * member["ratios"].get(slot, 0)
+                        logit += c * abs(u) * member["novelties"].get(slot, 1)
                 p = NormalDist().cdf(clip(own / math.sqrt(1 + variance), 5.2))
                 own = math.log(p / (1 - p))
             logit += member["share"] * (clip(own, 16) - base)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinectr import model
 from onlinectr.batch import Batch, Lists
-from onlinectr.features.pipeline import Features
-from onlinectr.learners.ensemble import Ensemble
 from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 
 SIZES = (3, 12, 40, 400)
@@ -36,23 +36,12 @@ def rich(rows, seed=0):
     return replace(plain(rows, seed), numbers=numbers, lists=lists)
 
 
-class Model:
+class Model(model.Model):
     def __init__(self, schema=PLAIN, **options):
-        learning = Learning.pick({"bits": 14} | options)
-        self.features = Features(schema, learning)
-        self.ensemble = Ensemble(learning, self.features)
-
-    def learn(self, batch):
-        return self.ensemble.learn(self.features.learn(batch))
-
-    def predict(self, batch):
-        return self.ensemble.predict(self.features.apply(batch))
-
-    def arrays(self):
-        return self.features.arrays() | self.ensemble.arrays()
+        super().__init__(Layout(), schema, Learning.pick({"bits": 14} | options))
 
     def state(self):
-        return {name: array.tobytes() for name, array in self.arrays().items()}
+        return {name: array.tobytes() for name, array in self.arrays().items() if "progressive" not in name}
 
     def loss(self, batch):
         return log_loss(self.predict(batch).probabilities, batch.labels)

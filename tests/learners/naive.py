@@ -68,3 +68,18 @@ def sgd(rows, prior_logits, alpha, beta, l2):
             g = (p - y) * x
             rate = alpha / (beta + math.sqrt(n + g * g))
             state[slot] = (w - rate * g) / (1 + rate * l2 * x * x), n + g * g
+
+
+def click_statistics(rows, labels, fades, fields):
+    """A row is a list of (field, slot, x), the bias first. Yields each field's log-odds ratio and novelty."""
+    counts = defaultdict(lambda: (0.0, 0.0))
+    for features, y, fade in zip(rows, labels, fades, strict=True):
+        clicks, others = counts[features[0][1]]
+        rate, sums = (clicks + 0.5) / (clicks + others + 1), [[0, 0] for _ in range(fields)]
+        read = [(field, slot, x, *counts[slot]) for field, slot, x in features]
+        for field, _, x, k, m in read[1:]:
+            sums[field - 1][0] += x * (math.log((k + rate) / (m + 1 - rate)) - math.log(rate / (1 - rate)))
+            sums[field - 1][1] += x / (1 + k + m)
+        yield sums
+        counts.update({slot: (k + y, m + 1 - y) for _, slot, _, k, m in read})
+        counts.update({slot: (k * fade, m * fade) for slot, (k, m) in counts.items()})

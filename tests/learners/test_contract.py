@@ -1,30 +1,39 @@
 """What every learner and mix must do, with no exceptions."""
 
+import copy
+import functools
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 
-from onlinectr.learners import ensemble
+from onlinectr import store
+from onlinectr.batch import Lists
+from onlinectr.features.lists import arrays_of
+from onlinectr.hashing import hash_of
 from onlinectr.learners.contract import Linear
-from onlinectr.learners.ensemble import LEARNERS
+from onlinectr.learners.members import LEARNERS
+from onlinectr.native.replay import Recording
 from tests.learners.made import RICH, Model, log_loss, plain, rich
 
-FEATURES = {"cross": "a:b,a:b:n", "count": "b", "weekday": True, "numeric_as": "scaled"}
+FEATURES = {"cross": "a:b,a:b:n,a:tags", "count": "b", "weekday": True, "numeric_as": "scaled"}
 CASES = {name: {"learner": name} for name in (*LEARNERS, "all")} | {
     "default": {},
     "every learner": {"learner": tuple(LEARNERS)},
     "decay by rows": {"half_life": "100"},
     "decay by time": {"half_life": "20m"},
+    "the next row": {"horizon": "0", "learner": "all"},
+    "a short horizon": {"horizon": "70", "half_life": "100", "bits": 18},
+    "a timed horizon": {"horizon": "90m", "learner": "all", "bits": 18},
 }
 ROWS = 700
 
 
 @pytest.fixture(params=CASES)
 def make(request):
-    return lambda: Model(RICH, **FEATURES, **CASES[request.param])
+    return lambda: Model(RICH, **FEATURES | CASES[request.param])
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +74,11 @@ def test_a_row_is_scored_as_predict_would_whatever_its_label(make, batch):
 
 
 def test_saving_and_loading_equals_an_unbroken_run(make, batch):
-    unbroken, loaded = make(), make()
+    unbroken = make()
     unbroken.learn(batch[:333])
-    for name, array in loaded.arrays().items():
-        assert array.flags.c_contiguous and array.dtype.kind in "fiu"
-        array[...] = unbroken.arrays()[name]
+    loaded = store.loads(store.dumps(unbroken))
+    loaded.__class__ = Model
+    assert loaded.state() == unbroken.state()
     assert joined([loaded.learn(batch[333:])]) == joined([unbroken.learn(batch[333:])])
     assert loaded.state() == unbroken.state()
 
@@ -106,17 +115,36 @@ def test_terms_add_up_to_the_logit(batch):
     model = Model(RICH, **FEATURES, learner=tuple(LEARNERS), half_life="200")
     model.learn(batch)
     examples = model.features.apply(batch)
-    linear = [learner for learner in model.ensemble.learners if isinstance(learner, Linear)]
+    linear = [learner for learner in model.ensemble.members.learners.values() if isinstance(learner, Linear)]
     assert len(linear) == 4
     for learner in linear:
         sums = np.add.reduceat(learner.terms(examples)[0], examples.starts)
         np.testing.assert_allclose(sums, learner.predict(examples).logits, atol=1e-4)
 
 
-def test_threads_change_nothing(batch, monkeypatch):
-    alone = joined([Model(RICH, learner="all").learn(batch)])
-    monkeypatch.setattr(ensemble, "THREADED", 0)
-    assert joined([Model(RICH, learner="all").learn(batch)]) == alone
+def test_a_recording_replays_on_other_rows(make, batch):
+    whole, replayed, expected = make(), make(), []
+    row = copy.deepcopy(batch[:1])
+    row = replace(row, lists=Lists(row.lists.starts, *(np.zeros(11, own.dtype) for own in astuple(row.lists)[1:])))
+
+    @functools.lru_cache(1)
+    def recorded(revision):
+        predicting, learning = Recording(), Recording()
+        return predicting, replayed.predict(row, predicting, 99), learning, replayed.step(row, learning, 99)
+
+    for at in range(ROWS):
+        source = batch[at : at + 1]
+        for new, old in zip(*([*one.arrays().values(), *arrays_of(one)] for one in (source, row)), strict=True):
+            old[: len(new)] = new
+        predicting, predicted, learning, learned = recorded(replayed.revision)
+        predicting.replay()
+        ended = replayed.horizon and replayed.horizon.advance(row)
+        learning.replay()
+        assert joined([predicted]) == joined([learned])
+        expected.append(copy.deepcopy(learned))
+        if ended:
+            replayed.end_epoch()
+    assert joined(expected) == joined([whole.learn(batch)])
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -125,3 +153,18 @@ def test_it_learns(name):
     model.learn(train)
     ratio = model.loss(test) / log_loss(train.labels.mean(), test.labels)
     assert ratio == pytest.approx(1, abs=1e-3) if name == "constant" else ratio < 0.98
+
+
+def test_dropping_a_column_keeps_the_predictions_made_without_it(make):
+    """Column b is missing in every row, so its weight has served as a second bias."""
+    batch, model = rich(3000), make()
+    batch.hashes[:, 1] = hash_of("b", b"")
+    model.learn(batch)
+    before = model.predict(batch).probabilities
+    model.drop(["b"])
+    rest = replace(batch, hashes=np.ascontiguousarray(batch.hashes[:, [0, 2, 3]]))
+    model = store.loads(store.dumps(model))
+    after = model.predict(rest).probabilities
+    assert not any("b" in name.replace("#", ":").split(":") for name in model.features.names)
+    assert after.mean() == pytest.approx(before.mean(), rel=0.15)
+    assert np.isfinite(model.learn(rest).probabilities).all()

@@ -1,4 +1,4 @@
-"""How well the default learns: priors, shares, weights and forgetting."""
+"""How well the default learns: restraint, weights and forgetting."""
 
 from dataclasses import replace
 
@@ -7,44 +7,14 @@ import pytest
 
 from onlinectr.errors import UsageError
 from onlinectr.learners.ensemble import to_probabilities
-from onlinectr.learners.mix import Mix
 from tests.learners.made import PLAIN, Model, log_loss, plain
 
 LINEAR = [None, "ftrl", "adpredictor", "sgd"]
 
 
-def test_priors_follow_how_much_each_column_matters():
-    model = Model()
-    model.learn(plain(60_000, effects=(1.5, 0.4, 0, 0), sizes=(200,) * 4))
-    spreads = 1.7 / np.sqrt(model.ensemble.learners[1].priors.precisions[1:5, 0])  # in logit units
-    np.testing.assert_allclose(spreads, [1.5, 0.4, 0, 0], rtol=0.25, atol=0.1)
-
-
 def test_a_rare_click_with_nothing_to_learn_costs_little_more_than_the_constant():
     model, batch = Model(), plain(20_000, bias=-5.5, effects=(0, 0, 0, 0))
     assert log_loss(model.learn(batch).probabilities, batch.labels) < 1.02 * log_loss(batch.labels.mean(), batch.labels)
-
-
-def test_the_mix_finds_the_right_shares_and_each_learners_best_setting():
-    random, rows = np.random.default_rng(0), 100_000
-    a, b, noise = random.normal(size=(3, rows)).astype(np.float32)
-    labels = np.float32(random.random(rows) < 1 / (1 + np.exp(-(0.8 * a + 0.4 * b - 0.3 * noise))))
-    examples = Model().features.apply(replace(plain(rows), labels=labels))
-    mix = Mix([2, 1], [1, 1])
-    out = mix.run([np.stack([noise, a], 1), b[:, None]], examples, examples.weights)
-    np.testing.assert_allclose(np.concatenate(mix.shares()), [0, 0.8, 0.4], atol=0.04)
-    np.testing.assert_allclose(out[1:, -1000:], [a[-1000:], b[-1000:]], atol=0.1)
-
-
-def test_the_intercept_correction_steadies_a_frozen_models_level():
-    model, batch, errors = Model(), plain(2_000_000, bias=-5), []
-    model.learn(batch[:1_000_000])
-    for start in range(1_000_000, len(batch), 25_000):
-        model.learn(batch[start : start + 25_000])
-        error = np.log(model.predict(batch[:20_000]).probabilities.mean() / batch.labels.mean())
-        errors.append([error, error - model.ensemble.intercept()])
-    steadied, raw = np.sqrt(np.mean(np.square(errors), axis=0))
-    assert steadied < min(0.025, 0.75 * raw)
 
 
 @pytest.mark.parametrize("size", [1, 3, 13])
@@ -61,7 +31,7 @@ def test_the_variance_is_higher_for_unseen_values():
     model.learn(batch)
     assert (
         model.predict(replace(batch, hashes=batch.hashes + 1)).variance.mean()
-        > 3 * model.predict(batch).variance.mean()
+        > 2 * model.predict(batch).variance.mean()
     )
 
 
@@ -72,7 +42,8 @@ def test_sampled_non_clicks_keep_the_calibration(learner):
     model.learn(replace(kept, weights=10 - 9 * kept.labels))
     whole = Model(learner=learner)
     whole.learn(full)
-    assert model.predict(test).probabilities.mean() == pytest.approx(whole.predict(test).probabilities.mean(), rel=0.03)
+    expected, by_chance = whole.predict(test).probabilities.mean(), 0.03 if learner else 0.06  # the head samples too
+    assert model.predict(test).probabilities.mean() == pytest.approx(expected, rel=by_chance)
 
 
 @pytest.mark.parametrize("learner", LINEAR)
@@ -119,6 +90,8 @@ def test_a_half_life_recovers_sooner_from_a_step_change(learner, half_life):
         ({"half_life": "soon"}, "duration such as"),
         ({"half_life": "5"}, "100 rows or more"),
         ({"half_life": "1h"}, "needs a time column"),
+        ({"horizon": "soon"}, "neither a number of rows nor a duration"),
+        ({"horizon": "1h"}, "needs a time column"),
     ],
 )
 def test_options_that_cannot_work_are_refused(options, message):

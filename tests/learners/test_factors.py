@@ -5,14 +5,13 @@ import pytest
 
 from onlinectr.batch import Batch, Lists
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.contract import Prediction
-from onlinectr.learners.ensemble import build
 from onlinectr.learners.factorisation import deepfm
-from onlinectr.learners.factorisation.base import Novelty
 from onlinectr.learners.factorisation.vectors import INITIAL_VECTORS, MAX_STEP, UNSAMPLED_ROWS
+from onlinectr.learners.members import build
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema
 from tests.learners import naive_factors as naive
+from tests.learners.made import Model
 
 NAMES = ["fm", "ffm", "deepfm"]
 
@@ -38,8 +37,8 @@ def setup(name, rows, columns=2, tagged=True, **options):
 
 def interactions(learner, examples, learn):
     """The logits without the linear part."""
-    nothing = Prediction(np.zeros((examples.rows, 1), np.float32), None)
-    return learner.add_to(nothing, examples._replace(weights=examples.weights * np.float32(learn))).logits[:, 0]
+    own = examples._replace(weights=examples.weights * np.float32(learn), prior_logits=0 * examples.prior_logits)
+    return learner.learn(own).logits[:, 0]
 
 
 def rows_of(examples):
@@ -134,26 +133,13 @@ def test_a_wide_log_takes_no_more_memory():
     assert wide <= narrow * 1.01 <= 2**16 * 32 * 1.01
 
 
-def test_novelty_bins_earlier_rows_and_falls_away():
-    _, features, batch = setup("fm", 40)
-    batch.hashes[:] = [5, 6]
-    examples = Novelty(features).added(features.learn(batch))
-    first = examples.starts + 3
-    assert examples.values[first].tolist() == [1] * 31 + [0] * 9
-    assert (np.flatnonzero(np.diff(examples.slots[first])) + 1).tolist() == [1, 3, 7, 15, 31]
-    assert [row[4:] for row in rows_of(examples)] == [
-        [(field + 2, slot, x) for field, slot, x in row[2:]] for row in rows_of(features.apply(batch))
-    ]
-
-
 def unlearnable(name, columns, negative_rate=1.0, rows=4000):
     """The log loss over the constant's, and the calibration, on a log whose columns tell nothing."""
     _, features, batch = setup(name, rows, columns, False)
     batch.labels[:] = np.random.default_rng(1).random(rows) < 0.3
     batch.weights[batch.labels == 0] = 1 / negative_rate
-    learning = Learning(learner=(name,), bits=16)
-    features = Features(replace(features.schema, negative_rate=negative_rate), learning)
-    logits = build(name, learning, features).learn(features.learn(batch)).logits[:, 0].astype(float)
+    p = Model(replace(features.schema, negative_rate=negative_rate), learner=name).learn(batch).probabilities
+    logits = np.log(p / (1 - p), dtype=float)
     rate = np.average(batch.labels, weights=batch.weights)
     loss = np.average(np.logaddexp(0, logits) - batch.labels * logits, weights=batch.weights)
     clicks = np.average(np.exp(-np.logaddexp(0, -logits))[rows // 4 :], weights=batch.weights[rows // 4 :])
@@ -179,13 +165,5 @@ def test_a_confident_mistake_takes_a_bounded_step(name):
     learner.vectors.table[:] *= 10
     row = features.apply(batch[:1])
     before = interactions(learner, row, False)
-    learner.add_to(Prediction((-12 - before)[:, None], None), row._replace(labels=np.ones(1, np.float32)))
+    learner.learn(row._replace(prior_logits=-12 - before, labels=np.ones(1, np.float32)))
     assert 0 < (interactions(learner, row, False) - before)[0] < 1.5 * MAX_STEP
-
-
-def test_working_ahead_changes_nothing(cli, sample, monkeypatch):
-    def figures(piece):
-        monkeypatch.setattr("onlinectr.learners.factorisation.base.CHUNK", piece)
-        return cli("fit", sample, "--learner", "fm", "--bits", 12, "--json").json["progressive"]
-
-    assert figures(70) == figures(10**6)

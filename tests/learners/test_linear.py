@@ -25,7 +25,12 @@ def run(request):
         examples = model.features.learn(batch)
         pairs = list(zip(examples.slots.tolist(), examples.expanded()[1].tolist(), strict=True))
         runs = [pairs[start : start + size] for start, size in zip(examples.starts, examples.sizes, strict=True)]
-        return model, examples, model.ensemble.learn(examples), list(zip(runs, batch.labels.tolist(), strict=True))
+        return (
+            model,
+            examples,
+            model.ensemble.learn(batch, examples),
+            list(zip(runs, batch.labels.tolist(), strict=True)),
+        )
 
     return learn
 

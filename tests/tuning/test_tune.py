@@ -21,7 +21,7 @@ def crossed(tmp_path):
     clicks = random.random(6000) < 0.1 + 0.3 * ((cells[:, 1] + cells[:, 3]) % 2)
     lines = (f"{int(y)},a{a},b{b},c{c},d{d}\n" for y, (a, b, c, d) in zip(clicks, cells, strict=True))
     (tmp_path / "log.csv").write_text("Clicked it,os,Site,city,Ad\n" + "".join(lines))
-    return "log.csv", "--label", "Clicked it", "--holdout-last", 1000, *SMALL
+    return "log.csv", "--label", "Clicked it", "--holdout-last", 1000, "--auto-crosses", 0, *SMALL
 
 
 def test_each_setting_scores_as_its_own_fit_would(cli, sample):
@@ -49,6 +49,11 @@ def test_the_planted_cross_is_found_and_its_config_gives_the_same_loss(cli, cros
     assert tomllib.loads(Path("best.toml").read_text())["label"] == "Clicked it"
     again = cli("fit", "log.csv", "--config", "best.toml", "--holdout-last", 1000, "--json").json
     assert again["holdout"]["logloss"] == summary["best"]["holdout"]
+
+
+def test_a_cross_that_the_default_finds_unaided_is_still_named_with_its_worth(cli, crossed):
+    (first, *_) = cli("tune", *crossed, "--auto-crosses", 16, "--json").json["crosses"]
+    assert first["cross"] == "Ad:Site" and first["holdout_gain"] > 0.05
 
 
 def test_a_pipe_gives_what_a_file_does(cli, crossed):
@@ -103,7 +108,7 @@ def test_a_log_without_clicks_is_an_error(cli, tmp_path):
     assert "is a click" in result.err
 
 
-@pytest.mark.parametrize(("site", "ad"), [("ga:site", "ga:ad"), ("os:city", "Größe\\\x7f😀")])
+@pytest.mark.parametrize(("site", "ad"), [("ga:site", "ga:ad"), ("os:town", "Größe\\\x7f😀")])
 def test_odd_names_are_crossed_and_survive_the_config(cli, crossed, site, ad):
     log = Path("log.csv")
     log.write_text(log.read_text().replace("Site", site).replace("Ad", ad), "utf-8")

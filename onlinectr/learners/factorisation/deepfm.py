@@ -17,6 +17,7 @@ from onlinectr.learners.factorisation.fm import FACTORS, square_grads, sum_pairs
 from onlinectr.learners.factorisation.vectors import Vectors, Workspace, damp, descend, pool, rate, subsample
 from onlinectr.learners.maths import dot
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.replay import Run
 from onlinectr.native.vectors import LANES, load, store
 from onlinectr.options.learning import Learning
 
@@ -38,7 +39,7 @@ class Network(NamedTuple):
 
 class DeepFm(Factorised):
     def __init__(self, options: Learning, features: Features) -> None:
-        groups, k = max(1, min(len(features.names) - 1, MAX_GROUPS)), options.factors or FACTORS
+        groups, k = max(1, min(features.initial, MAX_GROUPS)), options.factors or FACTORS
         super().__init__(options, features, groups, k, np.arange(padded(k)))
         inner = zeros(UNITS, groups * self.width)
         inner[:] = pseudo_random(*inner.shape) * np.tile(self.used, groups) * (INITIAL_NORM / math.sqrt(groups * k))
@@ -46,8 +47,8 @@ class DeepFm(Factorised):
         net = self.network = Network(zeros(*inner.shape), zeros(UNITS), zeros(UNITS), zeros(UNITS, 2), inner, outer)
         self.dense = {"inner": net.inner, "biases": net.biases, "outer": net.outer, "unit_evidence": net.curvatures}
 
-    def run(self, examples: Examples, work: Workspace, logits: Array) -> None:
-        run(self.vectors, self.network, examples, work, zeros(UNITS), logits)
+    def add_pairs(self, examples: Examples, work: Workspace, logits: Array, run: Run) -> None:
+        run(score_and_learn, self.vectors, self.network, examples, work, zeros(UNITS), logits)
 
 
 @inline
@@ -94,7 +95,9 @@ def update(net: Network, v: Array, units: Array, inputs: float, error: float, cu
 
 
 @kernel
-def run(vectors: Vectors, net: Network, examples: Examples, work: Workspace, units: Array, logits: Array) -> None:
+def score_and_learn(
+    vectors: Vectors, net: Network, examples: Examples, work: Workspace, units: Array, logits: Array
+) -> None:
     v = work.pooled
     for r in range(len(logits)):
         pool(vectors, examples, r, v)

@@ -20,10 +20,12 @@ from onlinectr.learners.factorisation.base import MAX_GROUPS, Factorised
 from onlinectr.learners.factorisation.vectors import Vectors, Workspace, damp, descend, locate, subsample
 from onlinectr.native.addresses import HALF, halves, load_from
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.replay import Run
 from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
 from onlinectr.options.learning import Learning
 
 FACTORS = 4
+GROUPS_IN_ALL = 16  # on a wide log, where `--learner all` also has crosses and trees to pay for
 OTHER_HALF = np.repeat(np.array([0, 1, 0], np.float32), HALF)  # masks, since no group pairs with itself
 GAIN_RATE, GAIN_DAMPING, MAX_GAIN = 0.2, 0.01, 30.0
 GAIN_ROWS = 128  # updates of the vectors between updates of the gains
@@ -42,7 +44,8 @@ class Ffm(Factorised):
     """A table row holds four factors for each group, then four more for each, and so on: one plane after another."""
 
     def __init__(self, options: Learning, features: Features) -> None:
-        fields, k = max(2, min(len(features.names) - 1, MAX_GROUPS)), options.factors or FACTORS
+        most = GROUPS_IN_ALL if "all" in options.learner and features.initial > 1.5 * GROUPS_IN_ALL else MAX_GROUPS
+        fields, k = max(2, min(features.initial, most)), options.factors or FACTORS
         groups = fields + fields % 2  # a vector spans two
         factors = np.arange(0, k, HALF)[:, None] + np.tile(np.arange(HALF), groups)
         super().__init__(options, features, groups, k, factors.ravel())
@@ -50,8 +53,8 @@ class Ffm(Factorised):
         self.gains = Gains(gains, pending, squares, np.zeros(1, np.int64))
         self.dense = {"gains": gains, "pending": pending, "squares": squares, "rows": self.gains.rows}
 
-    def run(self, examples: Examples, work: Workspace, logits: Array) -> None:
-        run(self.vectors, self.gains, examples, work, np.empty(self.groups, np.intp), logits)
+    def add_pairs(self, examples: Examples, work: Workspace, logits: Array, run: Run) -> None:
+        run(score_and_learn, self.vectors, self.gains, examples, work, np.empty(self.groups, np.intp), logits)
 
 
 @inline
@@ -123,7 +126,9 @@ def update_gains(state: Gains) -> None:
 
 
 @kernel
-def run(vectors: Vectors, gains: Gains, examples: Examples, work: Workspace, found: Array, logits: Array) -> None:
+def score_and_learn(
+    vectors: Vectors, gains: Gains, examples: Examples, work: Workspace, found: Array, logits: Array
+) -> None:
     planes = work.pooled.shape[1] // gains.gains.shape[1]
     for r in range(len(logits)):
         locate(vectors, examples, r, work.pooled, found)

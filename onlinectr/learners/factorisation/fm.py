@@ -12,6 +12,7 @@ from onlinectr.learners.factorisation.base import Factorised
 from onlinectr.learners.factorisation.vectors import Vectors, Workspace, damp, descend, pool, subsample
 from onlinectr.learners.maths import dot
 from onlinectr.native.jit import inline, kernel
+from onlinectr.native.replay import Run
 from onlinectr.native.vectors import LANES, load, splat, store, total
 from onlinectr.options.learning import Learning
 
@@ -21,10 +22,10 @@ FACTORS = 8
 class Fm(Factorised):
     def __init__(self, options: Learning, features: Features) -> None:
         k = options.factors or FACTORS
-        super().__init__(options, features, max(1, len(features.names) - 1), k, np.arange(padded(k)))
+        super().__init__(options, features, max(1, features.initial), k, np.arange(padded(k)))
 
-    def run(self, examples: Examples, work: Workspace, logits: Array) -> None:
-        run(self.vectors, examples, work, logits)
+    def add_pairs(self, examples: Examples, work: Workspace, logits: Array, run: Run) -> None:
+        run(score_and_learn, self.vectors, examples, work, logits)
 
 
 @inline
@@ -51,7 +52,7 @@ def square_grads(work: Workspace) -> None:
 
 
 @kernel
-def run(vectors: Vectors, examples: Examples, work: Workspace, logits: Array) -> None:
+def score_and_learn(vectors: Vectors, examples: Examples, work: Workspace, logits: Array) -> None:
     for r in range(len(logits)):
         pool(vectors, examples, r, work.pooled)
         logits[r] += sum_pairs(work)

@@ -42,6 +42,7 @@ class Vectors(NamedTuple):
     counters: Array  # float64 [2]: the rows learned, and the sampling probabilities summed since the last step
     initial: Array  # float32 [INITIAL_VECTORS, width]
     groups: Array  # uint16 [fields]: where each field is pooled
+    in_order: bool  # whether the fields are pooled in turn, as they are until the columns change
     bits: int  # of a slot
     first_rate: float
     negative_rate: float
@@ -101,7 +102,7 @@ def pool(vectors: Vectors, examples: Examples, r: int, pooled: Array) -> None:
 def locate(vectors: Vectors, examples: Examples, r: int, pooled: Array, found: Array) -> None:
     """The address of each group's vectors. Where each group is one plain feature, they are read where they lie."""
     slots, later = row(examples, r)[0], row_ahead(examples, r, 1)[0]
-    plain = examples.step == 0 and len(slots) - 1 <= len(found)
+    plain = vectors.in_order and examples.step == 0 and len(slots) - 1 <= len(found)
     if not plain:
         pool(vectors, examples, r, pooled)
     for a in range(len(found)):

@@ -1,4 +1,4 @@
-"""AdPredictor (Graepel et al. 2010, "Web-Scale Bayesian Click-Through Rate Prediction"), with learned priors.
+"""AdPredictor (Graepel et al. 2010, "Web-Scale Bayesian Click-Through Rate Prediction").
 
 Each weight has a Gaussian posterior N(m, r). With s = 2y - 1, and the noise's variance taken as 1:
 
@@ -6,15 +6,11 @@ Each weight has a Gaussian posterior N(m, r). With s = 2y - 1, and the noise's v
     g = s v / S      h = v (v + t) / S^2      m += x r g          r *= 1 - x^2 r h
 
 A slot holds only the likelihood's part: precision tau and precision times mean nu, so r = 1 / (tau + lambda), m = nu r.
-A field's prior precision lambda can then change at any time. In a mix it is learned, by AdaGrad on its logarithm: a
-row's log-likelihood, before the row is learned, changes with -ln lambda by lambda r (g x m + (g^2 - h) x^2 r / 2). So
-the weights of an uninformative field shrink to 0. All fields also take a shared step, which soon detects a weak log.
 """
 
-import inspect
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,18 +19,18 @@ from onlinectr.features.decay import rescale
 from onlinectr.features.examples import Examples, padded, row
 from onlinectr.features.pipeline import Features
 from onlinectr.features.transform import Entry
-from onlinectr.learners.contract import Prediction, zeros
-from onlinectr.learners.linear.base import SCRATCH, Gradient, TableLearner, lanes, prefetch_row, record
-from onlinectr.learners.maths import LIMIT, SIGMOID, capped_weight, interpolate, sampled, step_due, tabulate
+from onlinectr.learners.contract import Prediction, copy_arrays, zeros
+from onlinectr.learners.linear.base import SCRATCH, Gradient, TableLearner, prefetch_row, record
+from onlinectr.learners.maths import LIMIT, SIGMOID, capped_weight, interpolate, tabulate
 from onlinectr.native.jit import Compiled, inline, kernel
-from onlinectr.native.pairs import as_pairs, fold, gather, scatter, spread, stride
+from onlinectr.native.pairs import as_pairs, fold, gather, scatter, spread
+from onlinectr.native.replay import Run
 from onlinectr.native.vectors import LANES, Vector, load, splat, store, where
 from onlinectr.options.learning import Learning
 
+VARIANCE, BIAS_VARIANCE = 0.5, 4.0  # the priors': of a row's sum of weights, shared among the fields, and of the bias
 MAX_T = 5.2  # of M / S: the counterpart of a logit's limit
 MEMORY = 2.0**20  # tau and nu cover at most this many of a feature's rows: float32 can't add one to many more
-OWN_RATE, SHARED_RATE, DAMPING = 0.7, 0.4, 0.05  # AdaGrad's, for the priors
-MIN_PRECISION, MAX_PRECISION = 0.3, 1e5  # of a prior
 
 
 def cdf(t: Array) -> Array:
@@ -46,124 +42,87 @@ LOGIT = tabulate(lambda t: np.log(cdf(t) / cdf(-t)), MAX_T)
 EIGHT = as_pairs(zeros(1, 2 * LANES))  # tells `interpolate` that all eight lanes differ
 
 
-class Setting(NamedTuple):
-    variance: float = 0.5  # the prior variance of a row's sum of weights, shared among the fields
-    bias: float = 4.0  # the prior variance of the bias
-    ceiling: float = math.inf  # a weight's precision levels off here, so that a common feature can track drift
-    add_prior: bool = False  # whether to add the prior logit to M
-
-
-class Priors(NamedTuple):
-    """The prior precisions, in a row's order: the bias, whose prior is constant; each fixed field; all list items."""
-
-    precisions: Array  # float32 [fields and padding, settings]
-    gradients: Array  # likewise: since the last step, still to be multiplied by lambda
-    squares: Array  # float64 [fixed fields + 1, settings]: AdaGrad's sums. The first is the shared step's.
-    rows: Array  # int64 [1]
-    adapt: bool
-
-
 class State(NamedTuple):
     table: Array
     flat: Array
     scale: Array
-    params: Array  # vectors of 1 / ceiling and add_prior
-    priors: Priors
-
-
-def build(options: Learning, features: Features) -> "AdPredictor":
-    return AdPredictor([Setting(0.1, 0.1, 2**15, True) if options.mixed else Setting()], features, adapt=options.mixed)
+    precisions: Array  # float32: lambda by position in a row. The last vector serves for all that follow.
 
 
 class AdPredictor(TableLearner):
-    def __init__(self, settings: Sequence[Setting], features: Features, adapt: bool) -> None:
-        super().__init__(len(settings), features, learn, predict)
-        variance, bias, ceiling, self.add_prior = np.array(settings, np.float32).T
-        precisions = zeros(padded(features.fixed) + LANES, self.settings)
-        precisions[:], precisions[0] = max(len(features.names) - 1, 1) / variance, 1 / bias
-        sums = np.zeros((features.fixed + 1, self.settings))
-        self.priors = Priors(precisions, zeros(*precisions.shape), sums, np.zeros(1, np.int64), adapt)
-        params, self.fields = lanes([1 / ceiling, self.add_prior]), len(features.names)
-        self.state = State(self.pairs, self.table.ravel(), self.scale, params, self.priors)
+    def __init__(self, options: Learning, features: Features) -> None:
+        super().__init__(1, features, learn, predict)
+        self.features, self.precisions = features, zeros(padded(features.fixed) + LANES)
+        self.precisions[:], self.precisions[0] = max(features.initial, 1) / VARIANCE, 1 / BIAS_VARIANCE
+        self.state = State(self.pairs, self.table.ravel(), self.scale, self.precisions)
 
-    def run(self, kernel: Compiled, examples: Examples) -> Prediction:
-        prediction = super().run(kernel, examples)
-        to_logits(EIGHT, *prediction)
+    def apply(self, kernel: Compiled, examples: Examples, run: Run) -> Prediction:
+        prediction = super().apply(kernel, examples, run)
+        run(to_logits, EIGHT, *prediction)
         return prediction
 
     def arrays(self) -> dict[str, Array]:
-        p = self.priors
-        learned = {"precisions": p.precisions, "gradients": p.gradients, "squares": p.squares, "rows": p.rows}
-        return super().arrays() | learned
+        return super().arrays() | {"precisions": self.precisions}
+
+    def inherit(self, old: Self) -> None:
+        copy_arrays(self, old, "precisions")
+
+    def shift(self, changes: Array) -> None:
+        self.table[-2, :1] += changes / 2.5 * self.scale / self.posterior(np.array([-2]), np.array([0]))[1]
 
     def posterior(self, slots: Array, fields: Array) -> tuple[Array, Array]:
-        """The means and variances of some features' weights, in probit units: [features, settings]."""
-        nu, tau = self.numbers(slots)
-        r = 1 / (tau + self.priors.precisions[np.minimum(fields, len(self.priors.squares) - 1)])
+        """The means and variances of some features' weights, in probit units."""
+        nu, tau = (self.table[slots, :2] / self.scale).T
+        r = 1 / (tau + self.precisions.take(fields, mode="clip"))
         return nu * r, r
 
     def offsets(self, prior_logits: Array) -> Array:
-        """What is added to M for each prior logit, in probit units: [rows, settings]."""
-        return np.vectorize(inspect.unwrap(probit), otypes=[np.float32])(prior_logits)[:, None] * self.add_prior
+        """What is added to M for each prior logit."""
+        return np.zeros_like(prior_logits)
 
     def terms(self, examples: Examples) -> tuple[Array, Array]:
         """Terms of M, each row's multiplied by one factor so that they add up to its logit."""
         rows, x, fields = examples.expanded()
         m, r = self.posterior(examples.slots, fields)
         m[examples.starts] += self.offsets(examples.prior_logits)
-        m, r = m * x[:, None], r * (x * x)[:, None]
-        sums = np.add.reduceat(m, examples.starts)
-        factor = np.divide(self.predict(examples).logits, sums, np.full_like(sums, 1.6), where=abs(sums) > 1e-4)
-        return m * factor[rows], r * factor[rows] ** 2
+        sums = np.add.reduceat(m * x, examples.starts)
+        logits = self.predict(examples).logits[:, 0]
+        x = x * np.divide(logits, sums, np.full_like(sums, 1.6), where=abs(sums) > 1e-4)[rows]
+        return (m * x)[:, None], (r * x * x)[:, None]
 
     def export(self, prior_logit: np.float32) -> Iterator[Entry]:
-        slots = self.used_slots()
-        nu, tau = self.numbers(slots)
-        means, variances = self.posterior(np.array([-2]), np.array([0]))
-        priors = 1 / self.posterior(np.full(self.fields - 1, -1), np.arange(1, self.fields))[1]  # the padding's slot
-        for k, bias in enumerate((means + self.offsets(np.array([prior_logit])))[0]):
-            entry = {"link": "probit", "bias": bias, "bias_variance": variances[0, k], "priors": priors[:, k].copy()}
-            yield entry | {"slots": slots, "weights": nu[:, k].copy(), "precisions": tau[:, k].copy()}
+        slots, (mean, variance) = self.used_slots(), self.posterior(np.array([-2]), np.array([0]))
+        nu, tau = (self.table[slots, :2] / self.scale).T.copy()
+        priors = self.precisions.take(np.arange(1, len(self.features.names)), mode="clip")
+        bias = {"bias": (mean + self.offsets(np.array([prior_logit])))[0], "bias_variance": variance[0]}
+        yield {"link": "probit", **bias, "priors": priors, "slots": slots, "weights": nu, "precisions": tau}
 
 
 @inline
-def probit(logit: Vector) -> Vector:
-    """Phi^-1(sigmoid(logit)) to about 2%. The bias learns the rest."""
-    return logit / math.sqrt(math.sqrt(6.48 + 0.385 * logit * logit))
+def standardised(mean: Vector, variance: Vector) -> tuple[Vector, Vector, Vector]:
+    """M / S, 1 / S and (S^2 - 1) / S^2, from M and S^2 - 1."""
+    square = 1 + variance
+    per_square = 1 / square  # the root and the division run at once
+    s = math.sqrt(square)
+    return mean * per_square * s, per_square * s, variance * per_square
 
 
 @inline
-def score(state: State, slots: Array, values: Array, offset: Vector, scratch: Array) -> tuple[Vector, Vector, Vector]:
-    """Each setting's M / S, 1 / S and (S^2 - 1) / S^2 for one row. `offset` is `offset_of` its prior logit."""
-    table, precisions, scale = state.table, state.priors.precisions, state.scale[0]
+def score(state: State, slots: Array, values: Array, scratch: Array) -> tuple[Vector, Vector, Vector]:
+    table, precisions, scale = state.table, state.precisions, state.scale[0]
     mean = variance = splat(0)
     at = 0
-    for j in range(0, len(slots), stride(table)):
+    for j in range(0, len(slots), LANES):
         nu, tau = gather(table, slots, j)
         x = spread(table, values, j)
-        r = 1 / (tau + scale * load(precisions, priors_at(precisions, at)))
+        r = 1 / (tau + scale * load(precisions, min(j, len(precisions) - LANES)))
         mean += r * (nu * x)
         variance += r * (x * x)
         store(scratch, at, nu)
         store(scratch, at + LANES, tau)
         store(scratch, at + 2 * LANES, r)
         at += SCRATCH
-    variance = fold(table, variance)
-    square = 1 + variance * scale
-    per_square = 1 / square  # the root and the division run at once
-    s = math.sqrt(square)
-    return (fold(table, mean) + offset) * per_square * s, per_square * s, variance * scale * per_square
-
-
-@inline
-def priors_at(precisions: Array, at: int) -> int:
-    """Where the priors lie for the vector of features at `at` in the scratch array. List items share the last ones."""
-    return min(at // (SCRATCH // LANES), precisions.size - LANES)
-
-
-@inline
-def offset_of(state: State, prior: float) -> Vector:
-    return probit(splat(prior)) * load(state.params, LANES)
+    return standardised(fold(table, mean), fold(table, variance) * scale)
 
 
 @inline
@@ -192,79 +151,28 @@ def gradient(table: Array, y: float, weight: float, t: Vector, per_s: Vector, sh
 
 
 @inline
-def update(state: State, slots: Array, values: Array, g: Vector, h: Vector, scratch: Array) -> None:
-    table, loss = state.table, min(h * (load(state.params, 0) * (1 / splat(state.scale[0]))), 0.5) + 1 / MEMORY
-    at = 0
-    for j in range(0, len(slots), stride(table)):
-        nu, tau, r = load(scratch, at), load(scratch, at + LANES), load(scratch, at + 2 * LANES)
-        x = spread(table, values, j)
-        more = (x * x) * h
-        gain = 1 / max(1 - r * more, 0.05)
-        scatter(table, slots, j, nu + ((g * x + nu * r * more) * gain - loss * nu), tau + (more * gain - loss * tau))
-        at += SCRATCH
-
-
-@inline
-def add_prior_gradients(state: State, values: Array, g: Vector, t_per_s: Vector, scratch: Array) -> None:
-    """Add a row's part to the priors' gradients. An impression's g^2 - h is -g t / S, so weights need no care."""
-    gradients, curvature = state.priors.gradients, -g * t_per_s * state.scale[0] / 2
-    at = 0
-    for j in range(0, len(values), stride(state.table)):
-        rx, own = load(scratch, at + 2 * LANES) * spread(state.table, values, j), priors_at(gradients, at)
-        slope = rx * (g * load(scratch, at) * load(scratch, at + 2 * LANES) + curvature * rx)
-        store(gradients, own, load(gradients, own) + slope)
-        at += SCRATCH
-
-
-@inline
-def adagrad(squares: Array, field: int, setting: int, gradient: float) -> float:
-    squares[field, setting] += gradient * gradient
-    return gradient / math.sqrt(DAMPING + squares[field, setting])
-
-
-@inline
-def update_priors(priors: Priors) -> None:
-    """Count a row, and take an AdaGrad step if one is due."""
-    precisions, gradients, squares, rows, adapt = priors
-    rows[0] += 1
-    if not (adapt and step_due(rows[0])):
-        return
-    lists = len(squares) - 1
-    for k in range(precisions.shape[1]):
-        shared = 0.0
-        for i in range(1, len(precisions)):
-            gradient = gradients[i, k] * precisions[i, k]
-            shared += gradient
-            gradients[i, k] = 0
-            gradients[min(i, lists), k] += gradient
-        step = SHARED_RATE * adagrad(squares, 0, k, shared)
-        for i in range(1, len(precisions)):
-            if i > lists:
-                precisions[i, k] = precisions[lists, k]
-            else:
-                factor = math.exp(-step - OWN_RATE * adagrad(squares, i, k, np.float64(gradients[i, k])))
-                precisions[i, k] = max(MIN_PRECISION, min(precisions[i, k] * factor, MAX_PRECISION))
-            gradients[i, k] = 0
-        gradients[0, k] = 0
+def updated(saved: Array, at: int, x: Vector, g: Vector, h: Vector, loss: Vector) -> tuple[Vector, Vector]:
+    """The new nu and tau, from the nu, tau and r that scoring saved. A share `loss` of the old ones is forgotten."""
+    nu, tau, r = load(saved, at), load(saved, at + LANES), load(saved, at + 2 * LANES)
+    more = (x * x) * h
+    gain = 1 / max(1 - r * more, 0.05)
+    return nu + ((g * x + nu * r * more) * gain - loss * nu), tau + (more * gain - loss * tau)
 
 
 @kernel
 def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
-    prior, offset = np.float32(0), splat(0)
+    table = state.table
     for r in range(len(out.variance)):
         slots, values, _ = row(examples, r)
-        if examples.prior_logits[r] != prior:
-            prior, offset = examples.prior_logits[r], offset_of(state, examples.prior_logits[r])
-        t, per_s, share = score(state, slots, values, offset, scratch)
-        g, h = gradient(state.table, examples.labels[r], examples.weights[r], t, per_s, share)
+        t, per_s, share = score(state, slots, values, scratch)
+        g, h = gradient(table, examples.labels[r], examples.weights[r], t, per_s, share)
         record(out, r, t, share)
-        prefetch_row(state.table, examples, r)
+        prefetch_row(table, examples, r)
         if examples.weights[r] > 0:
             g, h = g * state.scale[0], h * state.scale[0]
-            update(state, slots, values, g, h, scratch)
-            if state.priors.adapt and sampled(state.priors.rows[0]):
-                add_prior_gradients(state, values, g, t * per_s, scratch)
-            update_priors(state.priors)
+            for j in range(0, len(slots), LANES):
+                nu, tau = updated(scratch, j * (SCRATCH // LANES), spread(table, values, j), g, h, splat(1 / MEMORY))
+                scatter(table, slots, j, nu, tau)
             rescale(state.flat, state.scale, examples.scales[r])
 
 
@@ -272,7 +180,7 @@ def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> 
 def predict(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
         slots, values, _ = row(examples, r)
-        t, _, share = score(state, slots, values, offset_of(state, examples.prior_logits[r]), scratch)
+        t, _, share = score(state, slots, values, scratch)
         record(out, r, t, share)
         prefetch_row(state.table, examples, r)
 

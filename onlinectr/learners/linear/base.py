@@ -12,6 +12,7 @@ from onlinectr.learners.contract import Prediction, empty_prediction, touched_sl
 from onlinectr.learners.maths import LIMIT, SIGMOID, capped_weight, interpolate
 from onlinectr.native.jit import Compiled, inline
 from onlinectr.native.pairs import as_pairs, prefetch_slots, stride
+from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES, Vector, lane, splat, store
 
 AHEAD = 6  # rows
@@ -41,15 +42,15 @@ class TableLearner:
         self.pairs = as_pairs(self.table)
         self.scale = np.ones(1, np.float32)  # of the table: see `decay.py`
 
-    def learn(self, examples: Examples) -> Prediction:
-        return self.run(self.kernels[0], examples)
+    def learn(self, examples: Examples, run: Run = call) -> Prediction:
+        return self.apply(self.kernels[0], examples, run)
 
-    def predict(self, examples: Examples) -> Prediction:
-        return self.run(self.kernels[1], examples)
+    def predict(self, examples: Examples, run: Run = call) -> Prediction:
+        return self.apply(self.kernels[1], examples, run)
 
-    def run(self, kernel: Compiled, examples: Examples) -> Prediction:
+    def apply(self, kernel: Compiled, examples: Examples, run: Run) -> Prediction:
         prediction = empty_prediction(examples, self.settings)
-        kernel(self.state, examples, self.scratch(examples.longest), prediction)
+        run(kernel, self.state, examples, self.scratch(examples.longest), prediction)
         return prediction
 
     def scratch(self, longest: int) -> Array:
@@ -62,6 +63,10 @@ class TableLearner:
         """The first and second numbers of some slots, by setting, with decay applied."""
         both = self.table[slots] / self.scale
         return both[:, : self.settings], both[:, self.settings :]
+
+    def shift(self, changes: Array) -> None:
+        """Add about this much to each setting's logits, through the bias."""
+        raise NotImplementedError
 
     def used_slots(self) -> Array:
         """The hashed slots that hold anything: the bias and the padding come after them."""

@@ -10,6 +10,7 @@ from onlinectr.features.pipeline import Features
 from onlinectr.features.prior import PriorLogit
 from onlinectr.features.transform import Entry
 from onlinectr.learners.contract import Prediction
+from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 
 
@@ -17,14 +18,14 @@ class Constant:
     settings = 1
 
     def __init__(self, options: Learning, features: Features) -> None:
-        self.rate = PriorLogit(limit=2**62)
+        self.rate = PriorLogit(features.schema, limit=2**62)
 
-    def learn(self, examples: Examples) -> Prediction:
-        logits = self.rate.logits(examples.labels, examples.weights)
+    def learn(self, examples: Examples, run: Run = call) -> Prediction:
+        logits = self.rate.logits(examples.labels, examples.weights, run)
         return Prediction(logits.reshape(-1, 1), np.zeros_like(logits))
 
-    def predict(self, examples: Examples) -> Prediction:
-        return self.learn(examples.frozen())
+    def predict(self, examples: Examples, run: Run = call) -> Prediction:
+        return self.learn(examples.frozen(), run)
 
     def arrays(self) -> dict[str, Array]:
         return {"tally": self.rate.tally}

@@ -48,11 +48,16 @@ def setting_of(options: Learning) -> Setting:
     return Setting(**{k: v for k, v in options.stated().items() if k in HYPERPARAMETERS}, add_prior=options.mixed)
 
 
+def customised(options: Learning) -> bool:
+    """Whether the options state a hyperparameter that isn't its default."""
+    return setting_of(options)[:4] != Setting()[:4]
+
+
 def build(options: Learning, features: Features) -> "Ftrl":
-    """In a mix, and with no hyperparameter stated, two learning rates run side by side."""
-    if not options.mixed or HYPERPARAMETERS & options.stated().keys():
+    """Under a head, and with the default hyperparameters, two learning rates run side by side."""
+    if not options.mixed or customised(options):
         return Ftrl([setting_of(options)], features)
-    alpha = 0.5 / math.sqrt(len(features.names))  # a row's logit moves by the sum of its features' steps
+    alpha = 0.5 / math.sqrt(1 + features.initial)  # a row's logit moves by the sum of its features' steps
     return Ftrl([Setting(alpha, 0.5, 0, 0, True), Setting(alpha / 4, 0.5, 0, 0, True)], features)
 
 
@@ -63,6 +68,9 @@ class Ftrl(Logistic):
         self.params = lanes([1 / alpha, np.maximum(l2 + beta / alpha, 1e-6), l1, self.add_prior])
         importance = bool(features.schema.sparse) and not self.add_prior.any()  # as Vowpal Wabbit, on its own format
         self.state = State(self.pairs, self.table.ravel(), self.scale, self.params, importance)
+
+    def shift(self, changes: Array) -> None:
+        self.table[-2, : self.settings] -= changes * self.scale / self.weights(np.array([-2]))[1][0]
 
     def weights(self, slots: Array) -> tuple[Array, Array]:
         (z, root), (per_alpha, floor, l1, _) = self.numbers(slots), self.params[:, : self.settings]

@@ -35,9 +35,12 @@ class Sgd(Logistic):
     def __init__(self, options: Learning, features: Features) -> None:
         super().__init__(1, features, learn, predict)
         stated = options.stated()
-        self.alpha = stated.get("alpha", 0.5 / math.sqrt(len(features.names)))
+        self.alpha = stated.get("alpha", 0.5 / math.sqrt(1 + features.initial))
         self.beta = max(stated.get("beta", 1.0), 1e-6)
         self.state = State(self.pairs, *np.array([self.alpha, self.beta, stated.get("l2", 1e-4)], np.float32))
+
+    def shift(self, changes: Array) -> None:
+        self.table[-2, :1] += changes
 
     def weights(self, slots: Array) -> tuple[Array, Array]:
         w, root = self.numbers(slots)

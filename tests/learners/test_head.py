@@ -1,0 +1,265 @@
+"""The head: what it is trained on, how it is fitted, and how a model that has one does when it is frozen."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from onlinectr import store
+from onlinectr.batch import Batch, Lists
+from onlinectr.errors import ModelError
+from onlinectr.learners import algebra
+from onlinectr.learners.head import regression, sample
+from onlinectr.learners.head.sample import EPOCH, LABEL, POSITION, RATE
+from onlinectr.learners.members import Members
+from onlinectr.native.replay import call
+from onlinectr.schema import Schema
+from tests.learners import naive
+from tests.learners.made import PLAIN, RICH, Model, log_loss, plain, rich
+
+
+def batch_of(cells, labels, lists=None):
+    rows, columns = cells.shape
+    hashes = np.uint32((cells + 1_000_003 * np.arange(columns) + 1) * 2654435761 % 2**32)
+    hashes = (hashes ^ hashes >> 15) * np.uint32(0x85EBCA6B)
+    ones = np.ones(rows, np.float32)
+    return Batch("", np.arange(rows), hashes, np.zeros((rows, 0)), labels * ones, ones, np.arange(rows) * 1.0, lists)
+
+
+def schema_of(columns, **roles):
+    return Schema("click", categorical=tuple("abcdefgh"[:columns]), **roles)
+
+
+def found(model):
+    return model.features.names[1 + model.features.stated :]
+
+
+def test_the_linear_algebra_agrees_with_numpy():
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(1000, 21)).astype(np.float32), random.random(1000)
+    expected = x.T @ (x * weights[:, None])
+    np.testing.assert_allclose(algebra.gram(x, weights), expected, atol=1e-3)
+    np.testing.assert_allclose(algebra.inverse(expected), np.linalg.inv(expected), atol=1e-12)
+
+
+def regression_rows(x, logits, seed=0):
+    labels = np.float32(np.random.default_rng(seed).random(len(x)) < 1 / (1 + np.exp(-logits)))
+    return regression.Rows(np.float32(np.c_[np.ones(len(x)), x]), 0, labels, 1 - labels, np.ones_like(labels))
+
+
+def fitted(rows, centre, times=3):
+    width = rows.x.shape[1]
+    fit = regression.Fit(np.zeros(width), np.where(np.arange(width) < len(centre), 1, regression.PRECISION), 1.0)
+    for _ in range(times):
+        fit = regression.fit(rows, fit, np.array(centre), 1)
+    return fit
+
+
+def test_the_regression_agrees_with_scikit_learn_but_keeps_shares_from_going_negative():
+    x = np.random.default_rng(1).normal(size=(20_000, 3))
+    rows = regression_rows(x, x @ [0.8, 0.4, -0.3] - 1)
+    peer = LogisticRegression().fit(x[:, :2], rows.clicks)
+    assert fitted(rows, [0.0] * 4).coefficients == pytest.approx([*peer.intercept_, *peer.coef_[0], 0], abs=2e-3)
+
+
+def test_the_regression_frees_an_input_that_matters_and_shrinks_the_rest():
+    x = np.random.default_rng(1).normal(size=(3000, 41))
+    rows = regression_rows(x, 2 * x[:, 1])
+    own, unshrunk = fitted(rows, [0.0, 0.0], 6).coefficients[2:], LogisticRegression().fit(x, rows.clicks).coef_[0, 1:]
+    assert own[0] == pytest.approx(unshrunk[0], rel=0.03)
+    assert np.linalg.norm(own[1:]) < np.linalg.norm(unshrunk[1:])
+
+
+def test_rows_that_move_together_count_for_less():
+    random = np.random.default_rng(1)
+    x, days = random.normal(size=(32_000, 4)), random.normal(size=16).repeat(2000)
+    assert fitted(regression_rows(x, x[:, 0]), [0.0, 0.5]).dispersion < 1.6
+    assert fitted(regression_rows(x, x[:, 0] + 0.5 * days), [0.0, 0.5]).dispersion > 10
+
+
+def test_the_click_statistics_agree_with_the_naive_reference():
+    model, batch = Model(RICH, half_life="300"), rich(500)
+    members = Members(model.options, model.features)
+    examples = model.features.learn(batch)
+    inputs = members.score(examples, call, learn=True, inputs=True).inputs.reshape(500, -1, 3)
+    _, values, fields = examples.expanded()
+    places = [slice(start, start + size) for start, size in zip(examples.starts, examples.sizes, strict=True)]
+    rows = [list(zip(fields[own], examples.slots[own], values[own], strict=True)) for own in places]
+    fade = examples.scales / np.append(1, examples.scales[:-1])
+    expected = list(naive.click_statistics(rows, batch.labels.tolist(), (1 / fade).tolist(), inputs.shape[1]))
+    np.testing.assert_allclose(inputs[:, :, 1:], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("horizon", [None, "100"])
+def test_a_sampled_rows_inputs_are_those_from_the_start_of_its_epoch(horizon):
+    model, batch = Model(horizon=horizon, auto_crosses=0, bits=18), plain(3000)
+    model.learn(batch)
+    own = model.ensemble.trainer.sample
+    at = own.done - 1
+    start, position = int(own[EPOCH][at]), int(own[POSITION][at])
+    earlier = Model(horizon=horizon, auto_crosses=0, bits=18)
+    earlier.learn(batch[:start])
+    outputs = earlier.ensemble.members.score(
+        earlier.features.apply(batch[position - 1 : position]), call, learn=False, inputs=True
+    )
+    assert position - start == (100 if horizon else pytest.approx(0.15 * start, abs=1))
+    np.testing.assert_allclose(own.inputs[at, 2:], outputs.inputs[0], rtol=1e-3, atol=1e-6)
+
+
+def test_the_sample_is_bounded_balanced_and_recent(monkeypatch):
+    monkeypatch.setattr(sample, "MAX_ROWS", 2048)
+    monkeypatch.setattr(sample, "WINDOW", 300_000)
+    model, batch = Model(auto_crosses=0), plain(400_000, bias=-3)
+    model.learn(batch)
+    own = model.ensemble.trainer.sample
+    assert 500 < len(own) <= 2048
+    assert own[LABEL].mean() == pytest.approx(0.5, abs=0.05)
+    assert np.average(own[LABEL], weights=1 / own[RATE]) == pytest.approx(batch.labels.mean(), rel=0.15)
+    assert own[POSITION].min() > 100_000
+
+
+@pytest.mark.parametrize("options", [{}, {"learner": "all"}, {"count": "a"}, {"learner": "ftrl", "count": "a"}])
+def test_a_frozen_model_does_not_count_on_the_order_of_a_requests_rows(options):
+    """Each page has three ads, of which the first is clicked most. Only its being new says that a row is first."""
+    random, rows = np.random.default_rng(0), 45_000
+    cells = np.c_[np.arange(rows) // 3, random.integers(40, size=rows)]
+    batch = batch_of(cells, random.random(rows) < np.resize([0.24, 0.08, 0.04], rows))
+    model, test = Model(schema_of(2), bits=20, **options), batch[36_000:]
+    model.learn(batch[:36_000])
+    assert model.loss(test) < 1.005 * log_loss(test.labels.mean(), test.labels)
+    assert model.predict(test).probabilities.mean() == pytest.approx(test.labels.mean(), rel=0.1)
+
+
+def test_a_horizon_of_0_does_use_that_order():
+    rows = 30_000
+    labels = np.random.default_rng(0).random(rows) < np.resize([0.24, 0.08, 0.04], rows)
+    batch = batch_of(np.arange(rows)[:, None] // 3, labels)
+    losses = [log_loss(Model(schema_of(1), bits=20, horizon=h).learn(batch).probabilities, labels) for h in (None, "0")]
+    assert losses[1] < 0.94 * losses[0]
+
+
+def test_unseen_values_get_the_click_rate_of_earlier_unseen_values():
+    random, rows = np.random.default_rng(0), 30_000
+    new = random.random(rows) < 0.3
+    cells = np.where(new, 100 + np.arange(rows), random.integers(100, size=rows))[:, None]
+    batch, model = batch_of(cells, random.random(rows) < np.where(new, 0.3, 0.05)), Model(schema_of(1), bits=22)
+    model.learn(batch[:25_000])
+    p = model.predict(batch[25_000:]).probabilities
+    assert [p[new[25_000:]].mean(), p[~new[25_000:]].mean()] == pytest.approx([0.3, 0.05], rel=0.15)
+
+
+def parity(rows, columns, sizes=4, seed=0):
+    """Clicks go with the parity of some columns, and a little with that of the first two of them."""
+    random = np.random.default_rng(seed)
+    cells = random.integers(sizes, size=(rows, 6))
+    rate = 0.1 + 0.4 * (cells[:, columns].sum(1) % 2) + 0.2 * (cells[:, columns[:2]].sum(1) % 2)
+    return batch_of(cells, random.random(rows) < rate)
+
+
+@pytest.mark.parametrize(("columns", "name"), [([1, 4], "b:e"), ([0, 2, 5], "a:c:f")])
+def test_crosses_are_found_and_can_be_turned_off(columns, name):
+    searching, plainly, test = Model(schema_of(6)), Model(schema_of(6), auto_crosses=0), parity(3000, columns, seed=1)
+    for model in searching, plainly:
+        model.learn(parity(10_000, columns))
+    assert name in found(searching) and not found(plainly)
+    assert searching.loss(test) < 0.85 * plainly.loss(test)
+
+
+def test_a_cross_with_a_list_is_found():
+    random, rows = np.random.default_rng(0), 10_000
+    cells, tags = random.integers(4, size=(rows, 2)), random.integers(6, size=(rows, 2))
+    labels = random.random(rows) < 0.1 + 0.35 * ((tags + cells[:, 1:]) % 2).sum(1)
+    items = np.uint32(tags.ravel() * 7919 + 1), np.zeros(2 * rows, np.uint16), np.ones(2 * rows, np.float32)
+    batch, model = batch_of(cells, labels, Lists(np.arange(rows + 1) * 2, *items)), Model(schema_of(2, multi=("tags",)))
+    model.learn(batch[:8000])
+    assert "b:tags" in found(model)
+    assert model.loss(batch[8000:]) < 0.85 * log_loss(labels.mean(), labels)
+
+
+def test_a_cross_that_stops_paying_makes_way_for_one_that_starts_to(monkeypatch):
+    monkeypatch.setattr(sample, "WINDOW", 20_000)
+    model = Model(schema_of(6), auto_crosses=1)
+    model.learn(parity(5000, [1, 4]))
+    assert found(model) == ("b:e",)
+    model.learn(parity(60_000, [0, 2]))
+    assert found(model) == ("a:c",)
+
+
+def test_saving_keeps_found_crosses_and_changes_no_later_bit():
+    batch, unbroken = parity(6000, [0, 2, 5]), Model(schema_of(6))
+    unbroken.learn(batch[:1500])
+    loaded = store.loads(store.dumps(unbroken))
+    assert found(loaded) == found(unbroken) != ()
+    assert loaded.learn(batch[1500:]).probabilities.tobytes() == unbroken.learn(batch[1500:]).probabilities.tobytes()
+
+
+@pytest.mark.parametrize("shift", [-2.3, 1.2])
+def test_a_frozen_model_follows_a_lasting_change_in_the_click_rate(shift):
+    model, after = Model(), plain(60_000, seed=1, bias=-3 + shift)
+    model.learn(plain(300_000, bias=-3))
+    model.learn(after)
+    assert model.predict(after).probabilities.mean() == pytest.approx(after.labels.mean(), rel=0.2)
+
+
+def test_a_frozen_model_does_not_follow_the_luck_of_the_last_clicks():
+    model, batch, errors = Model(), plain(1_500_000, bias=-5), []
+    model.learn(batch[:1_000_000])
+    for start in range(1_000_000, len(batch), 25_000):
+        model.learn(batch[start : start + 25_000])
+        errors.append(np.log(model.predict(batch[:20_000]).probabilities.mean() / batch.labels.mean()))
+    assert np.sqrt(np.mean(np.square(errors))) < 0.025
+
+
+def test_another_pass_leaves_the_head_and_the_statistics_alone():
+    model, batch = Model(count="d"), plain(3000)
+    model.learn(batch)
+    before = model.state(), model.ensemble.members.core.table[:, 2:].copy()
+    with model.another_pass():
+        model.learn(batch)
+    changed = {name for name, state in model.state().items() if state != before[0][name]}
+    assert "learners.adpredictor.table" in changed
+    assert not any(name.startswith(("features.counts", "training.sample", "learners.head.weights")) for name in changed)
+    assert (model.ensemble.members.core.table[:, 2:] == before[1]).all()
+
+
+def test_stating_a_default_of_ftrl_changes_nothing_and_another_setting_adds_it():
+    assert Model(l1=0, alpha=0.1).state() == Model().state()
+    assert Model(l1=1).ensemble.names == ("ftrl", "adpredictor")
+
+
+def test_heavy_first_rows_are_not_scored_at_one_half():
+    random = np.random.default_rng(0)
+    impressions = np.float32(random.integers(100_000, 500_000, 200))
+    summed = replace(
+        plain(200), labels=np.float32(random.poisson(impressions * 2e-4) / impressions), weights=impressions
+    )
+    clicked = np.float32(random.random(3000) < 0.5)
+    sampled = replace(plain(3000), labels=clicked, weights=1e4 - 9999 * clicked)
+    for batch, roles in (summed, {"impressions": "n"}), (sampled, {"negative_rate": 1e-4}):
+        (model := Model(replace(PLAIN, **roles))).learn(batch)
+        assert model.progressive.whole.metrics(model.base_rate)["ne"] < 1.05
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("learners.head.weights", np.nan),
+        ("learners.adpredictor.table", np.inf),
+        ("learners.adpredictor.params", -1),
+        ("learners.knn.totals", -1e9),
+        ("training.crosses", 99),
+        ("training.sample.tally", 1e9),
+        ("training.sample.inputs", np.nan),
+        ("training.snapshot.adpredictor.table:rows", 2**31),
+        ("horizon.position", np.nan),
+    ],
+)
+def test_state_that_is_out_of_range_is_a_model_error(name, value):
+    model = Model(schema_of(6), learner="adpredictor,knn", window=64)
+    model.learn(parity(1500, [1, 4]))
+    arrays = model.arrays()
+    arrays[name].flat[0] = value
+    model.arrays = lambda: arrays
+    with pytest.raises(ModelError, match="is damaged"):
+        store.loads(store.dumps(model))
