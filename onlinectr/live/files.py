@@ -7,16 +7,17 @@ import math
 import os
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from onlinectr.batch import Place
 from onlinectr.errors import DataError
 from onlinectr.sources.content import Content
 from onlinectr.sources.excerpt import HEAD_BYTES, TAIL_BYTES
-from onlinectr.sources.logs import Log, Stamp
+from onlinectr.sources.logs import Log, Stamp, read_errors
 
 PROBE_BYTES = 1 << 10
 CHUNK_BYTES = 1 << 20
+UNPACKED_BYTES = 1 << 25
 
 
 class CaughtUp(DataError):
@@ -71,6 +72,14 @@ class LogFile(Content):
             self.hole = os.lseek(handle.descriptor, 0, os.SEEK_DATA)
         opener = functools.partial(Bytes, handle, self.hole, self.stamp.size)
         super().__init__(Log(self.name, opener, size=self.stamp.size - self.hole))
+
+    def unpacked(self) -> Self:
+        """Keep a small compressed file's text in memory, if all of it can be read."""
+        if self.compressed and self.stamp.size <= UNPACKED_BYTES // 8:
+            with contextlib.suppress(DataError), self.log.open() as stream, read_errors(self.name):
+                if len(text := stream.plain.read(UNPACKED_BYTES)) < UNPACKED_BYTES:
+                    self.log = Log(self.name, functools.partial(io.BytesIO, text), size=len(text))
+        return self
 
     def at(self, start: int, stop: int) -> bytes:
         if self.compressed:

@@ -7,6 +7,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from onlinectr.errors import DataError
 from onlinectr.live.files import Handle, LogFile
@@ -94,6 +95,8 @@ class FolderFollower(Follower):
         self._queue: deque[str] = deque()
         self._unfinished: dict[str, tuple[Stamp, str]] = {}  # files that end in the middle, and how
         self._opened_at = self._retry_at = 0.0
+        self._pool = ThreadPoolExecutor(1, "opener")
+        self._ahead: dict[str, Future[LogFile]] = {}  # the next file is opened while this one is learned
         self._done = {stamp: match for stamp, match in self._done.items() if match and not match.position.foreign}
 
     def titles(self) -> tuple[str, ...]:
@@ -135,7 +138,7 @@ class FolderFollower(Follower):
         for path, (stamp, _) in list(self._unfinished.items()):
             if path not in listing.files:
                 del self._unfinished[path]
-            elif is_settled(stamp):
+            elif is_settled(path, stamp):
                 self._done.pop(stamp, None)
                 listing.changed.add(path)
         listing.changed = {path for path in listing.changed if listing.files[path] not in self._done}
@@ -165,16 +168,17 @@ class FolderFollower(Follower):
     def _open(self, path: str) -> Entry | None:
         self._opened_at = time.monotonic()
         self._unfinished.pop(path, None)
+        opening = self._ahead.pop(path, None)
+        if self._queue:
+            self._ahead[self._queue[0]] = self._pool.submit(unpack, self._queue[0])
         try:
-            handle = Handle(path)
+            file = opening.result() if opening else LogFile(Handle(path))
         except FileNotFoundError:
             return None
         except OSError as error:
             raise DataError(f"can't read {path}: {error.strerror}") from None
-        try:
-            file = LogFile(handle)
         except DataError as error:
-            self._wait_for(path, Stamp.of(handle.descriptor), str(error))
+            self._wait_for(path, self.listing.files[path], str(error))
             return None
         if file.stamp in self._done or not file.head:
             return None
@@ -199,7 +203,7 @@ class FolderFollower(Follower):
 
     def has_last_line(self, entry: Entry) -> bool:
         file = entry.file
-        return file.compressed or is_settled(file.stamp) or file.ends_in_brace()
+        return file.compressed or is_settled(file.name, file.stamp) or file.ends_in_brace()
 
     def drain(self, entry: Entry, torn: bool, damage: str) -> None:
         file = entry.file
@@ -211,7 +215,7 @@ class FolderFollower(Follower):
 
     def _wait_for(self, path: str, stamp: Stamp, problem: str) -> None:
         self._done[stamp] = None
-        if is_settled(stamp):
+        if is_settled(path, stamp):
             log.warning("%s. Unless it changes, the rest of it is left out", problem)
         else:
             self._unfinished[path] = stamp, problem
@@ -220,9 +224,17 @@ class FolderFollower(Follower):
         log.warning("%s is skipped until it changes, since it is no log like the others: %s", entry.file.name, error)
 
     def close(self) -> None:
+        self._pool.shutdown()
         for path in self._unfinished:
             log.info("%s may still be being written, so the rest of it is left for the next run", path)
 
 
-def is_settled(stamp: Stamp) -> bool:
-    return time.time() >= stamp.modified / 1e9 + SETTLE_SECONDS
+def unpack(path: str) -> LogFile:
+    return LogFile(Handle(path)).unpacked()
+
+
+def is_settled(path: str, stamp: Stamp) -> bool:
+    """The stamp may be from long before, if the file took long to read."""
+    with contextlib.suppress(OSError):
+        return time.time() >= stamp.modified / 1e9 + SETTLE_SECONDS and Stamp.of(path) == stamp
+    return False

@@ -102,6 +102,7 @@ class LiveJoinReader(LiveReader):
     def close(self) -> None:
         super().close()
         self.clicks.close()
+        self.clicks.follower.close()
 
 
 def live_reader(follower: Follower, config: Config, model: Model, keep_cells: bool) -> LiveReader:
