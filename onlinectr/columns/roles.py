@@ -69,6 +69,7 @@ def infer_schema(sample: FirstRows, *, time_format: bool) -> Schema:
         guessed = (name for name, guess in guesses.items() if options[0] in guess)
         return tuple(sorted({*guessed, *(name for option in options for name in named(option))}))
 
+    only_measured = (name for name, options in stated.items() if options[0] in ("baseline", "group"))
     if not (time or having("categorical", "text") or having("numeric") or having("multi")):
         raise UsageError(f"{source} has no column left to learn from")
     shifts = {name: shift_for(numbers[name].amounts) for name in having("numeric")}
@@ -82,7 +83,7 @@ def infer_schema(sample: FirstRows, *, time_format: bool) -> Schema:
         numeric=having("numeric"),
         multi=having("multi"),
         text=having("text"),
-        ignored=having("ignore"),
+        ignored=tuple(sorted({*having("ignore"), *only_measured})),
         positive=positive,
         non_click=_non_click(columns[label]) if sample.has_plain_labels else None,
         negative_rate=roles.negative_rate,

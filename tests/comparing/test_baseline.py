@@ -103,6 +103,10 @@ def test_neither_column_is_learned_or_needed(cli, requests, write):
     assert "has no column" not in done.err
 
 
+def test_several_files_give_no_warning(cli, requests, write):
+    assert "warning" not in cli("fit", write(requests[:2000], "a"), write(requests[2000:], "b"), *OPTIONS).err
+
+
 @pytest.mark.parametrize("follow", [[], ["--follow", "--idle-exit", 0.1]])
 @pytest.mark.parametrize("joined", [False, True])
 def test_live_logs_and_joins(cli, requests, follow, joined):
