@@ -21,6 +21,8 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 
+LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
+
 
 class Model:
     """`predict` and `step` can be recorded, and repeated on new rows in the same arrays (`native/replay.py`).
@@ -47,6 +49,13 @@ class Model:
     def base_rate(self) -> float:
         """The click rate of the rows learned."""
         return self.progressive.whole.rate
+
+    @property
+    def learned_slots(self) -> Array:
+        """A table with zeros in the slots of values that were never learned. It has no rows if no learner has one."""
+        arrays = self.ensemble.members.arrays()
+        tables = (table for name, table in arrays.items() if name.endswith(LINEAR_TABLES))
+        return next(tables, np.zeros((0, 1), np.float32))
 
     def learn(self, batch: Batch) -> Scores:
         """Score each row, then learn from it."""

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Lists
+from onlinectr.batch import Array, Batch
 from onlinectr.columns import screening
+from onlinectr.columns.monitor import rows_of
+from onlinectr.columns.saved_state import take_over
 from onlinectr.columns.screening import CLICKS, DUE, HITS, JUDGED_CLICKS, MASKED, NEEDED, ROWS, RUN, RUNS, SALT
 from onlinectr.hashing import seed_of
 from onlinectr.notes import restoring
@@ -26,7 +28,6 @@ MARKS_ALL, MARKS_SOME = (12, 100, 15), (12, 200, 60)
 STEP_CLICKS = 32  # the most that a suspect marks between two judgements
 RANGE_CLICKS = 50  # at the end of a log, where no single value marks either label
 RATE_ROWS = 16  # the aggregated rows with clicks, on which a column is compared with their click rate
-NO_LISTS = Lists.empty(0)
 
 
 class Split(NamedTuple):
@@ -100,23 +101,18 @@ class LeakDetector:
         self.recent = np.zeros((len(fields), screening.SLOTS, 4), np.uint32)
         self.counts = np.zeros((len(fields), 1 << screening.BUCKET_BITS, 2), np.uint32)
         self.matches = np.zeros((len(fields), 2), np.int64)  # the aggregated rows compared, and those that agreed
-        self.restore(arrays, [seed_of(field[1]) for field in fields])
+        parts: dict[str, Array] = {
+            "fields": self.fields,
+            "recent": self.recent,
+            "counts": self.counts,
+            "matches": self.matches,
+        }
+        with restoring("the model's leak detector"):
+            take_over(arrays, PREFIX, [seed_of(field[1]) for field in fields], parts)
         self.state = self.totals, self.fields, self.recent.reshape(-1, 4), self.counts.reshape(-1, 2)
         numeric = (at for at, (_, name, _) in enumerate(fields) if name.endswith("#bin") and schema.impressions)
         self.numbers = {at: schema.numeric.index(self.columns[at]) for at in numeric}
         self.suspects = self.masked()
-
-    @restoring("the model's leak detector")
-    def restore(self, arrays: dict[str, Array], names: list[int]) -> None:
-        """Take over the state of the fields that are still watched, and leave live arrays in its place."""
-        known = {name: at for at, name in enumerate(arrays.get(f"{PREFIX}names", np.empty(0)).tolist())}
-        kept = [at for at, name in enumerate(names) if name in known]
-        for part in ("fields", "recent", "counts", "matches"):
-            array = getattr(self, part)
-            if kept:
-                array[kept] = arrays[PREFIX + part].reshape(-1, *array.shape[1:])[[known[names[at]] for at in kept]]
-            arrays[PREFIX + part] = array.reshape(-1, array.shape[-1])
-        arrays[f"{PREFIX}names"] = np.array(names, np.uint32)
 
     def masked(self) -> frozenset[str]:
         return frozenset(self.columns[at] for at in np.flatnonzero(self.fields[:, MASKED]))
@@ -125,18 +121,24 @@ class LeakDetector:
         """Take in rows until `suspects` changes or a leak is proved. Give their number, and the leaks."""
         if not self.columns:
             return len(batch), []
-        lists, row, stop = batch.lists or NO_LISTS, 0, self.last_to_compare(batch)
-        values, labels = (batch.hashes, lists.starts, lists.hashes, lists.columns), batch.labels[:stop]
-        leaks, suspects = list[Leak](), self.suspects
-        while row < len(labels) and not leaks and suspects == self.suspects:
-            row, due = screening.screen(self.state, self.sources, values, labels, batch.weights, row)
-            if due:
-                ready = np.flatnonzero((self.fields[:, DUE] > 0) & (self.fields[:, RUNS] >= self.fields[:, DUE]))
-                leaks = [leak for at in ready.tolist() if (leak := self.judge(at, at_end=False))]
-                self.suspects = self.masked()
+        row, stop = 0, self.last_to_compare(batch)
+        arguments, leaks, suspects = self.arguments(batch, stop), list[Leak](), self.suspects
+        while row < (stop or len(batch)) and not leaks and suspects == self.suspects:
+            row, due = screening.screen(*arguments, row)
+            leaks = self.judge_due() if due else []
         if stop is not None:
             leaks += self.compare_with_rates(batch[:row])
         return row, leaks
+
+    def arguments(self, batch: Batch, stop: int | None = None) -> tuple[object, ...]:
+        """Those of `screen`, but for the first row."""
+        return self.state, self.sources, rows_of(batch), batch.labels[:stop], batch.weights
+
+    def judge_due(self) -> list[Leak]:
+        ready = np.flatnonzero((self.fields[:, DUE] > 0) & (self.fields[:, RUNS] >= self.fields[:, DUE]))
+        leaks = [leak for at in ready.tolist() if (leak := self.judge(at, at_end=False))]
+        self.suspects = self.masked()
+        return leaks
 
     def finish(self) -> list[Leak]:
         """The leaks that the rows so far show, where no more will come. It changes nothing."""

@@ -83,6 +83,7 @@ class Service:
         self.reader = files.enter_context(contextlib.closing(live_reader(follower, config, model, keep_cells)))
         self.metrics = RunMetrics(model, config, files)
         self.leaks = LeakFilter(model, config.roles)
+        self.leaks.measures = True
         self.began, self.rows_before = time.monotonic(), self.metrics.counts.summary()["read"]
         self.saved: object = None  # the position of the last checkpoint
         self.shown: object = None
@@ -156,6 +157,7 @@ class Service:
     def summary(self) -> Summary:
         """The metrics so far, which also go to the metrics file."""
         summary, seconds = self.metrics.summary() | self.reader.summary(), time.monotonic() - self.began
+        summary["column_rates"] = self.leaks.monitor.recent_rates(self.model.learned_slots)
         summary["timing"] = {
             "seconds": seconds,
             "rows_per_second": (summary["rows"]["read"] - self.rows_before) / seconds,

@@ -1,10 +1,12 @@
 """The optional callbacks of `fit` and `eval`."""
 
 import contextlib
+import functools
 
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.columns.monitor import ColumnMonitor
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.outputs.files import create
@@ -43,13 +45,27 @@ class Recorder(Callback):
             self.file.write(ids, values)
 
 
+class ColumnCheck(Callback):
+    """Compares the columns of the rows that a frozen model scores with those of the rows that it learned."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @functools.cached_property
+    def monitor(self) -> ColumnMonitor:
+        return ColumnMonitor.for_scoring(self.model.schema, self.model.extras)
+
+    def held_out(self, step: Step) -> None:
+        self.monitor.watch(step.rows.narrowed(self.model.schema.arrangement))
+
+
 def need_cells(config: Config) -> bool:
     return bool(config.reporting.stated())
 
 
 def callbacks_for(model: Model, config: Config, files: contextlib.ExitStack) -> list[Callback]:
     """Each finishes after those whose part of the summary it shows."""
-    callbacks: list[Callback] = [DisagreementCheck()]
+    callbacks: list[Callback] = [DisagreementCheck(), ColumnCheck(model)]
     if config.roles.serve_as:
         callbacks.append(ServedValueCheck(model))
     if path := config.reporting.predictions:

@@ -15,6 +15,7 @@ import numpy as np
 
 from onlinectr.batch import Batch
 from onlinectr.columns.leakage import Leak, LeakDetector
+from onlinectr.columns.monitor import ColumnMonitor
 from onlinectr.errors import Restart, UsageError
 from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
@@ -25,21 +26,27 @@ from onlinectr.training import Step
 log = logging.getLogger(__name__)
 
 ROLES = "categorical", "numeric", "multi"
+MEASURED_ROWS = 128  # of a batch
 
 
 class LeakFilter:
-    """Stands between the rows and a model. Its state lives in the model's extras. `roles` are the user's."""
+    """Stands between the rows and a model. It also shows the rows to the model's `ColumnMonitor`.
+
+    The state of both lives in the model's extras. `roles` are the user's.
+    """
 
     def __init__(self, model: Model, roles: Roles, can_restart: Callable[[], bool] = lambda: False) -> None:
         self.model, self.roles, self.can_restart = model, roles, can_restart
         self.kept: set[str] = set()  # leaks that can only be masked, as when a cross needs them
         self.can_drop = True  # not while rows come that don't name their columns, as those of format 1's joins
-        self.detector = self.new_detector()
-        self.mask()
+        self.measures = False  # whether the monitor's rates are wanted
+        self.watch_columns()
 
-    def new_detector(self) -> LeakDetector:
+    def watch_columns(self) -> None:
         stated = {*self.roles.by_column(), *self.model.schema.serve_as, *self.kept}
-        return LeakDetector(self.model.schema, self.model.extras, stated)
+        self.detector = LeakDetector(self.model.schema, self.model.extras, stated)
+        self.monitor = ColumnMonitor(self.model.schema, self.model.extras)
+        self.mask()
 
     def train(self, stream: Iterable[Routed]) -> Iterator[Step]:
         """As `training.train` does."""
@@ -59,7 +66,10 @@ class LeakFilter:
         while True:
             batch = batch.narrowed(self.model.schema.arrangement)
             taken, leaks = self.detector.watch(batch)
-            yield batch if taken == len(batch) else batch[:taken]
+            self.monitor.watch(part := batch if taken == len(batch) else batch[:taken])
+            if self.measures:
+                self.monitor.measure(part, self.model.learned_slots, taken, 1 + taken // MEASURED_ROWS)
+            yield part
             self.leave_out(leaks)
             self.mask()
             if taken == len(batch):
@@ -100,8 +110,7 @@ class LeakFilter:
             if self.can_drop:
                 self.model.drop(titles)
         self.kept |= evidence.keys() & self.model.schema.features
-        self.detector = self.new_detector()
-        self.mask()
+        self.watch_columns()
 
 
 def refuse_leaks(model: Model, roles: Roles, batches: Iterable[Batch]) -> None:

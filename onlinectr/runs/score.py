@@ -14,7 +14,7 @@ from onlinectr.evaluation.metrics import add_confusion, count
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile, ids_of
-from onlinectr.pipeline.callbacks import callbacks_for, need_cells
+from onlinectr.pipeline.callbacks import ColumnCheck, callbacks_for, need_cells
 from onlinectr.pipeline.readers import open_reader, scorer_for
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import RowCounts, Status
@@ -40,11 +40,14 @@ def predict(
     with contextlib.ExitStack() as files:
         validator = validator_for(schema, config, files)
         reader = open_reader(logs, config, newest(), labelled=False, keep_cells=schema.id is not None)
-        for routed, _, scores in score(scorer_for(reader, config, newest), validator.route(reader, Status.HELD_OUT)):
+        columns = ColumnCheck(newest())
+        for step in score(scorer_for(reader, config, newest), validator.route(reader, Status.HELD_OUT)):
+            routed, _, scores = step
             values = np.full((1 + uncertainty, len(routed.batch)), np.nan, np.float32)
             for column, metrics in zip(values, (scores.probabilities, scores.variance), strict=False):
                 column[routed.mask(Status.HELD_OUT)] = metrics
             file.write(ids_of(routed.batch, schema.id), values)
+            columns.held_out(step)
             on_progress(Progress("predicting", logs, validator.rows))
         file.begin(schema.id is not None)
         if not watch:
