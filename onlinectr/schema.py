@@ -54,6 +54,7 @@ class Schema:
     sporadic: tuple[str, ...] = stored("sporadic", (), compare=False)  # the namespaces that some first rows lack
     shifts: dict[str, int] = stored("shifts", dict)  # the numeric columns with finer bins than BIN_SHIFT's
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
+    keep_leaks: bool = stored("keep_leaks", False, compare=False)
     masked: tuple[str, ...] = stored("masked", (), compare=False)  # suspected leaks, which count as missing
     serve_as: dict[str, str] = stored("serve_as", dict)  # the values of columns that a row to score may lack
     baseline: str | None = None  # this column and the next are read for one run's metrics, and are not stored

@@ -92,6 +92,8 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
         self._label = self.label or (name if name and isinstance(name, str) else LABEL)
         self._weighted = weights is not None
         options = self.get_params() | {"label": self._label, "weight": WEIGHT if self._weighted else None}
+        # An array is a matrix of chosen features, and no raw log.
+        options["keep_leaks"] |= rows is not X and not is_frame(X)
         return self._log(rows, y, weights), options
 
     def _rows(self, X: Any, reset: bool = False) -> Any:

@@ -27,6 +27,7 @@ TABLE_ROWS = 1000  # in so small a table, a sound measurement may separate the l
 MARKS_ALL, MARKS_SOME = (12, 100, 15), (12, 200, 60)
 STEP_CLICKS = 32  # the most that a suspect marks between two judgements
 RANGE_CLICKS = 50  # at the end of a log, where no single value marks either label
+RARE_CLICKS = 500  # rows for each click
 RATE_ROWS = 16  # the aggregated rows with clicks, on which a column is compared with their click rate
 
 
@@ -146,7 +147,11 @@ class LeakDetector:
         return [leak for at in candidates if (leak := self.judge(at, at_end=True))] + self.rate_leaks(RATE_ROWS // 3)
 
     def judge(self, at: int, at_end: bool) -> Leak | None:
-        own, counts = self.fields[at], pooled(self.counts[at])
+        own = self.fields[at]
+        if own[RUNS] < screening.FULL_DUE and not at_end:
+            self.judge_early(at)
+            return None
+        counts = pooled(self.counts[at])
         (others, clicks), rows = counts.sum(axis=0).tolist(), int(self.totals[ROWS])
         split, (suspicion, proof, final_proof) = marks_all(counts), MARKS_ALL
         if not (split or self.aggregated):  # any busy aggregated row has a click
@@ -155,7 +160,10 @@ class LeakDetector:
         usual = 2 * (others + clicks) * self.totals[CLICKS] / max(rows, 1)
         if split and (split.hits - own[HITS]) * clicks * 3 < split.hits * (clicks - own[JUDGED_CLICKS] - 8):
             split = None
-        weight = min(split.hits, others, usual) if split and (split.is_plain or rows >= TABLE_ROWS) else 0
+        weight: float = min(split.hits, others, usual) if split and (split.is_plain or rows >= TABLE_ROWS) else 0
+        # A strong feature, such as the position, keeps coming up, and may mark every click of one query. So each time
+        # that a column has been cleared, it takes more to convict it.
+        weight /= max(own[NEEDED : NEEDED + 2].max() / (1.5 * FIRST_RUN), 1) ** 2
         if at_end:
             enough = final_proof if split and split.is_plain else max(final_proof, RANGE_CLICKS)
             return Leak(self.columns[at], str(split)) if weight >= enough else None
@@ -170,6 +178,16 @@ class LeakDetector:
         own[[RUN, RUN + 1, DUE, RUNS, MASKED, HITS, JUDGED_CLICKS]] = self.counts[at] = 0
         own[SALT] += 0x4F1BBCDD  # so that two values that shared a bucket won't next time
         return None
+
+    def judge_early(self, at: int) -> None:
+        """Where clicks are rare, a few distort a model for long. But one click with a value of its own says much."""
+        own = self.fields[at]
+        if self.totals[ROWS] < RARE_CLICKS * self.totals[CLICKS]:
+            own[DUE], own[MASKED] = screening.FULL_DUE, False
+        else:
+            split = marks_all(pooled(self.counts[at]))
+            own[DUE] = min(2 * own[RUNS], screening.FULL_DUE)
+            own[MASKED] = bool(split and split.is_plain and not split.false and split.others >= RARE_CLICKS)
 
     def last_to_compare(self, batch: Batch) -> int | None:
         """How many rows of an aggregated log to take in before its numbers are compared with its click rates."""

@@ -10,7 +10,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.native.jit import U32, U64, inline, kernel
 
-# The rows between two examined pairs. The gap widens as the log grows, and narrows again while a run is under way.
+# The rows between two examined pairs. The gap widens as the log grows, and closes while a run is under way.
 SHORTEST_GAP, LONGEST_GAP, ROWS_TO_WIDEN = 48, 512, 2048
 MEMORY = 256  # the examined rows for which a value is remembered
 SLOTS, BUCKET_BITS = 128, 10
@@ -20,7 +20,8 @@ ROWS, CLICKS, NEXT_ROW, EXAMINED, LAST_LABEL = range(5)  # of the detector's tot
 RUN, NEEDED = 0, 2
 DUE = 4  # for a candidate, the runs of clicks at which it is next judged; else 0
 RUNS, SALT, MASKED, HITS, JUDGED_CLICKS = range(5, 10)
-FIRST_DUE, LAST_STEPS = 12, 8  # a run is under way once it is so near to what is needed
+FIRST_DUE, FULL_DUE = 1, 12  # a candidate may be suspected at the first, and cleared at the second
+LAST_STEPS = 8  # a run is under way once it is so near to what is needed
 
 
 @inline
@@ -75,12 +76,10 @@ def screen(
                 value, stamp = value_of(values, row - 1, sources[field]), U32(totals[EXAMINED] + 2 * MEMORY)
                 slot = recent[U64(field * SLOTS + (value & (SLOTS - 1)))]
                 steps = min(steps, examine(own, slot, value, label, stamp))
-                steps = min(steps, 0 if own[DUE] == FIRST_DUE else steps)
+                steps *= (own[DUE] != FULL_DUE) | (own[RUNS] < FULL_DUE - 1)  # so that a first judgement is prompt
         totals[LAST_LABEL] = labels[row - 1] > 0
         if found:
-            gap = (
-                SHORTEST_GAP if steps <= LAST_STEPS else min(SHORTEST_GAP + (first + row) // ROWS_TO_WIDEN, LONGEST_GAP)
-            )
+            gap = min(SHORTEST_GAP + (first + row) // ROWS_TO_WIDEN, LONGEST_GAP) * (steps > LAST_STEPS)
             totals[EXAMINED], totals[NEXT_ROW] = totals[EXAMINED] + 1, first + row + gap * (1 - label)
     clicks = 0
     for at in range(U64(began), U64(row)):

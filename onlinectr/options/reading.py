@@ -52,6 +52,7 @@ class Roles(Group):
     impressions: str | None = option(
         None, click.STRING, "The column that counts a row's impressions; the label then counts its clicks.", "COLUMN"
     )
+    keep_leaks: bool = option(False, click.BOOL, "Keep even a column that gives the label away.")
     negative_rate: float = option(
         1.0, click.FloatRange(1e-6, 1), "The share of non-clicks that the log kept, if it was sampled.", "R"
     )

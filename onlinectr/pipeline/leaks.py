@@ -43,9 +43,10 @@ class LeakFilter:
         self.watch_columns()
 
     def watch_columns(self) -> None:
-        stated = {*self.roles.by_column(), *self.model.schema.serve_as, *self.kept}
-        self.detector = LeakDetector(self.model.schema, self.model.extras, stated)
-        self.monitor = ColumnMonitor(self.model.schema, self.model.extras)
+        schema = self.model.schema
+        stated = schema.features if schema.keep_leaks or self.roles.keep_leaks else self.roles.by_column()
+        self.detector = LeakDetector(schema, self.model.extras, {*stated, *schema.serve_as, *self.kept})
+        self.monitor = ColumnMonitor(schema, self.model.extras)
         self.mask()
 
     def train(self, stream: Iterable[Routed]) -> Iterator[Step]:

@@ -28,7 +28,7 @@ def resume(path: str | Path, config: Config) -> Model:
         model.drop(dropped)
         log.info("%s is resumed without %s", path, listed(dropped))
     for name in config.options(Roles):
-        if name not in ("baseline", "group", "serve_as"):
+        if name not in ("baseline", "group", "serve_as", "keep_leaks"):
             check_role(path, model.schema, name, getattr(roles, name))
     if not config.roles.serving_values().items() <= model.schema.serve_as.items():
         raise conflict(path, "serve_as", tuple(map("=".join, model.schema.serve_as.items())))

@@ -50,6 +50,7 @@ def for_model(schema: Schema, config: Config) -> Schema:
     if schema.group and not schema.id and find_names(IDS, [schema.group]):
         schema = replace(schema, id=schema.group, ignored=tuple(sorted(set(schema.ignored) - {schema.group})))
     schema = replace(schema, baseline=None, group=None, serve_as=config.roles.serving_values())
+    schema = replace(schema, keep_leaks=config.roles.keep_leaks)
     if unknown := sorted(schema.serve_as.keys() - schema.features):
         features = listed(map(schema.title, schema.features))
         raise UsageError(f"--serve-as: {listed(unknown)} is not a feature. The features are {features}")

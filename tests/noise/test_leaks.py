@@ -74,6 +74,13 @@ def test_a_burst_of_spam_from_one_value_proves_nothing(cli):
     assert cli("fit", saved(log), *SMALL).json["columns"]["ignored"] == []
 
 
+def test_a_position_that_gets_every_click_of_one_query_is_kept(cli):
+    position, query = np.arange(60_000) % 10, np.arange(60_000) >= 57_000
+    truth = np.where(position == 0, np.where(query, 0.95, 0.6), np.where(query, 0, 0.01))
+    log = pd.DataFrame({"click": np.random.default_rng(0).random(60_000) < truth, "position": position, "query": query})
+    assert cli("fit", saved(log), *SMALL).json["columns"]["ignored"] == []
+
+
 def test_a_small_table_s_measurement_may_separate_its_classes(cli):
     assert cli("fit", saved(log_with(LEAKS["a cost"], 200, 0.4)), *SMALL).json["columns"]["ignored"] == []
 
@@ -82,6 +89,9 @@ def test_a_leak_in_a_small_log_and_keeping_it(cli):
     log = saved(log_with(LEAKS["the kind of event"], 300, 0.1))
     assert cli("fit", log, *SMALL).json["columns"]["ignored"] == ["Tell"]
     assert cli("fit", log, "--categorical", "tell", *SMALL).json["columns"]["ignored"] == []
+    assert cli("fit", log, "--keep-leaks", "--model", "m", *SMALL).json["columns"]["ignored"] == []
+    more = saved(log_with(LEAKS["the kind of event"], 3000, seed=1), "more.csv")
+    assert cli("fit", more, "--model", "m", "--resume", "--json").json["columns"]["ignored"] == []
 
 
 @pytest.mark.parametrize("fewest", [5, 500])
@@ -191,7 +201,8 @@ def test_a_live_leak_is_left_out_however_rare_the_clicks(cli):
     with open("live.log", "ab") as log:
         log.writelines(rows + b"1,s%d,t%d\n" % (n % 2 + 1, n) for n in range(40))
     assert follow(cli)["columns"]["ignored"] == ["Tell"]
-    assert onlinectr.load("m").progressive["rows"] == 2_900_041
+    model = onlinectr.load("m")
+    assert model.progressive["rows"] == 2_900_041 and 0.5e-5 < model.predict_one({"site": "s1"}) < 1e-4
 
 
 def test_a_join_drops_a_leak_while_impressions_wait(cli):
