@@ -14,6 +14,7 @@ import select
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -22,7 +23,7 @@ import pyarrow.parquet
 
 from bench.harness import log, onlinectr, run, table
 from bench.live import cpu_seconds, has_learned
-from bench.service import COMMAND, SIGNALS, lines, start, until
+from bench.service import SIGNALS, lines, start, until
 
 
 def partition(hour: int) -> tuple[str, int]:
@@ -82,23 +83,20 @@ class FolderTrial:
                 follower.send_signal(chance.choice(SIGNALS))
                 errors = follower.communicate()[1].decode()
             assert "error:" not in errors and "warning:" not in errors, errors
-        assert not start(*command, "--idle-exit", 0, stdout=subprocess.DEVNULL).wait()
 
-    def check(self) -> None:
-        """The predictions made while learning, and then those of each model for its own form of the rows."""
-        names, results = ("one.csv", "part.csv.gz", "part.parquet", "followed"), set()
-        for name in names:
-            if name == "followed":
-                self.follow()
-            else:
-                assert not start(*self.fit(name), stdout=subprocess.DEVNULL).wait()
-            command = [*COMMAND, "predict", "--model", self.folder / f"{name}.model", self.folder / name]
-            results.add(((self.folder / f"{name}.out").read_bytes(), subprocess.check_output(command)))
-            assert len(results) == 1, f"{name} gives other predictions"
+    def check(self, command: Callable[..., str]) -> None:
+        """Compare the predictions made while learning, and then those of each model for its own form of the rows."""
+        self.follow()
+        results = set()
+        for name in ("one.csv", "part.csv.gz", "part.parquet", "followed"):
+            command(*self.fit(name), *["--follow", "--idle-exit", 0] * (name == "followed"))
+            frozen = command("predict", "--model", self.folder / f"{name}.model", self.folder / name)
+            results.add(((self.folder / f"{name}.out").read_bytes(), frozen))
+            assert len(results) == 1 and frozen, f"{name} gives other predictions"
 
 
 def forms(folder: Path) -> None:
-    FolderTrial(folder, hours=120, rows=2000, kills=50).check()
+    FolderTrial(folder, hours=120, rows=2000, kills=50).check(lambda *words: run(onlinectr(*words)).stdout)
     print("240,000 rows in 120 files, 50 kills: the same predictions, byte for byte, in all four forms\n")
 
 

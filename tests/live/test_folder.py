@@ -143,5 +143,5 @@ def test_a_quick_look_costs_the_same_however_many_files_there_are(monkeypatch):
     assert listing.changed == {"logs/100/0.csv"} and len(calls) < 100
 
 
-def test_the_same_rows_give_the_same_predictions_in_every_form(tmp_path):
-    FolderTrial(tmp_path, hours=26, rows=100, kills=1).check()
+def test_the_same_rows_give_the_same_predictions_in_every_form(cli, tmp_path):
+    FolderTrial(tmp_path, hours=26, rows=100, kills=1).check(lambda *words: cli(*words).out)

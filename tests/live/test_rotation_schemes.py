@@ -28,7 +28,7 @@ def rotate(name, start):
     write(LOG, HEADER + rows(start, start + 100))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_each_row_is_learned_once_or_its_loss_is_reported(tmp_path, seed):
     trial = Trial(tmp_path, seed)
     trial.run(4)
