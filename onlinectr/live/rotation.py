@@ -159,7 +159,7 @@ class LogFollower(Follower):
                 self._finish(one.stamp, one.position)
         self._done |= {one.stamp: one.match for one in found if one.match and not one.match.unread}
         self._done |= {one.stamp: None for one in scan.unrelated}
-        if scan.unrotated:
+        if self._live and all(one.position for one in rotated):
             self._forget({one.position for one in (*found, self._live) if one})
         return rotated
 
