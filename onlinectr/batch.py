@@ -131,21 +131,6 @@ class Batch:
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},
         )
 
-    def narrowed(self, wanted: Arrangement) -> Self:
-        """The rows without the columns that a model has dropped since they were read."""
-        own = self.arrangement
-        if own is wanted or own is None or own == wanted:
-            return self
-        fields, numbers, lists = (np.isin(names, kept) for names, kept in zip(own, wanted, strict=True))
-        items = self.lists.where(lists[self.lists.columns]) if self.lists and wanted[-1] else None
-        return replace(
-            self,
-            hashes=self.hashes.compress(fields, axis=1),
-            numbers=self.numbers.compress(numbers, axis=1),
-            lists=items and replace(items, columns=(lists.cumsum() - 1).astype(np.uint16)[items.columns]),
-            arrangement=wanted,
-        )
-
     def valid(self) -> Array:
         """A mask of the rows without a fault."""
         mask = np.ones(len(self), bool)

@@ -37,6 +37,12 @@ def keep_normalisation(description: dict[str, Any], tensors: dict[str, Array]) -
     schema |= {"normalisation": 1, "separators": dict.fromkeys(schema.pop("spaced"), " ")}
 
 
+def name_waiting_columns(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """A join's waiting impressions have the model's columns, which may now change while they wait."""
+    if journal := description["notes"].get("join", {}).get("journal"):
+        journal["schema"] = description["schema"]
+
+
 def forget_leak_counts(description: dict[str, Any], tensors: dict[str, Array]) -> None:
     """They were counts of placeholder words. The leak detector starts again, with every column as a candidate."""
     tensors.pop("extras.leaks", None)
@@ -107,7 +113,7 @@ def replace_mix(description: dict[str, Any], tensors: dict[str, Array]) -> None:
 
 # For each released format but the current one, the steps that turn it into the next.
 STEPS: dict[int, tuple[Step, ...]] = {
-    1: (rebuild_guard, forget_leak_counts, keep_normalisation, record_files, replace_mix)
+    1: (rebuild_guard, forget_leak_counts, keep_normalisation, name_waiting_columns, record_files, replace_mix)
 }
 FORMAT = len(STEPS) + 1
 

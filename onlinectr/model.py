@@ -44,6 +44,13 @@ class Model:
         # What a run needs in order to continue where it stopped: typed notes, and arrays. Both are saved by name.
         self.notes: Notes = {}
         self.extras: dict[str, Array] = {}
+        self.before_change: Model | None = None  # what is saved in its place until it learns: see `resuming.py`
+
+    def __copy__(self) -> "Model":
+        """A model that shares this one's parts. Without this, `copy` would save and load it, as `pickle` does."""
+        twin = object.__new__(Model)
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def base_rate(self) -> float:
@@ -72,6 +79,8 @@ class Model:
 
     def step(self, batch: Batch, run: Run = call, room: int = 0) -> Scores:
         """The part of `learn` for rows of one epoch, which the horizon has counted."""
+        if len(batch):
+            self.before_change = None
         examples = self.features.learn(batch, run, room)
         if self.horizon:
             self.horizon.note(examples, run)
@@ -108,9 +117,10 @@ class Model:
         inherit(new.ensemble, self.ensemble)
         if new.horizon and self.horizon:
             new.horizon.position[:], new.horizon.clock[:] = self.horizon.position, self.horizon.clock
+            new.horizon.end_epoch()  # so that the head's new sample has a whole epoch before it is fitted
             new.horizon.forget_journal()
         with self.changing:
-            new.features.changing = self.changing
+            new.features.changing, self.before_change = self.changing, None
             self.schema, self.options, self.revision = schema, options, self.revision + 1
             self.features, self.ensemble, self.horizon = new.features, new.ensemble, new.horizon
 

@@ -1,4 +1,4 @@
-"""A log's columns and their roles, fixed once and stored in the model."""
+"""A log's columns and their roles, which are stored in the model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -56,6 +56,7 @@ class Schema:
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
     keep_leaks: bool = stored("keep_leaks", False, compare=False)
     masked: tuple[str, ...] = stored("masked", (), compare=False)  # suspected leaks, which count as missing
+    added: tuple[str, ...] = stored("added", ())  # the features that were added to the model after it had begun
     serve_as: dict[str, str] = stored("serve_as", dict)  # the values of columns that a row to score may lack
     baseline: str | None = None  # this column and the next are read for one run's metrics, and are not stored
     group: str | None = None
@@ -97,12 +98,13 @@ class Schema:
     @cached_property
     def optional(self) -> frozenset[str]:
         """The feature columns that a log may lack."""
-        return frozenset(self.serve_as).union({OTHER_FEATURES}.intersection(self.sparse if self.features[1:] else ()))
+        others = {OTHER_FEATURES}.intersection(self.sparse if self.features[1:] else ())
+        return frozenset({*self.serve_as, *self.added, *others})
 
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""
         ignored = {*self.ignored, *map(normalise, titles)}
-        roles = "categorical", "numeric", "multi", "text", "sparse", "guessed", "masked"
+        roles = "categorical", "numeric", "multi", "text", "sparse", "guessed", "masked", "added"
         kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
         kept["serve_as"] = {name: value for name, value in self.serve_as.items() if name not in ignored}
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)

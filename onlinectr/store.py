@@ -70,6 +70,7 @@ def checksum(description: dict[str, Any], tensors: Iterable[tuple[str, Array]]) 
 
 def save(model: Model, path: str | Path) -> None:
     """Replace the file in one step, or leave it as it was. The caller holds `writing(path)`."""
+    model = model.before_change or model  # which has the same notes and extras
     tensors = dict(packed(model.arrays()))
     for name, array in model.extras.items():  # only its bits tell a packed extra's length, and they come in eights
         extra = {EXTRAS + name: np.ascontiguousarray(array)}

@@ -44,11 +44,11 @@ class Column:
 class FirstRows:
     """A sample of the first rows. Its columns are those of the first log or, for JSON, every key in the sample."""
 
-    def __init__(self, first: Format, roles: Roles, labelled: bool) -> None:
+    def __init__(self, first: Format, roles: Roles, labelled: bool, full_sample: bool = False) -> None:
         self.source, self.keyed, self.roles, self.labelled = first.source, first.keyed, roles, labelled
         self.first, self.titles = first, dict(zip(first.names, first.titles, strict=True))
         self.decimal_comma = False
-        self.rows, self.wanted = 0, SAMPLE_ROWS
+        self.rows, self.wanted, self.full_sample = 0, SAMPLE_ROWS, full_sample
         self.keys = KeyCounts(set(roles.by_column()))
         self._parts: list[tuple[Callable[[], Cells], list[Where]]] = []
 
@@ -61,7 +61,7 @@ class FirstRows:
         return self.labelled and not (self.roles.impressions or self.roles.positive)
 
     def add(self, format: Format, block: Any) -> None:
-        if not self.rows:
+        if not (self.rows or self.full_sample):
             format.count_keys(block, 1, first := KeyCounts(self.keys.stated))
             self.wanted = 1 if self._is_all_stated(format.for_keys(first).names) else self.wanted
         format.count_keys(block, self.wanted - self.rows, self.keys)

@@ -32,7 +32,7 @@ class UnknownColumns:
                 self.reported += 1
                 log.warning(
                     "%s, line %d: the key %s came after the columns were fixed, so it is left out. "
-                    "To learn from it, fit a new model that names it with --categorical, --numeric or --multi",
+                    "To learn from it, name it with --categorical, --numeric or --multi, also with --resume",
                     *(source, line, quoted(title)),
                 )
         for title, line in keys.repeated.items():

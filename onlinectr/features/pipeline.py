@@ -111,6 +111,7 @@ class Features:
         self.prior.tally[:] = old.prior.tally
         if self.decay and old.decay:
             self.decay.clock[:] = old.decay.clock
+            self.decay.clock[0] *= self.decay.tick / old.decay.tick  # so the tables keep their scale
         for own, other in itertools.product(self.transforms, old.transforms):
             for name in own.arrays().keys() & other.arrays().keys():
                 rows = dict(zip(other.fields, np.split(other.arrays()[name], len(other.fields)), strict=True))

@@ -5,7 +5,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +13,7 @@ from onlinectr.batch import Array, Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.notes import stored
 from onlinectr.outputs.files import sync, take_owner
+from onlinectr.schema import Schema
 from onlinectr.spool import Spool, packed, unpacked
 
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
@@ -25,6 +26,7 @@ class JournalState:
     span: list[tuple[int, int]] = stored("span", lambda: [(0, 0), (0, 0)])  # where the queue starts and ends
     count: int = stored("count", 0)
     total: int = stored("total", 0)  # of the records' checksums
+    schema: Schema | None = stored("schema", None)  # of the records that format 1 wrote, which don't name their columns
 
 
 class Journal(Spool[Waiting]):
@@ -39,7 +41,7 @@ class Journal(Spool[Waiting]):
         super().__init__()
         self.folder, (self.first, self.last), self.count, self.total = folder, state.span, state.count, state.total
         self.before_pop = self.first, 0  # where the item that was last taken starts, and its checksum
-        self.synced = self.last
+        self.synced, self.schema = self.last, state.schema
 
     @classmethod
     def after_others(cls, folder: Path) -> "Journal":
@@ -79,7 +81,10 @@ class Journal(Spool[Waiting]):
         if not record or zlib.crc32(record) != checksum:
             raise OnlinectrError(f"{self.folder} is damaged; the next run will continue without its rows")
         self.last_checksum = checksum
-        return unpacked(record)
+        batch, keys = unpacked(record)
+        if self.schema and not batch.arrangement:
+            batch = replace(batch, arrangement=self.schema.arrangement)
+        return batch, keys
 
     def pop(self) -> Waiting:
         first, item = self.start(self.first), super().pop()
@@ -88,7 +93,7 @@ class Journal(Spool[Waiting]):
 
     def state(self, with_popped: bool) -> JournalState:
         first, checksum = self.before_pop if with_popped else (self.first, 0)
-        return JournalState([first, self.last], self.count + with_popped, self.total + checksum)
+        return JournalState([first, self.last], self.count + with_popped, self.total + checksum, self.schema)
 
     @contextlib.contextmanager
     def checkpointing(self, state: JournalState, kept: Iterable[JournalState] = ()) -> Iterator[None]:

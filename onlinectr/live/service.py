@@ -21,6 +21,7 @@ from onlinectr.outputs.files import write_errors
 from onlinectr.pipeline.leaks import LeakFilter
 from onlinectr.pipeline.resuming import resume
 from onlinectr.pipeline.skipping import skipping
+from onlinectr.sources.logs import Log, logs_at
 from onlinectr.sources.record import FileRecord
 from onlinectr.training import Summary
 
@@ -42,13 +43,20 @@ def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -
         if not saving.model:
             log.warning("without --model, what is learned is lost when the run ends")
         resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
-        model = resume(str(saving.model), config) if resuming else None
+        model = resume(str(saving.model), config, lambda: files_now(path)) if resuming else None
         record = FileRecord.load(model.notes, model.extras) if model else FileRecord()
         follower = follower_of(path, record, config, stopped)
         if not (model := model or first_model(follower, config, stopped)):
             return None
         with contextlib.ExitStack() as files:
             return Service(follower, model, config, files).run(stopped, show)
+
+
+def files_now(path: str) -> list[Log]:
+    """The followed file, or a followed folder's files. A pipe has none."""
+    with contextlib.suppress(DataError):
+        return [one for one in logs_at([path]) if one.rereadable]
+    return []
 
 
 def first_model(follower: Follower, config: Config, stopped: Stopped) -> Model | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.columns.masking import rearranged
 from onlinectr.hashing import seed_of
 from onlinectr.noise import cusum, traffic
 from onlinectr.noise.cusum import CALM, CLICKS, DEAD, FALL, LIKELY, PROVED, RISE, ROW, TIME, TRIALS, USUAL
@@ -114,7 +115,7 @@ class ChangeDetector:
 
     def scan(self, batch: Batch, counted: Array | None = None, flags: Array | None = None) -> Iterator[Change]:
         """Take in a batch, of which only the `counted` rows are evidence. Rows of a stretch are set in `flags`."""
-        batch, counts = batch.narrowed(self.schema.arrangement), trials(batch, self.schema)
+        batch, counts = rearranged(batch, self.schema), trials(batch, self.schema)
         counts = counts if counted is None else np.where(counted, counts, np.float32(0))
         clicks = counts * batch.labels
         if self.schema.negative_rate < 1 and not self.schema.weight:  # evidence is what was logged

@@ -1,4 +1,4 @@
-"""Options that shape a model. They are stored in it, and fixed for its life."""
+"""Options that shape a model. They are stored in it."""
 
 import math
 from dataclasses import dataclass

@@ -35,7 +35,7 @@ class Layout(Group):
 
 @dataclass(frozen=True)
 class Roles(Group):
-    """What the columns mean. Fixed for the life of a model."""
+    """What the columns mean."""
 
     label: str | None = option(None, click.STRING, "The column that says whether a row was clicked.", "COLUMN")
     positive: tuple[str, ...] = option(

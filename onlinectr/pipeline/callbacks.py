@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.columns.masking import rearranged
 from onlinectr.columns.monitor import ColumnMonitor
 from onlinectr.model import Model
 from onlinectr.options.config import Config
@@ -56,7 +57,7 @@ class ColumnCheck(Callback):
         return ColumnMonitor.for_scoring(self.model.schema, self.model.extras)
 
     def held_out(self, step: Step) -> None:
-        self.monitor.watch(step.rows.narrowed(self.model.schema.arrangement))
+        self.monitor.watch(rearranged(step.rows, self.model.schema))
 
 
 def need_cells(config: Config) -> bool:

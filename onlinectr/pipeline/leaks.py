@@ -15,6 +15,7 @@ import numpy as np
 
 from onlinectr.batch import Batch
 from onlinectr.columns.leakage import Leak, LeakDetector
+from onlinectr.columns.masking import rearranged
 from onlinectr.columns.monitor import ColumnMonitor
 from onlinectr.errors import Restart, UsageError
 from onlinectr.learners.ensemble import Scores
@@ -38,7 +39,6 @@ class LeakFilter:
     def __init__(self, model: Model, roles: Roles, can_restart: Callable[[], bool] = lambda: False) -> None:
         self.model, self.roles, self.can_restart = model, roles, can_restart
         self.kept: set[str] = set()  # leaks that can only be masked, as when a cross needs them
-        self.can_drop = True  # not while rows come that don't name their columns, as those of format 1's joins
         self.measures = False  # whether the monitor's rates are wanted
         self.watch_columns()
 
@@ -63,9 +63,8 @@ class LeakFilter:
 
     def parts(self, batch: Batch) -> Iterator[Batch]:
         """The rows, cut wherever the model's columns change. Each part must be learned before the next is asked for."""
-        self.can_drop = bool(batch.arrangement) if len(batch) else self.can_drop
         while True:
-            batch = batch.narrowed(self.model.schema.arrangement)
+            batch = rearranged(batch, self.model.schema)
             taken, leaks = self.detector.watch(batch)
             self.monitor.watch(part := batch if taken == len(batch) else batch[:taken])
             if self.measures:
@@ -108,8 +107,7 @@ class LeakFilter:
             )
         log.warning("%s. It is left out from here on (%s would have kept it)", found, keep)
         with contextlib.suppress(UsageError):
-            if self.can_drop:
-                self.model.drop(titles)
+            self.model.drop(titles)
         self.kept |= evidence.keys() & self.model.schema.features
         self.watch_columns()
 

@@ -44,7 +44,7 @@ Pending = Parsed | Callable[[], Parsed]
 class Reader(BatchReader):
     """Reads logs once, in order, as one stream of batches. `logs` may be lazy and endless.
 
-    Given `Roles`, the schema comes from the first rows.
+    Given `Roles`, the schema comes from the first rows: just one where every role is stated, unless `full_sample`.
     Without `labelled` no label, weight or count is read. Of several `threads`, one reads and decompresses and the
     others parse; by default there are up to four parsers. Two cores are too few for any: the thread that reads shares
     the parsing with the consumer.
@@ -59,7 +59,9 @@ class Reader(BatchReader):
         labelled: bool = True,
         keep_cells: bool = False,
         threads: int | None = None,
+        full_sample: bool = False,
     ) -> None:
+        self._full_sample = full_sample
         self._roles, self._layout = roles, layout
         self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
         self._parsers = threads - 1 if threads else min(usable_cores() - 1, MOST_THREADS) * (usable_cores() > 2)
@@ -137,7 +139,7 @@ class Reader(BatchReader):
             self._sampled.append((table, partition, block))
             wanted = {*map(normalise, partition.columns), *roles.by_column()}
             format = with_partition(table.format, partition, wanted, roles.time)
-            sample = sample or FirstRows(format, roles, self._labelled)
+            sample = sample or FirstRows(format, roles, self._labelled, self._full_sample)
             if block is not None:
                 sample.add(format, block)
             if sample.full:

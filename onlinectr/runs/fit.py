@@ -88,7 +88,7 @@ class Fit:
         self, logs: Sequence[Log], config: Config, on_progress: OnProgress, files: contextlib.ExitStack
     ) -> None:
         saving = config.saving
-        resumed = resume(saving.model, config) if saving.model and saving.resume else None
+        resumed = resume(saving.model, config, lambda: logs) if saving.model and saving.resume else None
         self.learned = LearnedFiles(logs, resumed, config.validation, files)
         if logs and not self.learned.unread:  # a job that is run again leaves its outputs as they are
             config = Config.parse({})
@@ -157,7 +157,7 @@ class Fit:
                 callback.trained(step)
         background.finish(self.model, {})
         leaks.finish()
-        if not self.learned.any_known:
+        if not (self.learned.any_known or self.model.before_change):
             require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
         return Findings(search)
 
