@@ -121,11 +121,11 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
-            for i in range(TILE):
-                seeds[i] = seed
-            pending = _hash_short(words, sizes, rows, seeds, hashes)
+            pending = _hash_short(words, sizes, rows, seed, hashes)
             if kind == VALUE and count_bits(pending) > TILE // 4:
-                pending &= ~_hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)
+                for i in range(TILE):
+                    seeds[i] = seed
+                pending &= ~hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)
             pending = pending | formatted if kind == VALUE else categories
             known, known_hash = NO_TEXT, U32(0)
             while pending:
@@ -157,24 +157,6 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             out.labels[U64(top + i)] = clicked / real if real > 0 else 0
             out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
     return unusual
-
-
-@kernel
-def hash_items(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
-    """Replace each seed in `hashes` by the `hash_value` of its text."""
-    sizes, seeds, words, out = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64), scratch(TILE, U32)
-    for top in range(0, len(starts), TILE):
-        firsts, lasts, own = starts[top : top + TILE], ends[top : top + TILE], hashes[top : top + TILE]
-        for i in range(len(own)):
-            words[i], sizes[i], seeds[i] = word_at(data, I64(firsts[i])), lasts[i] - firsts[i], own[i]
-        pending = _hash_short(words, sizes, len(own), seeds, own)
-        long = _hash_long(data, firsts, sizes, seeds, POINT, out) if count_bits(pending) > TILE // 8 else U64(0)
-        for i in range(len(own) if long else 0):
-            own[i] = out[i] if sizes[i] > 8 else own[i]
-        pending &= ~long
-        while pending:
-            i, pending = U64(lowest_bit(pending)), pending & (pending - U64(1))
-            own[i] = hash_value(data, I64(firsts[i]), I64(lasts[i]), seeds[i], I64(POINT))
 
 
 @inline
@@ -211,22 +193,22 @@ def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int,
 
 
 @inline
-def _hash_short(words: Array, sizes: Array, rows: int, seeds: Array, hashes: Array) -> U64:
+def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
     """Hash each cell as if it were short and already normalised. Returns a mask of those that may not be."""
     halves, pending = words.view(U32), scratch(TILE, np.uint8)
     lows, highs = scratch(TILE, U32), scratch(TILE, U32)
     for i in range(rows):
-        low_pad, high_pad = _padding(sizes[i])
+        low_pad, high_pad = padding(sizes[i])
         low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
         lows[i], highs[i] = low ^ low_pad, high ^ high_pad
         pending[i] = may_need_normalising(low, high, sizes[i])
     for i in range(rows):
-        hashes[i] = hash_last_word(seeds[i], lows[i], highs[i], sizes[i], sizes[i])
-    return _mask(pending, rows)
+        hashes[i] = hash_last_word(seed, lows[i], highs[i], sizes[i], sizes[i])
+    return mask_of(pending, rows)
 
 
 @inline
-def _hash_long(data: Array, starts: Array, sizes: Array, seeds: Array, point: int, hashes: Array) -> U64:
+def hash_long(data: Array, starts: Array, sizes: Array, seeds: Array, point: int, hashes: Array) -> U64:
     """Hash cells in parallel, eight bytes at a time. Returns a mask of the long ones whose hashes are final."""
     firsts, lasts = scratch(TILE, U32), scratch(TILE, U32)
     words, done, rows = scratch(TILE, U64), scratch(TILE, np.uint8), len(starts)
@@ -248,21 +230,21 @@ def _hash_long(data: Array, starts: Array, sizes: Array, seeds: Array, point: in
         words[i] = word_at(data, I64(firsts[i]) + I64(lasts[i]))
     for i in range(rows):
         rest = U32(sizes[i] - lasts[i])
-        low_pad, high_pad = _padding(rest)
+        low_pad, high_pad = padding(rest)
         low, high = U32(halves[2 * i] & ~low_pad), U32(halves[2 * i + 1] & ~high_pad)
         hashes[i] = hash_last_word(hashes[i], low, high, rest, sizes[i])
-    return _mask(done, rows)
+    return mask_of(done, rows)
 
 
 @inline
-def _padding(size: U32) -> tuple[U32, U32]:
+def padding(size: U32) -> tuple[U32, U32]:
     """Ones in those bytes of a word's two halves that lie past `size`."""
     pad = U32(U32(0xFFFFFFFF) << U32(U32(size << U32(3)) & U32(31)))
     return U32(0) if size >= U32(4) else pad, U32(0) if size >= U32(8) else pad if size >= U32(4) else U32(0xFFFFFFFF)
 
 
 @inline
-def _mask(flags: Array, rows: int) -> U64:
+def mask_of(flags: Array, rows: int) -> U64:
     return matches(flags, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
 
 
@@ -276,7 +258,7 @@ def _read_numbers(
     for i in range(rows):
         number, digits = short_number(words[i], sizes[i])
         numbers[i], slow[i] = number, not (digits & ((kind != LABEL) | (number <= 1)))
-    rest, point, known, known_row = _mask(slow, rows), recipe.point, NO_TEXT, U64(0)
+    rest, point, known, known_row = mask_of(slow, rows), recipe.point, NO_TEXT, U64(0)
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
         start, end = I64(starts[i]), I64(starts[i]) + sizes[i]

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Array, Cells, Lists
-from onlinectr.encoding.encoder import cell_bounds, hash_items
+from onlinectr.encoding.encoder import cell_bounds
+from onlinectr.encoding.items import hash_items
 from onlinectr.encoding.sparse import (
     MAX_VALUE,
     NOT_A_NUMBER,

@@ -29,9 +29,10 @@ NULL = U32(as_word(b"null"))
 STEP = np.dtype(
     [
         *((name, "u8") for name in ("before", "after", "lines", "escaped")),
-        *((name, "i4") for name in ("start", "size", "kind", "column", "flags", "key")),
+        *((name, "i4") for name in ("start", "size", "kind", "column", "flags", "key", "quoted")),
         *((name, "i4", TILE) for name in ("starts", "ends")),  # of each line's value
-    ]
+    ],
+    align=True,
 )
 Tile = tuple[Array, Array, Array]  # each line's position, its end and its state
 
@@ -55,10 +56,12 @@ def read_tile(
 
     Returns masks of the lines that fit the template, and of those whose cells `place_values` must still set.
     """
-    tile = positions, limits, states = scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U64)
+    tile = positions, limits, states = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
     outcomes, firsts, lines, unusual = scratch(TILE, np.uint8), scratch(TILE, np.uint8), len(rows), U64(0)
-    for i in range(lines):
-        positions[i], limits[i], states[i] = rows[i].start, rows[i].end, START
+    for i in range(TILE):
+        positions[i], limits[i], states[i] = (
+            (rows[i].start, rows[i].end, START) if i < lines else (np.int32(0), np.int32(0), FINISHED)
+        )
     for cell in range(starts.size):
         starts.flat[U64(cell)] = ends.flat[U64(cell)] = 0
     for column in range(len(template.filled)):
@@ -66,15 +69,12 @@ def read_tile(
     for index in template.order[1 : 1 + template.order[0]]:
         step, waiting = template.steps[index], False
         step.lines = step.escaped = 0
-        for i in range(lines):
+        for i in range(TILE):
             waiting |= states[i] == step.before
         if not waiting:
             continue
         _try_step(data, step, tile, lines, escapes, outcomes, firsts)
-        step.lines, slow = (
-            matches(outcomes, 0, (READ,)) & low_bits(lines),
-            matches(outcomes, 0, (SLOW,)) & low_bits(lines),
-        )
+        step.lines, slow = matches(outcomes, 0, (READ,)), matches(outcomes, 0, (SLOW,))
         while slow:
             _take_slowly(data, step, tile, U64(lowest_bit(slow)), firsts)
             slow &= slow - U64(1)
@@ -87,23 +87,35 @@ def read_tile(
 
 @inline
 def _try_step(data: Array, step: Any, tile: Tile, lines: int, escapes: U64, outcomes: Array, firsts: Array) -> None:
-    """Take a step on the lines where it ends at a short string, an integer or a null. The second loop vectorises."""
-    (positions, limits, states), text, size = tile, I64(step.start), U64(min(step.size, LONGEST))
-    different, quotes, lows, highs = scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U64)
-    for i in range(lines):
-        at = I64(positions[i])
-        different[i], quotes[i] = differences(data, at, text), matches(data, at, (QUOTE,))
-        lows[i], highs[i] = word_at(data, at + I64(size)), word_at(data, at + I64(size) + 8)
+    """Take a step on the lines where it ends at a null, or at a short string or an integer, whichever it last met."""
+    (positions, limits, states), text, size = tile, I64(step.start), min(I64(step.size), LONGEST)
+    different, words, more, sizes = scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U32)
+    if step.quoted:
+        for i in range(lines):
+            at = I64(positions[i])
+            different[i], more[i] = differences(data, at, text), matches(data, at, (QUOTE,))
+            words[i] = word_at(data, at + size)
+        for i in range(TILE):
+            closers = more[i] >> U64(size + 1)
+            string = (words[i] & U64(0xFF) == QUOTE) & (closers != 0) & (escapes >> U64(i) & U64(1) == 0)
+            sizes[i] = lowest_bit(closers) + 2 if string else 0
+    else:
+        for i in range(lines):
+            at = I64(positions[i])
+            different[i], words[i], more[i] = (
+                differences(data, at, text),
+                word_at(data, at + size),
+                word_at(data, at + size + 8),
+            )
+        for i in range(TILE):
+            sizes[i] = _integer_size(words[i], more[i])
     before, after, compared, starts, ends = step.before, step.after, low_bits(size), step.starts, step.ends
     scalar, last = (step.kind == SCALAR) & (size < LONGEST), (step.kind == END) & (size < LONGEST)
-    for i in range(lines):
-        first, start, closers = lows[i] & U64(0xFF), positions[i] + size, quotes[i] >> size + U64(1)
-        string = (first == QUOTE) & (closers != 0) & (escapes >> U64(i) & U64(1) == 0)
-        null, digits = U32(lows[i]) == NULL, _integer_size(lows[i], highs[i])
-        end = start + (U64(0) if last else U64(lowest_bit(closers) + 2) if string else U64(4) if null else digits)
-        fits = (states[i] == before) & (different[i] & compared == 0)
-        read = fits & (scalar & (string | null | (digits != 0)) & (end <= limits[i]) | last & (end == limits[i]))
-        outcomes[i], firsts[i], starts[i], ends[i] = READ if read else SLOW if fits else MISSED, first, start, end
+    for i in range(TILE):
+        start, length = U32(positions[i] + U32(size)), U32(4) if U32(words[i]) == NULL else sizes[i]
+        end, fits = start if last else U32(start + length), (states[i] == before) & (different[i] & compared == 0)
+        read = fits & (scalar & (length != 0) & (end <= limits[i]) | last & (end == limits[i]))
+        outcomes[i], firsts[i], starts[i], ends[i] = READ if read else SLOW if fits else MISSED, words[i], start, end
         positions[i], states[i] = end if read else positions[i], after if read else states[i]
 
 
@@ -131,7 +143,7 @@ def _take_slowly(data: Array, step: Any, tile: Tile, i: int, firsts: Array) -> N
     if 0 <= end <= limit:
         step.starts[i], step.ends[i], firsts[i] = start, end, byte_at(data, start)
         step.lines, step.escaped = step.lines | U64(1) << i, step.escaped | U64(escaped) << i
-        positions[i], states[i] = end, step.after
+        positions[i], states[i], step.quoted = end, step.after, firsts[i] == QUOTE
 
 
 @inline
@@ -183,21 +195,11 @@ def add_steps(data: Array, at: int, end: int, values: Array, template: Template)
                 order[later + 1] = order[later]
             order[place], order[0] = order[0], order[0] + 1
             step = steps[order[place]]
-            step.start, step.size, step.kind, step.before, step.after, step.lines = (
-                at,
-                start - at,
-                kind,
-                state,
-                FINISHED,
-                0,
-            )
+            step.start, step.size, step.kind, step.quoted = at, start - at, kind, byte_at(data, start) == QUOTE
+            step.before, step.after, step.lines = state, FINISHED, 0
             if kind != END:
                 value = values[count]
-                step.after, step.column, step.key, step.flags = (
-                    value.state,
-                    value.column,
-                    value.key,
-                    value.flags & ~ESCAPED,
-                )
+                step.after, step.column, step.key = value.state, value.column, value.key
+                step.flags = value.flags & ~ESCAPED
         if kind != END:
             at, state, place = I64(values[count].end), values[count].state, place + 1
