@@ -1,6 +1,5 @@
 """Arrow record batches, from Parquet or a DataFrame. Each cell has the text that it would have in CSV."""
 
-import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,17 +8,13 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from onlinectr.batch import Array, Cells, Place
+from onlinectr.batch import Cells, Place
 from onlinectr.errors import DataError
+from onlinectr.formats.arrowcells import locate_cells
 from onlinectr.formats.arrownested import Leaf, has_keys, leaves
-from onlinectr.formats.arrowtext import locate_values
 from onlinectr.formats.base import Format, KeyCounts, Keys, Located
 from onlinectr.formats.limits import check_width
-from onlinectr.native.bytes import PADDING
-from onlinectr.native.jit import U64, kernel
 from onlinectr.schema import Schema, normalise
-
-TILE = 16  # rows that are transposed at a time
 
 
 @dataclass(frozen=True)
@@ -72,17 +67,12 @@ class Arrow(Format):
         columns = {normalise(title): column for title, column in _flattened(block.batch.schema.names, block.batch)}
         if self.nested:
             columns, keys = self._with_leaves(block, columns)
-        # The extra tile keeps the columns out of each other's cache sets.
-        by_column, texts = np.empty((2, len(self.names), rows + TILE), np.int32), []
-        for at, name in enumerate(self.names):
-            unread = not name or name not in columns or (self.needed is not None and name not in self.needed)
-            texts.append(locate_values(pa.nulls(rows) if unread else columns[name], *by_column[:, at, :rows]))
-        bases = np.array(list(itertools.accumulate(map(len, texts), initial=0)))
-        if bases[-1] >= 1 << 30:
+        read = [
+            columns.get(name) if name and (self.needed is None or name in self.needed) else None for name in self.names
+        ]
+        if (located := locate_cells(read, rows)) is None:
             raise DataError(f"{self.source}: the {rows:,} rows after row {block.before:,} hold over 1 GiB of text")
-        bounds = np.empty((2, rows + TILE, len(self.names)), np.int32)
-        transpose(by_column, bases.astype(np.int32), bounds)
-        cells = Cells(self.names, self.titles, np.concatenate([*texts, np.zeros(PADDING, np.uint8)]), *bounds[:, :rows])
+        cells = Cells(self.names, self.titles, *located)
 
         def row_text(row: int) -> bytes:
             values = {title: cells.cell(row, name) for name, title in zip(self.names, self.titles, strict=True)}
@@ -123,13 +113,3 @@ def _flattened(titles: list[str], columns: "Iterator[pa.Array] | pa.RecordBatch"
             yield from _flattened([f"{title}.{field.name}" for field in column.type], iter(column.flatten()))
         else:
             yield title.strip(), column
-
-
-@kernel
-def transpose(by_column: Array, bases: Array, by_row: Array) -> None:
-    """Copy the starts and the ends of each column's cells, from its own text to that of the block."""
-    for top in range(0, by_row.shape[1] - TILE, TILE):
-        for edge in range(2):
-            for column in range(by_row.shape[2]):
-                for step in range(TILE):
-                    by_row[edge, U64(top + step), column] = by_column[edge, column, U64(top + step)] + bases[column]

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from onlinectr.batch import Array
-from onlinectr.formats.arrowtext import as_lists, as_text, is_list
+from onlinectr.formats.arrowtext import as_lists, as_text, is_list, sizes_of
 from onlinectr.schema import normalise
 
 
@@ -63,8 +62,7 @@ def leaves(leaf: Leaf, whole: Collection[str], parents: set[str]) -> Iterator[Le
 
 
 def _items(leaf: Leaf) -> Leaf:
-    sizes = pc.list_value_length(leaf.values).fill_null(0).to_numpy()
-    return leaf._replace(values=leaf.values.flatten(), rows=np.repeat(leaf.rows, sizes))
+    return leaf._replace(values=leaf.values.flatten(), rows=np.repeat(leaf.rows, sizes_of(leaf.values)))
 
 
 def _by_key(leaf: Leaf) -> Iterator[Leaf]:

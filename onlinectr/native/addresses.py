@@ -1,9 +1,10 @@
-"""Vector loads from raw addresses, for kernels whose data is in several arrays and too costly to copy into one."""
+"""Loads from raw addresses, for kernels whose data is in several arrays and too costly to copy into one."""
 
 from typing import Any
 
 from numba import types
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 from onlinectr.native.pairs import floats
 from onlinectr.native.vectors import FLOATS, LANES, VECTOR, address, shuffle
@@ -24,6 +25,20 @@ def address_of(_: Any, array: Any, at: Any) -> Any:
         return builder.ptrtoint(address(context, builder, array, arguments[0], arguments[1], FLOATS), arguments[1].type)
 
     return (types.intp(array, types.intp), emit) if array.dtype == types.float32 else None
+
+
+@intrinsic
+def array_at(_: Any, start: Any, size: Any, dtype: Any) -> Any:
+    """The read-only array of `size` elements at an address. The caller keeps that memory alive."""
+    kind = types.Array(dtype.dtype, 1, "C", readonly=True, aligned=False)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
+        width = arguments[1].type(context.get_abi_sizeof(item))
+        populate_array(array, builder.inttoptr(arguments[0], item.as_pointer()), [arguments[1]], [width], width, None)
+        return array._getvalue()
+
+    return kind(types.intp, types.intp, dtype), emit
 
 
 @intrinsic

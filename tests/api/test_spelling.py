@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import onlinectr
-from onlinectr.formats.arrowtext import locate_values
+from onlinectr.formats.arrowcells import locate_cells
 
 DAYS = pd.Series(pd.to_datetime(["2014-10-21", "2014-10-22", None]))
 TIMES = DAYS + pd.Timedelta("90min")
@@ -105,6 +105,20 @@ def test_whole_numbers_are_written_as_python_writes_them():
     numbers = [*edges, *(-edge for edge in edges), *(7**power % 10 ** (power % 11) for power in range(2000))]
     for kind, most in product((pa.int64(), pa.float64()), (10**7, 10**8, 10**15)):
         own = [number for number in numbers if abs(number) < most]
-        starts, ends = np.empty((2, len(own)), np.int32)
-        text = locate_values(pa.array(own, kind), starts, ends).tobytes().decode()
-        assert [text[start:end] for start, end in zip(starts, ends, strict=True)] == list(map(str, own))
+        assert cells_of(pa.array(own, kind)) == list(map(str, own))
+
+
+def cells_of(column):
+    text, starts, ends = locate_cells([column], len(column))
+    return [text[start:end].tobytes().decode() for start, end in zip(starts[:, 0], ends[:, 0], strict=True)]
+
+
+@pytest.mark.parametrize("first", [0, 3, 299])
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16", "int32", "uint64", "large_binary", "string_view"])
+def test_a_slice_of_any_arrow_type_gives_its_values(kind, first):
+    textual, low = "string" in kind or "binary" in kind, 0 if kind.startswith("u") else -100
+    values = [None if n % 7 == 3 else "é" * (n % 11) if textual else low + n % 200 for n in range(900)]
+    column = pa.array(values, pa.type_for_alias(kind))
+    expected = ["" if value is None else str(value) for value in values][first:-1]
+    assert cells_of(column[first:-1]) == expected
+    assert cells_of(pa.DictionaryArray.from_arrays(np.arange(900, dtype=np.int16), column)[first:-1]) == expected
