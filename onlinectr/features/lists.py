@@ -1,6 +1,7 @@
 """Multi-valued and text columns: one feature for each item or token.
 
-Each of n items has the value 1 / sqrt(n), for unit length. In a sparse column, it has the value that the log gives it.
+Each of n items has the value 1 / sqrt(n), for unit length. In a sparse column, it has the value x that the log gives
+it. Under a head, one past ±1 becomes ±(1 + ln |x|), so that a raw count doesn't swamp the row's other features.
 """
 
 import math
@@ -14,15 +15,20 @@ from onlinectr.encoding.tokens import tokens_of
 from onlinectr.features.examples import Examples
 from onlinectr.features.transform import Describe, Draft, Entry, ModelField, Transform
 from onlinectr.hashing import hash_of
-from onlinectr.native.jit import kernel
+from onlinectr.native.jit import U32, U64, kernel
 from onlinectr.native.replay import Run
+from onlinectr.native.vectors import LANES, copy_masked, load, store
 
 ITEM = re.compile(rb"""[^,;|"'\[\]{}]+""")
+UNIT_LENGTH, AS_GIVEN, COMPRESSED = range(3)  # how the values of a column's items are scaled
 
 
 class ListItems(Transform):
     def prepare(self) -> list[ModelField]:
-        self.sparse = np.array([column in self.schema.sparse for column in self.schema.lists], bool)
+        sparse = COMPRESSED if self.options.mixed else AS_GIVEN
+        self.scalings = np.array(
+            [sparse if c in self.schema.sparse else UNIT_LENGTH for c in self.schema.lists], np.uint8
+        )
         lists = [ModelField(c, self.schema.title(c), "list", c, multi_valued=True) for c in self.schema.multi]
         return lists + [self.field(column, "token")._replace(multi_valued=True) for column in self.schema.text]
 
@@ -32,14 +38,14 @@ class ListItems(Transform):
     def write(self, draft: Draft, run: Run) -> None:
         if draft.examples.step:
             field = 1 + len(self.earlier)
-            run(write_items, draft.examples, draft.cursors, field, self.mask, self.sparse, arrays_of(draft.batch))
+            run(write_items, draft.examples, draft.cursors, field, self.mask, self.scalings, arrays_of(draft.batch))
 
     def export(self, i: int) -> Entry:
         column = self.fields[i].column
         if self.fields[i].kind == "token":
             return super().export(i) | {"stop_words": self.schema.stop_words[column]}
         if column in self.schema.sparse:
-            return super().export(i) | {"kind": "sparse"}
+            return super().export(i) | {"kind": "sparse", "compressed": self.options.mixed}
         separator = self.schema.separators.get(column)
         return super().export(i) | {"spaced": separator == " ", "carets": separator == "^"}
 
@@ -70,16 +76,31 @@ def add_items(starts: Array, sizes: Array) -> None:
 
 
 @kernel
-def write_items(out: Examples, cursors: Array, field: int, mask: int, sparse: Array, items: tuple) -> None:
+def write_items(out: Examples, cursors: Array, field: int, mask: int, scalings: Array, items: tuple) -> None:
     starts, hashes, columns, values = items
     for r in range(len(starts) - 1):
-        shift, first = cursors[r] - starts[r], starts[r]
-        cursors[r] += starts[r + 1] - starts[r]
-        for end in range(starts[r] + 1, starts[r + 1] + 1):
-            if end == starts[r + 1] or columns[end] != columns[first]:
-                scale = 1 if sparse[columns[first]] else 1 / math.sqrt(end - first)
-                for i in range(first, end):
-                    out.slots[shift + i] = hashes[i] & mask
-                    out.values[shift + i] = values[i] * scale
-                    out.fields[shift + i] = field + columns[i]
-                first = end
+        shift, first, last = cursors[r] - starts[r], starts[r], starts[r + 1]
+        cursors[r] += last - first
+        while first < last:
+            column = columns[U64(first)]
+            end = last if columns[U64(last - 1)] == column else first + 1
+            while end < last and columns[U64(end)] == column:
+                end += 1
+            scale = np.float32(1 / math.sqrt(end - first) if scalings[column] == UNIT_LENGTH else 1)
+            for i in range(first, end if end - first < LANES else first):
+                at = U64(shift + i)
+                out.slots[at], out.values[at], out.fields[at] = (
+                    hashes[U64(i)] & mask,
+                    values[U64(i)] * scale,
+                    field + column,
+                )
+            for i in range(first, first if end - first < LANES else end, LANES):
+                at = min(i, end - LANES)  # the last vector overlaps the one before
+                copy_masked(hashes, at, out.slots, shift + at, U32(mask))
+                store(out.values, shift + at, load(values, at) * scale)
+                for j in range(LANES):
+                    out.fields[U64(shift + at + j)] = field + column
+            for i in range(first, end if scalings[column] == COMPRESSED else first):
+                if abs(values[U64(i)]) > 1:
+                    out.values[U64(shift + i)] = math.copysign(1 + math.log(abs(values[U64(i)])), values[U64(i)])
+            first = end

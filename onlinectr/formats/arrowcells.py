@@ -1,7 +1,7 @@
 """Turns Arrow's columns into rows of cells, with one kernel that reads Arrow's buffers where they lie.
 
 Strings are copied as they are, a dictionary's entries only once, and small integers are written out with vectors. Any
-other column is first converted by `as_text`.
+other column is first converted by `as_binary`.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from onlinectr.batch import Array
-from onlinectr.formats.arrowtext import as_text
+from onlinectr.formats.arrowtext import as_binary, as_text
 from onlinectr.native.addresses import array_at
 from onlinectr.native.bytes import PADDING, lowest_bit, scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
@@ -25,7 +25,7 @@ NULLS, STRINGS, CODES, VIEWS, SIGNED, UNSIGNED, FLOATS = range(7)
 
 # `values` is the address of a column's offsets, codes, views or numbers, of `width` bytes each, and `first` the index
 # of its first row there and in `valid`. `text` is the address of its `size` bytes of text or, for views, of a table of
-# such addresses. `entries` is that of the offsets of a dictionary with `count` entries.
+# such addresses. `entries` is that of the offsets, from 0, of a dictionary with `count` entries.
 COLUMN = np.dtype(
     [(name, "i8") for name in ("kind", "values", "width", "first", "valid", "text", "size", "entries", "count")]
 )
@@ -41,7 +41,7 @@ def locate_cells(columns: Sequence[pa.Array | None], rows: int) -> tuple[Array, 
         data = np.empty(size + PADDING, np.uint8)
         if (unfit := write_cells(table, rows, data, tile, bounds)) < 0:
             return data, bounds[0, :rows], bounds[1, :rows]
-        table[unfit] = _describe(as_text(columns[unfit]), held)
+        table[unfit] = _describe(as_binary(columns[unfit]), held)
     return None
 
 
@@ -50,32 +50,44 @@ def _describe(column: pa.Array | None, held: list[Any]) -> tuple[int, ...]:
     if column is None or column.null_count == len(column):
         return NULLS, 0, 0, 0, 0, 0, 0, 0, 0
     held.append(column)
-    kind, rows, (valid, values, *texts) = column.type, len(column), [*column.buffers(), None]
+    kind, rows, buffers = column.type, len(column), [*column.buffers(), None]
+    valid, values, texts = buffers[0], buffers[1], buffers[2:]
     where = column.offset, valid.address if column.null_count and valid else 0
     if width := OFFSET_WIDTHS.get(kind):
-        return STRINGS, values.address, width, *where, *_text_of(column, width), 0, 0
+        return STRINGS, values.address, width, *where, *_text_of(column), 0, 0
     if pa.types.is_integer(kind) or kind == pa.float64():
         number = FLOATS if kind == pa.float64() else SIGNED if pa.types.is_signed_integer(kind) else UNSIGNED
         return number, values.address, kind.byte_width, *where, 0, 8 * rows, 0, 0
     if pa.types.is_dictionary(kind) and len(entries := column.dictionary) <= 2 * rows:
-        held.append(entries := entries if entries.type == pa.string() and not entries.null_count else as_text(entries))
-        offsets = entries.buffers()[1].address + 4 * entries.offset
-        return CODES, values.address, kind.index_type.byte_width, *where, *_text_of(entries, 4), offsets, len(entries)
+        entries = entries if entries.type in OFFSET_WIDTHS and not entries.null_count else as_text(entries)
+        offsets = _offsets(entries)
+        held += entries, (own := np.subtract(offsets, offsets[0]).astype(np.int32))
+        return (
+            CODES,
+            values.address,
+            kind.index_type.byte_width,
+            *where,
+            *_text_of(entries),
+            own.ctypes.data,
+            len(entries),
+        )
     if kind in (pa.string_view(), pa.binary_view()):
         held.append(addresses := np.array([text.address if text else 0 for text in texts], np.int64))
         sizes = np.frombuffer(values, np.uint32, 4 * rows, VIEW * column.offset)[::4]
         size = VIEW * rows + (int(sizes.sum()) if any(texts) else 0)
         return VIEWS, values.address, VIEW, *where, addresses.ctypes.data, size, 0, 0
-    return _describe(as_text(column), held)
+    return _describe(as_binary(column), held)
 
 
-def _text_of(strings: pa.Array, width: int) -> tuple[int, int]:
+def _offsets(strings: pa.Array) -> Array:
+    width = OFFSET_WIDTHS[strings.type]
+    return np.frombuffer(strings.buffers()[1], f"i{width}", len(strings) + 1, width * strings.offset)
+
+
+def _text_of(strings: pa.Array) -> tuple[int, int]:
     """The address and the size of all their text."""
-    _, offsets, text = strings.buffers()
-    offsets = memoryview(offsets)[width * strings.offset :][: width * (len(strings) + 1)].cast(
-        "i" if width == 4 else "q"
-    )
-    return (text.address if text else 0) + offsets[0], offsets[-1] - offsets[0]
+    offsets, text = _offsets(strings), strings.buffers()[2]
+    return (text.address if text else 0) + int(offsets[0]), int(offsets[-1] - offsets[0])
 
 
 @kernel
@@ -150,18 +162,18 @@ def _load(column: Any, top: int, out: Array) -> None:
 
 @inline
 def _locate_strings(column: Any, top: int, numbers: Array, base: int, starts: Array, ends: Array) -> None:
-    _load(column, 0, numbers[:1])
-    shift = base - numbers[0]
-    _load(column, top, numbers[: len(starts) + (column.kind == STRINGS)])
     if column.kind == STRINGS:
+        _load(column, 0, numbers[:1])
+        shift = base - numbers[0]
+        _load(column, top, numbers[: len(starts) + 1])
         for i in range(len(starts)):
             starts[i], ends[i] = numbers[i] + shift, numbers[i + 1] + shift
         return
-    offsets = array_at(column.entries, column.count + 1, np.int32)
-    shift, last = base - offsets[0], U64(column.count - 1)
+    _load(column, top, numbers[: len(starts)])
+    offsets, last = array_at(column.entries, column.count + 1, np.int32), U64(column.count - 1)
     for i in range(len(starts)):
         entry = min(U64(numbers[i]), last)  # a null's code may be anything
-        starts[i], ends[i] = offsets[entry] + shift, offsets[entry + U64(1)] + shift
+        starts[i], ends[i] = base + offsets[entry], base + offsets[entry + U64(1)]
 
 
 @inline

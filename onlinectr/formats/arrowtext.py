@@ -12,14 +12,20 @@ HEX = np.frombuffer(bytes(range(256)).hex().encode(), np.uint16)
 
 def as_text(column: pa.Array) -> pa.Array:
     """Binary strings, which are empty for nulls."""
+    column = as_binary(column)
+    return column.fill_null(b"") if column.null_count else column
+
+
+def as_binary(column: pa.Array) -> pa.Array:
+    """Binary strings and nulls. Plain types avoid the calls that make pyarrow import pandas, which takes long."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         entries = column.dictionary
         if entries.type in (pa.string_view(), pa.binary_view()):  # Arrow can't take from those
             entries = entries.cast(pa.large_binary())
-        return as_text(entries.take(column.indices))
+        return as_binary(entries.take(column.indices))
     if isinstance(column, pa.ExtensionArray) and kind.extension_name in ("arrow.uuid", "arrow.json"):
-        return as_text(_uuids(column.storage) if kind.extension_name == "arrow.uuid" else column.storage)
+        return as_binary(_uuids(column.storage) if kind.extension_name == "arrow.uuid" else column.storage)
     if kind == pa.float64() and _are_integers(column):
         column = column.cast(pa.int64()).cast(pa.string())
     elif kind == pa.large_string() or kind == pa.large_binary():
@@ -33,8 +39,7 @@ def as_text(column: pa.Array) -> pa.Array:
         column = column.cast(pa.timestamp(kind.unit)).cast(pa.string())  # in UTC
     elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         column = column.cast(pa.string())
-    column = column.cast(pa.binary())
-    return column.fill_null(b"") if column.null_count else column
+    return column.cast(pa.binary())
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -56,7 +61,8 @@ def as_lists(items: pa.Array, sizes: Array, null: pa.Array) -> pa.Array:
 
 
 def _are_integers(column: pa.Array) -> bool:
-    numbers = column.drop_null().to_numpy()
+    column = column.drop_null()
+    numbers = np.frombuffer(column.buffers()[1] or b"", np.float64, len(column), 8 * column.offset)
     return bool(((abs(numbers) < LIMIT) & (np.floor(numbers) == numbers)).all())
 
 

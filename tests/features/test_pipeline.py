@@ -95,7 +95,7 @@ def test_numbers_are_scaled_by_the_rows_before():
 
 
 def test_each_list_has_unit_length_unless_it_is_sparse():
-    features = make(replace(PLAIN, multi=("x", "y"), sparse=("y",)))
+    features = make(replace(PLAIN, multi=("x", "y"), sparse=("y",)), learner="ftrl")
     columns, given = np.uint16([0, 0, 0, 0, 1, 1, 1]), np.float32([1, 1, 1, 1, 1, -2.5, 3])
     lists = Lists(np.array([0, 5, 5, 7]), np.arange(1, 8, dtype=np.uint32), columns, given)
     examples = features.apply(replace(plain(3), lists=lists))
@@ -107,6 +107,17 @@ def test_each_list_has_unit_length_unless_it_is_sparse():
         [2, 6, -2.5, 6],
         [2, 7, 3, 6],
     ]
+
+
+@pytest.mark.parametrize("count", [3, 8, 21])
+def test_large_sparse_values_are_compressed_under_a_head(count):
+    given, slots = np.resize(np.float32([0.5, -1000, 1]), count), np.arange(count, dtype=np.uint32)
+    lists = Lists(np.array([0, count]), slots, np.zeros(count, np.uint16), given)
+    features = make(replace(PLAIN, multi=("x",), sparse=("x",)))
+    examples = features.apply(replace(plain(1), lists=lists))
+    items = examples.fields == features.fixed
+    assert examples.slots[items].tolist() == slots.tolist()
+    np.testing.assert_allclose(examples.values[items], np.resize([0.5, -1 - np.log(1000), 1], count), rtol=1e-6)
 
 
 def test_the_prior_logit_follows_the_click_rate_then_stands_still():

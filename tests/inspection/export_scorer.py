@@ -46,6 +46,10 @@ def items(field, cell):
     return [item for item in map(tidy, re.split(f"[{separators}]", cell)) if item]
 
 
+def sparse_value(field, x):
+    return math.copysign(1 + math.log(abs(x)), x) if field["compressed"] and abs(x) > 1 else x
+
+
 def clip(x, limit):
     return max(-limit, min(x, limit))
 
@@ -78,7 +82,7 @@ class Scorer:
                 made.append([(hashed(field, item), len(found) ** -0.5) for item in found])
             elif kind == "sparse":
                 pairs = (word.partition(":") for word in cell.split())
-                made.append([(hashed(field, tidy(name)), float(x or 1)) for name, _, x in pairs])
+                made.append([(hashed(field, tidy(name)), sparse_value(field, float(x or 1))) for name, _, x in pairs])
             elif kind == "cross":
                 made.append([crossed(field, one) for one in itertools.product(*(made[at] for at in field["parts"]))])
             if len(made) > at:
