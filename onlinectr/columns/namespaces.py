@@ -1,5 +1,9 @@
 """The roles in a Vowpal Wabbit, libsvm or libffm log, which the format gives wherever no option does."""
 
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from onlinectr.column_names import COUNT, LABEL, PREDICTED_CTR
@@ -11,6 +15,10 @@ from onlinectr.schema import Schema, normalise
 from onlinectr.wording import quoted
 
 MOSTLY = 0.9  # of the first rows must have a click's label
+COMMON = 0.2  # of the first rows must have a feature for it to be a numeric column
+LARGE = 1.5  # a root mean square above which values haven't been scaled for a linear model
+MOST_QUANTITIES = 256
+VALUED = re.compile(rb"(?<!\S)([^\s:|.]+):([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)")
 
 
 def sparse_schema(sample: FirstRows, *, time_format: bool) -> Schema:
@@ -22,6 +30,11 @@ def sparse_schema(sample: FirstRows, *, time_format: bool) -> Schema:
     for name in predictions:
         warn_of_prediction(sample.titles[name], "--multi")
         free.remove(name)
+    quantities = _quantities(sample, sorted(lists.intersection(sample.titles)), stated)
+    for title in quantities:
+        sample.keys.add(title, 0, 0)
+        sample.titles[normalise(title)] = title
+    numeric = sorted(set(map(normalise, quantities)) - stated.keys())
     own = {
         role: name for role, name in zip(("label", "id", "weight"), head, strict=True) if name and name not in stated
     }
@@ -31,6 +44,7 @@ def sparse_schema(sample: FirstRows, *, time_format: bool) -> Schema:
         **own,  # type: ignore[arg-type]
         ignore=(*roles.ignore, *replaced, *predictions),
         categorical=(*roles.categorical, *(name for name in free if name not in lists)),
+        numeric=(*roles.numeric, *numeric),
         multi=(*roles.multi, *(name for name in free if name in lists)),
     )
     labels = sample.cells(label)
@@ -44,13 +58,33 @@ def sparse_schema(sample: FirstRows, *, time_format: bool) -> Schema:
         titles={name: title for name, title in schema.titles.items() if name not in unused},
         sparse=schema.multi,
         separators={},
-        guessed=tuple(free),
+        guessed=tuple(sorted(free + numeric)),
         sporadic=tuple(name for name in free if sample.keys.rows[name] < len(labels)),
     )
 
 
+def _quantities(sample: FirstRows, lists: list[str], stated: Collection[str]) -> list[str]:
+    """The titles of the features that options name, and of the common ones that hold unscaled quantities."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for owner in lists:
+        for cell in filter(lambda cell: b"|" not in cell, sample.cells(owner).values()):
+            for name, value in VALUED.findall(cell):
+                values[f"{sample.titles[owner]}.{name.decode(errors='replace')}"].append(float(value))
+    found: dict[str, str] = {}
+    for title, own in sorted(values.items(), key=lambda item: -len(item[1])):
+        common = len(own) >= COMMON * sample.rows and len(found) < MOST_QUANTITIES
+        if normalise(title) in stated or (common and len(set(own)) > 2 and math.hypot(*own) > LARGE * len(own) ** 0.5):
+            found.setdefault(normalise(title), title)
+    return [title for name, title in found.items() if name not in sample.titles]
+
+
 def as_in_wabbit(schema: Schema, learning: Learning) -> Schema:
-    """For FTRL on its own, an absent namespace gives no feature, not that of a missing value. So it must be a list."""
+    """A linear learner on its own takes each value as it is, in no bin.
+
+    For FTRL, an absent namespace also gives no feature, not that of a missing value. So it must be a list.
+    """
+    if schema.sparse and not learning.mixed:
+        schema = replace(schema, numeric=tuple(name for name in schema.numeric if name not in schema.guessed))
     named = {normalise(part) for names in (*learning.cross, *learning.count) for part in names.split(":")}
     if learning.learner != ("ftrl",) or "all" in named:
         return schema

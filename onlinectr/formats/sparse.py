@@ -13,11 +13,12 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.encoding.lists import FEATURES, VALUED_FEATURES
-from onlinectr.formats.base import KeyCounts, Keys
+from onlinectr.formats.base import KeyCounts, Keys, Located, absent_from
 from onlinectr.formats.blocks import Block
 from onlinectr.formats.keytable import key_table
 from onlinectr.formats.limits import ROW_BYTES, check_width
 from onlinectr.formats.lines import KeyedLines
+from onlinectr.formats.quantities import move_quantities
 from onlinectr.formats.sparsewalk import (
     BAD_BASE,
     BAD_FEATURE,
@@ -38,6 +39,7 @@ from onlinectr.formats.sparsewalk import (
     hash_name,
     locate_examples,
 )
+from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import Compiled
 from onlinectr.schema import OTHER_FEATURES, Schema, normalise
 
@@ -96,6 +98,30 @@ class Sparse(KeyedLines):
         columns = zip(range(HEAD, len(self.names)), self.names[HEAD:], self.kinds, strict=True)
         others = next((at for at, name, kind in columns if name == OTHER_FEATURES and kind == MANY), -1)
         return locate_examples, (self.syntax, self.keys, others, np.empty(min(block.size, ROW_BYTES) // 2 + 1, SEGMENT))
+
+    @cached_property
+    def quantities(self) -> dict[int, Array]:
+        """For each sparse column with features that are columns of their own, a table of their names."""
+        columns = list(zip(range(HEAD, len(self.titles)), self.titles[HEAD:], self.kinds, strict=True))
+        owners = {title: at for at, title, kind in columns if kind == MANY}
+        found: dict[int, list[tuple[str, int, int]]] = {}
+        for at, title, kind in columns:
+            owner, _, name = title.rpartition(".")
+            if owner in owners and kind != MANY:
+                found.setdefault(owners[owner], []).append((name, at, kind))
+        return {owner: key_table(keys, hash_name) for owner, keys in found.items()}
+
+    def locate(self, block: Block) -> Located:
+        located = super().locate(block)
+        if not self.quantities:
+            return located
+        cells, owners = located.cells, list(self.quantities)
+        free = int(cells.ends.max(initial=0))
+        data = np.empty(free + int((cells.ends[:, owners] - cells.starts[:, owners] + 1).sum()) + PADDING, np.uint8)
+        data[:free] = cells.data[:free]
+        for owner, keys in self.quantities.items():
+            free = move_quantities(data, cells.starts, cells.ends, owner, keys, free)
+        return replace(located, cells=replace(cells, data=data), keys=replace(located.keys, absent=absent_from(cells)))
 
     def count_keys(self, block: Block, rows: int, counts: KeyCounts) -> None:
         for title in filter(None, self.head):

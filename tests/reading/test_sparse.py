@@ -83,6 +83,21 @@ def test_options_give_namespaces_other_roles():
     assert (result.fields, result.numbers, result.schema.sparse) == (["n#bin", "t#hour"], [[5]], ("features", "s"))
 
 
+@pytest.mark.parametrize("form", ["{y} |f 1:{count} w 2:{small}", "{y} |f 1:{count} |f:1 2:{small} w"])
+def test_a_common_unscaled_feature_is_a_numeric_column(form):
+    rows = [{"y": n % 2, "count": n * n % 37, "small": n % 7 / 8 + 0.125} for n in range(50)]
+    content = "".join("{y} |f 1:{count} w 2:{small}\n".format(**row) for row in rows * 20)
+    content += "".join(form.format(**row) + "\n" for row in rows)
+    result, table = (
+        read(content),
+        read("y,f.1\n" + "".join("{y},{count}\n".format(**row) for row in rows * 21), numeric="f.1"),
+    )
+    assert (result.hashes, result.numbers) == (table.hashes, table.numbers)
+    assert features(content)[-1].items() > named(f={"w": 1, "2": 0.125}).items()
+    assert set(map(len, result.lists)) == {2}
+    assert read(content, numeric="f.2", ignore="f.1").fields == ["f.2#bin"]
+
+
 def test_libsvm():
     content = "# made by a tool\n0\n1 qid:7 3:0.5 10:2 # a comment\n0 3:x\n0 3:1 4\n"
     assert features(content) == [{}, named(features={"3": 0.5, "10": 2})]
