@@ -50,8 +50,8 @@ def _describe(column: pa.Array | None, held: list[Any]) -> tuple[int, ...]:
     if column is None or column.null_count == len(column):
         return NULLS, 0, 0, 0, 0, 0, 0, 0, 0
     held.append(column)
-    kind, rows, buffers = column.type, len(column), [*column.buffers(), None]
-    valid, values, texts = buffers[0], buffers[1], buffers[2:]
+    buffers: list[Any] = [*column.buffers(), None]
+    kind, rows, (valid, values, *texts) = column.type, len(column), buffers
     where = column.offset, valid.address if column.null_count and valid else 0
     if width := OFFSET_WIDTHS.get(kind):
         return STRINGS, values.address, width, *where, *_text_of(column), 0, 0
