@@ -67,7 +67,13 @@ class Lists:
 
     @classmethod
     def empty(cls, rows: int) -> Self:
-        return cls(np.zeros(rows + 1, np.int64), *(np.empty(0, kind) for kind in (np.uint32, np.uint16, np.float32)))
+        return cls.unfilled(rows, 0)
+
+    @classmethod
+    def unfilled(cls, rows: int, items: int) -> Self:
+        """Room for so many items. Only `starts` says how many are in use."""
+        kinds = np.uint32, np.uint16, np.float32
+        return cls(np.zeros(rows + 1, np.int64), *(np.empty(items, kind) for kind in kinds))
 
     @classmethod
     def concatenated(cls, parts: Sequence["Lists"]) -> Self:
@@ -83,6 +89,9 @@ class Lists:
     def where(self, kept: Array) -> "Lists":
         """The same rows, with only the items that a mask selects."""
         return Lists(np.append(0, kept.cumsum())[self.starts], *self._items(kept))
+
+    def arrays(self) -> tuple[Array, ...]:
+        return self.starts, self.hashes, self.columns, self.values
 
     def _items(self, items: Rows) -> tuple[Array, Array, Array]:
         return self.hashes[items], self.columns[items], self.values[items]
@@ -130,6 +139,13 @@ class Batch:
             minus_ones=None if self.minus_ones is None else self.minus_ones[rows],
             faults={new: self.faults[old] for new, old in enumerate(kept) if old in self.faults},
         )
+
+    def copy_to(self, other: "Batch") -> None:
+        """Write what a prediction depends on over as many other rows, whose lists have room for it."""
+        other.hashes[:], other.numbers[:], other.times[:] = self.hashes, self.numbers, self.times
+        if other.lists:
+            for own, theirs in zip((self.lists or Lists.empty(len(self))).arrays(), other.lists.arrays(), strict=True):
+                theirs[: len(own)] = own
 
     def valid(self) -> Array:
         """A mask of the rows without a fault."""

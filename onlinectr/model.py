@@ -97,7 +97,7 @@ class Model:
         """Safe beside a thread that learns: the calls are planned for one set of crosses, and then made."""
         calls: list[tuple] = []
         with self.changing:
-            batch = masked(batch, self.schema)
+            batch = masked(batch, self.schema, run)
             scores = self.ensemble.predict(self.features.apply(batch, run, room), lambda *one: calls.append(one))
         for one in calls:
             run(*one)

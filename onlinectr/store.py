@@ -3,15 +3,17 @@
 import contextlib
 import copyreg
 import dataclasses
+import os
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from onlinectr.batch import Array
@@ -29,6 +31,8 @@ from onlinectr.schema import Schema
 
 ENTRY = "onlinectr"
 EXTRAS = "extras."
+MAX_HEADER = 100_000_000  # bytes, as in safetensors
+DTYPES = {"BOOL": "?"} | {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)}
 
 
 class SavedArrays(dict[str, Array]):
@@ -112,8 +116,18 @@ def writing(path: str | Path) -> Iterator[None]:
         yield
 
 
+class Checkpoint(NamedTuple):
+    model: Model
+    id: str  # the file's checksum
+    saved: float  # the file's modification time
+
+
 def load(path: str | Path) -> Model:
-    description, tensors = read(path)
+    return load_checkpoint(path).model
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    description, tensors, checksum, saved = read(path)
     with restoring(str(path)):
         upgrade(description, tensors)
         schema = from_json(Schema, description["schema"])
@@ -122,30 +136,47 @@ def load(path: str | Path) -> Model:
         model.notes = from_json(Notes, description["notes"])
         extras = [name for name in tensors if name.startswith(EXTRAS) and not name.endswith(TOUCHED)]
         model.extras = SavedArrays({name.removeprefix(EXTRAS): unpacked(tensors, name) for name in extras})
-    return model
+    return Checkpoint(model, f"{checksum:08x}", saved)
 
 
-def read(path: str | Path) -> tuple[dict[str, Any], dict[str, Array]]:
-    """A file's description and tensors, checked."""
+def read(path: str | Path) -> tuple[dict[str, Any], dict[str, Array], int, float]:
+    """A file's description and tensors, checked, and its checksum and modification time.
+
+    safetensors' own reader holds the GIL for a whole tensor, which would stall a server that loads in the background.
+    """
     damaged = f"{path} is damaged, or is no onlinectr model"
     try:
-        Path(path).open("rb").close()  # safetensors reports any failure to open as a missing file
-        with safe_open(path, "numpy") as file:
-            description = orjson.loads(file.metadata()[ENTRY])
+        with open(path, "rb") as file:
+            status, size = os.fstat(file.fileno()), int.from_bytes(file.read(8), "little")
+            entries = orjson.loads(file.read(size if size < min(status.st_size, MAX_HEADER) else 0))
+            description = orjson.loads(entries.pop("__metadata__")[ENTRY])
             if description["format"] > FORMAT:
                 raise ModelError(
                     f"{path} has format {description['format']}, from a later version of onlinectr; "
                     f"this one reads up to {FORMAT}, so upgrade it"
                 )
-            tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
+            tensors = dict(sorted(read_tensors(file, entries, status.st_size - 8 - size).items()))
         expected = description.pop("checksum")
     except OSError as error:
         raise ModelError(f"can't read {path}: {error.strerror or error}") from None
-    except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(f"{damaged} ({error})") from None
     if checksum(description, tensors.items()) != expected:
         raise ModelError(f"{damaged} (its checksum is wrong)")
-    return description, tensors
+    return description, tensors, expected, status.st_mtime
+
+
+def read_tensors(file: BufferedReader, entries: dict[str, Any], size: int) -> dict[str, Array]:
+    """They must fill the `size` bytes that follow the header."""
+    tensors, at = {}, 0
+    for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+        start, end = entry["data_offsets"]
+        if not at == start <= end <= size or file.readinto((data := np.empty(end - start, np.uint8)).data) < len(data):
+            raise ValueError("it is cut short")
+        tensors[name], at = data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"]), end
+    if at != size:
+        raise ValueError("it has bytes after its last tensor")
+    return tensors
 
 
 def dumps(model: Model) -> bytes:

@@ -52,7 +52,7 @@ def save_with_checksum(description, tensors):
 
 
 def test_a_description_of_the_wrong_form_is_a_model_error(saved):
-    description, tensors = store.read(saved)
+    description, tensors, *_ = store.read(saved)
     changes = [{key: "x"} for key in ("layout", "schema", "options", "notes")] + [{"format": 0}]
     changes += [{"schema": description["schema"] | {key: [[None]]}} for key in description["schema"]]
     changes.append({"schema": description["schema"] | {"time_style": "x"}})
@@ -65,7 +65,7 @@ def test_a_description_of_the_wrong_form_is_a_model_error(saved):
 def test_a_services_state_of_the_wrong_size_is_a_model_error(cli, sample):
     follow = "fit", "--follow", sample, "--bits", 8, "--idle-exit", 0, "--model"
     assert cli(*follow, "m").status == 0
-    description, tensors = store.read("m")
+    description, tensors, *_ = store.read("m")
     for name in "flags", "counts", "guard.counts", "guard.traffic":
         save_with_checksum(description, tensors | {"extras." + name: tensors["extras." + name].ravel()[1:].copy()})
         assert "is damaged" in cli(*follow, "x").err

@@ -1,12 +1,11 @@
 """The public API: `fit`, `tune`, `load` and `ClickModel`."""
 
 import contextlib
-import functools
 import io
 import os
 import pickle
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +14,10 @@ from numpy.typing import NDArray
 
 from onlinectr import store
 from onlinectr.api import display
-from onlinectr.api.data import SOURCE, Data, Frame, Path, Row, dicts_log, is_frame, logs_of
+from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, is_frame, logs_of
 from onlinectr.api.online import OnlineModel, WarmUpBuffer
-from onlinectr.api.single import SingleRow, as_batch, predicting
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError, UsageError
-from onlinectr.formats.jsonlines import JsonLines
 from onlinectr.inspection import export as exporting
 from onlinectr.inspection import run as inspecting
 from onlinectr.learners.members import chosen
@@ -31,8 +28,11 @@ from onlinectr.options.reading import Layout, Roles
 from onlinectr.outputs.files import check_paths, create
 from onlinectr.pipeline.readers import open_reader
 from onlinectr.reading.base import BatchReader
+from onlinectr.reading.memory import checked
 from onlinectr.runs import fit as fitting
 from onlinectr.runs import score as scoring
+from onlinectr.scoring.exploring import Exploration, explored
+from onlinectr.scoring.reloading import WatchedModel
 from onlinectr.sources.logs import Log
 from onlinectr.summary import add_metrics, add_shares, columns
 from onlinectr.training import Summary
@@ -54,9 +54,19 @@ def tune(data: Data, /, **options: Any) -> Summary:
     return _plain(tuning.tune(logs, _for_run(options, TUNE, logs, files), lambda _: None))
 
 
-def load(path: Path) -> "ClickModel":
-    """A model that `save` or the command line wrote."""
-    return ClickModel._of(store.load(os.fspath(path)))
+def load(path: Path, *, watch: bool = False) -> "ClickModel":
+    """A model that `save` or the command line wrote. With `watch`, it reloads the file in the background."""
+    if not watch:
+        return ClickModel._of(store.load(os.fspath(path)))
+    model = ClickModel()
+    model._warm_up, model._watched = None, WatchedModel(os.fspath(path), _warmed)
+    model._watched.watch()
+    return model
+
+
+def _warmed(checkpoint: store.Checkpoint) -> OnlineModel:
+    (online := OnlineModel(checkpoint.model)).warm()
+    return online
 
 
 class ClickModel:
@@ -64,6 +74,8 @@ class ClickModel:
 
     Any number of threads may predict at once. Those that learn, save or pickle take turns.
     """
+
+    _watched: WatchedModel[OnlineModel] | None = None
 
     def __init__(self, **options: Any) -> None:
         config = _config(options, names_in(KEPT))
@@ -86,32 +98,35 @@ class ClickModel:
     def predict(self, data: Data, /) -> NDArray[np.float64]:
         """The probability of a click for each row, in order."""
         online = self._trained()
+        return _joined(online.predict(self._batches(online, data)))
+
+    def _batches(self, online: OnlineModel, data: Data) -> BatchReader:
         logs, files = logs_of(data, online.reader.wants)
-        batches: BatchReader = online.reader.over(logs, False, warn=not self._warm_up)
         if files:
-            batches = open_reader(logs, Config.parse({}), online.model, labelled=False)
-        return _joined(online.predict(batches))
+            return open_reader(logs, Config.parse({}), online.model, labelled=False)
+        return online.reader.over(logs, False, warn=not self._warm_up)
 
     def predict_one(self, row: Row, /) -> float:
         """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
         if self._warm_up:
-            return self._online.predict_one(row, warn=False) if self._online else EVEN
-        return self._scorer()(row)
+            return self._online.predict_as_log([row], warn=False).item() if self._online else EVEN
+        return self._trained().predict_one(row)
 
-    def _scorer(self) -> Callable[[Row], float]:
-        """The quickest way to score one row, once the columns are settled."""
-        online = self._trained()
-        if "predict" not in (prepared := online.prepared):
-            plan = online.reader.plan(JsonLines(SOURCE, ()), False)
-            prepared["predict"] = SingleRow(plan, functools.partial(predicting, online), online.predict_one, set()).take
-        return prepared["predict"]
+    def rank(self, context: Row, candidates: Frame | Iterable[Row], /) -> NDArray[np.float64]:
+        """Each candidate's probability of a click. Where a candidate lacks a key, it has the context's value."""
+        return self._trained().rank(context, candidates, False).probabilities.astype(np.float64)
 
-    def _learner(self) -> Callable[[Row], float]:
+    def explore(self, context: Row, candidates: Frame | Iterable[Row], /, seed: int | None = None) -> Exploration:
+        """As `rank`, with the variance of each logit and a Thompson sample of each probability."""
+        probabilities, variances, own = self._trained().rank(context, candidates, True)
+        return explored(probabilities, variances, own, seed)
+
+    def sample(self, data: Data, /, seed: int | None = None) -> Exploration:
+        """As `predict`, with the variance of each logit and a Thompson sample of each probability."""
         online = self._trained()
-        if "learn" not in (prepared := online.prepared):
-            plan = online.reader.plan(JsonLines(SOURCE, ()), True)
-            prepared["learn"] = SingleRow(plan, functools.partial(as_batch, online.learn), online.learn_one, set()).take
-        return prepared["learn"]
+        scores = [online.model.predict(checked(batch)) for batch in self._batches(online, data)]
+        probabilities, variances = [one.probabilities for one in scores], [one.variance for one in scores]
+        return explored(_joined(probabilities).astype(np.float32), _joined(variances).astype(np.float32), None, seed)
 
     def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
         """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
@@ -126,7 +141,7 @@ class ClickModel:
         if self._warm_up:
             return float(self._learn([dicts_log([row])])[0])
         with self._lock:
-            return self._learner()(row)
+            return self._trainable().learn_one(row)
 
     def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
         with self._lock:
@@ -134,7 +149,7 @@ class ClickModel:
                 self._online, batches = self._warm_up.read(self._online, logs)
                 self._warm_up = None if self._warm_up.over else self._warm_up
             else:
-                batches = self._trained().read(logs)
+                batches = self._trainable().read(logs)
             return _joined(self._trained().learn(batches))
 
     def evaluate(self, data: Data, /, **options: Any) -> Summary:
@@ -195,10 +210,10 @@ class ClickModel:
             store.save(self._trained().model, name)
 
     def __repr__(self) -> str:
-        return f"<ClickModel: {display.one_line(self._shown()) if self._online else 'no row learned'}>"
+        return f"<ClickModel: {display.one_line(self._shown()) if self._online or self._watched else 'no row learned'}>"
 
     def _repr_html_(self) -> str | None:
-        return display.html(self._shown()) if self._online else None
+        return display.html(self._shown()) if self._online or self._watched else None
 
     def _shown(self) -> Summary:
         """The summary of its fit, unless it has learned more rows since."""
@@ -214,13 +229,20 @@ class ClickModel:
         return summary
 
     def _trained(self) -> OnlineModel:
+        if self._watched:
+            return self._watched.current
         if self._online is None:
             raise ModelError("the model has learned no row yet")
         return self._online
 
+    def _trainable(self) -> OnlineModel:
+        if self._watched:
+            raise UsageError("a model loaded with watch=True can't learn, since the next checkpoint replaces it")
+        return self._trained()
+
     def __getstate__(self) -> bytes:
         with self._lock:
-            return pickle.dumps((self._online, self._warm_up, self.summary))
+            return pickle.dumps((self._watched.current if self._watched else self._online, self._warm_up, self.summary))
 
     def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
         """Version 0.1.0 pickled the tuple itself."""

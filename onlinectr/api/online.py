@@ -2,30 +2,32 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
-from onlinectr.api.data import Row, dicts_log
+from onlinectr.api.data import SOURCE, Row, dicts_log
+from onlinectr.api.predictor import Predictor, Shapes
+from onlinectr.api.spelling import quick_json
 from onlinectr.batch import Array, Batch
 from onlinectr.columns.labels import NonClickCheck
 from onlinectr.errors import DataError
+from onlinectr.features.pipeline import RowTooLong
 from onlinectr.formats.limits import SAMPLE_ROWS
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Roles
 from onlinectr.pipeline.discovery import discover, restarting
 from onlinectr.pipeline.leaks import LeakFilter, refuse_leaks
-from onlinectr.reading.memory import MemoryReader, checked
+from onlinectr.reading.memory import checked
+from onlinectr.scoring.learning import RowLearner
 from onlinectr.sources.logs import Log
 
 
-class OnlineModel:
-    """A model with its in-memory reader."""
+class OnlineModel(Predictor):
+    """A model that also learns rows in memory, on one thread at a time."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        self.reader = MemoryReader(model.layout, model.schema)
-        self.non_clicks = NonClickCheck(model.schema)
-        self.prepared: dict[str, Any] = {}  # what callers have built for the model's present columns
+        super().__init__(model)
+        self.non_clicks, self.learned_shapes = NonClickCheck(model.schema), Shapes()
+        self.learner: RowLearner | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return OnlineModel, (self.model,)
@@ -34,12 +36,6 @@ class OnlineModel:
     def leaks(self) -> LeakFilter:
         return LeakFilter(self.model, Roles())
 
-    def predict(self, batches: Iterable[Batch]) -> list[Array]:
-        return [self.model.predict(checked(batch)).probabilities for batch in batches]
-
-    def predict_one(self, row: Row, warn: bool = True) -> float:
-        return float(self.predict(self.reader.over([dicts_log([row])], False, warn))[0][0])
-
     def read(self, logs: Iterable[Log], warn: bool = True) -> list[Batch]:
         """All the rows at once, so that a bad one is found before any is learned."""
         return list(map(checked, self.reader.over(logs, True, warn)))
@@ -47,13 +43,24 @@ class OnlineModel:
     def learn(self, batches: list[Batch]) -> list[Array]:
         for batch in batches:
             self.non_clicks.refuse(batch)
-        probabilities = [self.leaks.learn(batch).probabilities for batch in batches]
-        if self.model.schema is not self.reader.schema:
-            self.reader, self.prepared = MemoryReader(self.model.layout, self.model.schema), {}
-        return probabilities
+        return [self.leaks.learn(batch).probabilities for batch in batches]
 
     def learn_one(self, row: Row) -> float:
-        return float(self.learn(self.read([dicts_log([row])]))[0][0])
+        """A row that is bad, has new keys or is otherwise unusual is read as a log."""
+        if not (self.learner and self.learner.prepared.schema is self.model.schema):
+            self.learner = RowLearner(self.leaks, SOURCE)
+        learner, shape = self.learner, 0
+        try:
+            learner.prepared.read(quick_json({"context": row}))
+            shape = learner.prepared.shape
+            usual = not self.learned_shapes.is_new(shape) and learner.is_usual(self.non_clicks.usual)
+        except (TypeError, DataError, RowTooLong):
+            usual = False
+        if usual and (probability := learner.learn()):
+            return probability
+        probability = self.learn(self.read([dicts_log([row])]))[0].item()
+        self.learned_shapes.add(shape)
+        return probability
 
 
 class WarmUpBuffer:

@@ -52,13 +52,10 @@ def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
 
     from onlinectr.cli.progress import progress_bar
     from onlinectr.runs import score as scoring
-    from onlinectr.runs.score import WatchedModel
     from onlinectr.sources.logs import logs_at
 
     with progress_bar(not sys.stdout.isatty()) as on_progress, standard_output() as out:
-        watched = WatchedModel(model_path)
-        newest = watched.newest if config.scoring.watch else lambda: watched.model
-        scoring.predict(newest, logs_at(paths, config.own_paths(model_path)), config, out, on_progress)
+        scoring.predict(model_path, logs_at(paths, config.own_paths(model_path)), config, out, on_progress)
 
 
 @command("eval", EVAL, "eval --model ctr.model today.csv --by site_id")

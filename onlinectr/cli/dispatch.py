@@ -9,6 +9,7 @@ import click
 
 from onlinectr.cli.commands import evaluate, export, fit, predict
 from onlinectr.cli.inspect import inspect
+from onlinectr.cli.serve import serve
 from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
@@ -16,7 +17,8 @@ from onlinectr.wording import without_secrets
 
 
 @click.group(
-    commands=[fit, predict, evaluate, tune, inspect, export], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[fit, predict, evaluate, tune, inspect, export, serve],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="onlinectr")
 def cli() -> None:

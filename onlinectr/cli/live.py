@@ -1,11 +1,11 @@
-"""`fit --follow`: signals, and the rolling metrics."""
+"""`fit --follow`: the rolling metrics."""
 
 import contextlib
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from onlinectr.cli.signals import stop_requests
 from onlinectr.cli.summary import Summary, print_summary
 from onlinectr.cli.terminal import print_json, say, show
 from onlinectr.options.config import Config
@@ -29,22 +29,6 @@ def follow(paths: Sequence[str], config: Config, as_json: bool) -> None:
             say("stopped before the columns were known; the next run reads the log from its start")
         else:
             print_summary(summary, as_json, config.saving.model)
-
-
-@contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Record the signals to stop, so that the run can do so between two batches. `nohup` is respected."""
-    received: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    }
-    try:
-        yield lambda: bool(received)
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def status(summary: Summary) -> list[str]:

@@ -156,14 +156,15 @@ def watch_rows(position: Array, sketches: Array, cusums: Array, runs: Array, sou
             unseen, changed = present & (slot[VALUE] != value), value != run[VALUE]
             position[NEW_GROUP] |= unseen & changed & (run[COUNT] >= LEAST_ROWS) & sources[column, 2]
             run[VALUE], run[COUNT] = value, 0 if changed else run[COUNT] + 1
-            raised = step(cusums[column, 0], present, 1.0, present * (1.0 if changed else REPEATED))
+            weight = 1.0 if changed else REPEATED
+            raised = step(cusums[column, 0], present, 1.0, present * weight)
             if present:
                 age = U32(now - slot[ARRIVAL])
                 found = not unseen and age >= own[LENGTH] + min(now // 2, LEAST_ROWS)
                 if new_group and not found:
                     own[SEEN] = own[SUM] = own[LENGTH] = 0
                 lasting = 1.0 if age >= min(now // 2, MEMORY) else -2.0 * (slot[COUNT] >= COMMON)
-                raised |= step(own, found, 1.0 if changed else 3 * REPEATED, lasting * (changed and not unseen))
+                raised |= step(own, found, weight, lasting * (changed and not unseen))
                 slot[COUNT] = max(np.int64(slot[COUNT]) - 1, 0) if unseen else min(slot[COUNT] + 1, MAX_COUNT)
                 if not slot[COUNT]:
                     slot[VALUE], slot[COUNT], slot[ARRIVAL] = value, 1, now

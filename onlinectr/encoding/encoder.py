@@ -35,7 +35,7 @@ MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square wo
 
 # A step reads one column. Those before LABEL fill a field. A cell that can't be read makes a bad row, except that
 # LOOSE_BIN takes it for a missing number, and LOOSE_HOUR for a category.
-VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT = range(9)
+VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, SKIP = range(10)
 STEP = np.dtype(
     [
         *((name, "u4") for name in ("kind", "column", "field", "number", "seed", "shift")),
@@ -82,6 +82,8 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
+            if kind == SKIP:
+                continue
             _prefetch_rows(data, starts, ends, out.hashes, top + TILE + index * share, share)
             for i in range(rows):
                 start, end = cell_bounds(starts, ends, top + i, column)

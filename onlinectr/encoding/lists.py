@@ -19,6 +19,7 @@ from onlinectr.encoding.sparse import (
 from onlinectr.encoding.values import SPACE, trim
 from onlinectr.native.bytes import byte_at
 from onlinectr.native.jit import U64, inline, kernel
+from onlinectr.native.replay import Run
 
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
 LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("separator", "u1"), ("syntax", "u1")], align=True)
@@ -32,17 +33,32 @@ ERRORS = {
 }
 
 
-def lists_in(cells: Cells, columns: Array) -> tuple[Lists, dict[int, str]]:
-    """`columns` has a LIST for each of `Schema.multi`. Returns the items, and the errors by row."""
-    sizes = sum((cells.ends[:, at] - cells.starts[:, at] + 1) >> 1 for at in columns["column"].tolist())
-    most, errors = int(np.sum(sizes)) + OVERSHOOT, np.zeros(len(cells.starts), np.int8)
-    out = np.empty(len(errors) + 1, np.int64), *(np.empty(most, kind) for kind in (np.uint32, np.uint16, np.float32))
-    bounds = np.empty((2, RUN + int(np.max(sizes, initial=0)) + OVERSHOOT), np.int32)
-    items = split_lists(columns, cells.data, cells.starts, cells.ends, bounds, out, errors)
+def lists_in(cells: Cells, columns: Array, errors: Array, run: Run, room: int) -> Lists:
+    """`columns` has a LIST for each of `Schema.multi`. Each row's entry in `errors` becomes 0 or a key of ERRORS.
+
+    A recording gives `room`, which no row's `most_items` may exceed.
+    """
+    total, longest = (room * len(errors), room) if room else most_items(cells.starts, cells.ends, columns)
+    out = Lists.unfilled(len(errors), total + OVERSHOOT).arrays()
+    bounds = np.empty((2, RUN + longest + OVERSHOOT), np.int32)
+    run(errors.fill, 0)
+    items = run(split_lists, columns, cells.data, cells.starts, cells.ends, bounds, out, errors)
     if columns["syntax"].any():
-        items = merge_repeats(columns["syntax"] != PLAIN_LIST, out)
-    found = {row: ERRORS[errors[row]] for row in np.flatnonzero(errors).tolist()}
-    return Lists(out[0], *(array[:items] for array in out[1:])), found
+        items = run(merge_repeats, columns["syntax"] != PLAIN_LIST, out)
+    return Lists(out[0], *(array[:items] for array in out[1:]))
+
+
+@kernel
+def most_items(starts: Array, ends: Array, columns: Array) -> tuple[int, int]:
+    """Bounds on the items of all the rows, and of any one. An item takes at least a byte and a separator."""
+    total = longest = 0
+    for row in range(len(starts)):
+        items = 0
+        for column in columns:
+            at, end = cell_bounds(starts, ends, row, column.column)
+            items += end - at + 1 >> 1
+        total, longest = total + items, max(longest, items)
+    return total, longest
 
 
 @kernel

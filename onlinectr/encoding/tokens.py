@@ -15,6 +15,7 @@ from onlinectr.encoding.values import POINT, trim
 from onlinectr.hashing import hash_of, hash_text, seed_of
 from onlinectr.native.bytes import PADDING, lowest_bit, matches, scratch
 from onlinectr.native.jit import U32, U64, inline, kernel
+from onlinectr.native.replay import Run
 from onlinectr.native.vectors import prefetch
 
 MAX_BYTES = 512  # of a cell that are split
@@ -42,15 +43,14 @@ def text_column(name: str, stop_words: Sequence[str], column: int, field: int, o
     return column, field, owner, seed_of(f"{name}#token"), stop[:MAX_STOP_WORDS]
 
 
-def with_tokens(lists: Lists | None, cells: Cells, hashes: Array, columns: Array) -> Lists:
+def with_tokens(lists: Lists | None, cells: Cells, hashes: Array, columns: Array, run: Run) -> Lists:
     """Each row's list items, followed by its tokens. `columns` has a TEXT for each of `Schema.text`."""
     rows = len(hashes)
     lists = lists or Lists.empty(rows)
-    most = len(lists.hashes) + rows * len(columns) * MAX_TOKENS
-    out = np.empty(rows + 1, np.int64), np.empty(most, np.uint32), np.empty(most, np.uint16), np.empty(most, np.float32)
-    cache = np.full((len(columns), min(CACHE_SLOTS, 1 << rows.bit_length()), 5), -1, np.int64)
-    text = cells.data, cells.starts, cells.ends
-    items = split_text(columns, text, hashes, (lists.starts, lists.hashes, lists.columns, lists.values), cache, out)
+    out = Lists.unfilled(rows, len(lists.hashes) + rows * len(columns) * MAX_TOKENS).arrays()
+    cache = np.empty((len(columns), min(CACHE_SLOTS, 1 << rows.bit_length()), 5), np.int64)
+    run(cache.fill, -1)
+    items = run(split_text, columns, (cells.data, cells.starts, cells.ends), hashes, lists.arrays(), cache, out)
     return Lists(out[0], *(array[:items] for array in out[1:]))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.native.jit import I64, inline, kernel
+from onlinectr.native.replay import Run, call
 
 Metrics = dict[str, Any]
 
@@ -72,8 +73,8 @@ class Tally:
         self.bins = np.zeros((2 * HALF + 1, 3))
         self.sums = np.array([0.0, 0.0, 0.0, 1.0])
 
-    def add(self, probabilities: Array, labels: Array, weights: Array) -> None:
-        add_rows(self.bins, self.sums, probabilities, labels, weights)
+    def add(self, probabilities: Array, labels: Array, weights: Array, *, run: Run = call) -> None:
+        run(add_rows, self.bins, self.sums, probabilities, labels, weights)
 
     @property
     def rows(self) -> int:
@@ -133,11 +134,11 @@ class Scorecard:
         self.whole = Tally()
         self.members = {name: Tally() if len(names) > 1 else self.whole for name in names}
 
-    def add(self, batch: Batch, probabilities: Array, members: Array) -> None:
-        self.whole.add(probabilities, batch.labels, batch.weights)
+    def add(self, batch: Batch, probabilities: Array, members: Array, run: Run = call) -> None:
+        self.whole.add(probabilities, batch.labels, batch.weights, run=run)
         if len(self.members) > 1:
             for tally, own in zip(self.members.values(), members, strict=True):
-                tally.add(own, batch.labels, batch.weights)
+                tally.add(own, batch.labels, batch.weights, run=run)
 
     def metrics(self, base_rate: float) -> tuple[Metrics, dict[str, Metrics]]:
         """The model's metrics, and each member's."""

@@ -37,7 +37,10 @@ class Horizon:
 
     def advance(self, batch: Batch) -> int:
         """Count rows up to the end of the epoch, and return how many that takes: 0 if the batch ends before it."""
-        return advance(self.position, self.clock, self.limits, batch.times, batch.weights)
+        return advance(*self.arguments(batch))
+
+    def arguments(self, batch: Batch) -> tuple[object, ...]:
+        return self.position, self.clock, self.limits, batch.times, batch.weights
 
     def longest(self) -> float:
         """The most rows that an epoch which began now could have."""

@@ -118,7 +118,7 @@ FIT: Sections = {
     "Live logs": LIVE,
 }
 TUNE: Sections = {"Tuning": (Tuning,), "Hold-out": ("holdout_day", "holdout_last"), **NEW_MODEL}
-PREDICT: Sections = {"Reading": READING, "Output": ("uncertainty",), "Live models": ("watch",)}
+PREDICT: Sections = {"Reading": READING, "Output": ("uncertainty", "explore", "seed"), "Live models": ("watch",)}
 EVAL: Sections = {
     "Reading": (*READING, "negative_rate"),
     "Comparing": ("baseline", "against", "group"),

@@ -102,8 +102,14 @@ class Saving(Group):
 class Scoring(Group):
     threshold: float = option(0.5, click.FloatRange(0, 1), "Count a probability above P as a predicted click.", "P")
     uncertainty: bool = option(False, click.BOOL, "Add a column with the variance of each score, in logit units.")
+    explore: bool = option(False, click.BOOL, "Add a column with a Thompson sample of each probability.")
+    seed: int | None = option(None, click.IntRange(0), "Make the samples repeatable.", "N")
     against: str | None = option(None, FILE, "Compare with this other model, on the same rows.", "PATH")
     watch: bool = option(False, click.BOOL, "Load each new checkpoint of the model.")
+
+    def __post_init__(self) -> None:
+        if self.seed is not None and not self.explore:
+            raise UsageError("--seed needs --explore")
 
 
 @dataclass(frozen=True)

@@ -65,11 +65,11 @@ def checkpointing(reader: BatchReader, config: Config, model: Model) -> contextl
     return reader.checkpointing(model)
 
 
-def scorer_for(reader: Reader, config: Config, newest: Callable[[], Model]) -> Scorer:
-    """What scores the reader's batches: a cluster's workers as they read them, or else the model here."""
+def scorer_for(reader: Reader, config: Config, model: Model, here: Scorer) -> Scorer:
+    """What scores the reader's batches: a cluster's workers as they read them, with this model, or else `here`."""
     if config.parallel.cluster:
         from onlinectr.cluster.reading import ClusterReader
 
         assert isinstance(reader, ClusterReader)
-        return reader.scorer(newest())
-    return lambda rows: newest().predict(rows)
+        return reader.scorer(model)
+    return here

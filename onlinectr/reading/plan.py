@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Fault
+from onlinectr.batch import Array, Batch, Cells, Fault, Lists
 from onlinectr.encoding.encoder import (
     BIN,
     CLICKS,
@@ -16,13 +16,14 @@ from onlinectr.encoding.encoder import (
     LOOSE_HOUR,
     MINUS_ONE,
     STEP,
+    VALID,
     VALUE,
     WEIGHT,
     Encoded,
     Recipe,
     encode,
 )
-from onlinectr.encoding.lists import LIST, lists_in
+from onlinectr.encoding.lists import ERRORS, LIST, lists_in
 from onlinectr.encoding.one_column import keys_in
 from onlinectr.encoding.positives import match_labels, positive_hashes
 from onlinectr.encoding.time_formats import TimeFormat
@@ -31,6 +32,7 @@ from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys, Located
 from onlinectr.formats.tolerant import locate
 from onlinectr.hashing import hash_of, seed_of
+from onlinectr.native.replay import Run, call
 from onlinectr.reading.extra_columns import baselines_in, with_defaults
 from onlinectr.schema import Field, Schema
 from onlinectr.wording import listed, quoted
@@ -106,35 +108,44 @@ class EncodingPlan:
         located = locate(self.format, block)
         return self.batch(located), replace(located.keys, absent=located.keys.absent - self.schema.optional)
 
-    def allocate(self, rows: int) -> Encoded:
-        return Encoded(
+    def encode(self, cells: Cells, run: Run = call, room: int = 0) -> tuple[Encoded, Lists | None, Array]:
+        """The rows' arrays, their lists, and the errors in those. A recording gives `room`, as for `lists_in`."""
+        rows, time = len(cells.starts), self.schema.time
+        out = Encoded(
             hashes=np.empty((rows, len(self.schema.fields)), np.uint32),
             numbers=np.empty((rows, len(self.schema.numeric))),
             labels=np.zeros(rows, np.float32),
             weights=np.empty(rows, np.float32),
-            times=np.full(rows, np.nan),
+            times=np.empty(rows),
             errors=np.empty(rows, np.int32),
             counts=np.empty((rows * self.aggregated, 2)),
         )
-
-    def batch(self, located: Located) -> Batch:
-        if self.defaults:
-            located = replace(located, cells=with_defaults(located.cells, self.defaults))
-        cells, out = located.cells, self.allocate(len(located.lines))
-        if self.schema.time and self.time_format.format:
-            out.times[:] = self.time_format.by_format(cells.column(self.schema.time))
+        if time and self.time_format.format:
+            run(lambda: np.copyto(out.times, self.time_format.by_format(cells.column(time))))
+        else:
+            run(out.times.fill, np.nan)
         if self.positives is not None:
             column = cells.names.index(self.schema.label)
-            match_labels(cells.data, cells.starts, cells.ends, column, self.positives, out.labels)
+            run(match_labels, cells.data, cells.starts, cells.ends, column, self.positives, out.labels)
+        run(encode, self.recipe, cells.data, cells.starts, cells.ends, out)
+        list_errors = np.zeros(rows, np.int8)
+        lists = lists_in(cells, self.lists, list_errors, run, room) if len(self.lists) else None
+        return out, with_tokens(lists, cells, out.hashes, self.text, run) if len(self.text) else lists, list_errors
+
+    def errors(self, cells: Cells, out: Encoded, list_errors: Array) -> dict[int, str]:
+        """Why each bad row is bad."""
+        found = {row: self._message(cells, row, out.errors[row]) for row in np.flatnonzero(out.errors >= 0).tolist()}
+        return found | {row: ERRORS[list_errors[row]] for row in np.flatnonzero(list_errors).tolist()}
+
+    def batch(self, located: Located) -> Batch:
+        cells = with_defaults(located.cells, self.defaults) if self.defaults else located.cells
+        out, lists, list_errors = self.encode(cells)
         errors, baselines, minus_ones = located.errors, None, None
         if self.schema.baseline:
             baselines, invalid = baselines_in(cells, self.schema.baseline, self.recipe.point, self.format.sparse)
             errors = invalid | errors
-        lists, invalid = lists_in(cells, self.lists) if len(self.lists) else (None, {})
-        errors = invalid | errors
-        if encode(self.recipe, cells.data, cells.starts, cells.ends, out):
-            bad_rows = np.flatnonzero(out.errors >= 0).tolist()
-            errors = {row: self._message(located, row, out.errors[row]) for row in bad_rows} | errors
+        if np.count_nonzero(out.errors != VALID) or np.count_nonzero(list_errors):
+            errors = self.errors(cells, out, list_errors) | errors
             minus_ones = out.errors == MINUS_ONE if MINUS_ONE in out.errors else None
         self.format.refine_times(out.times)
         faults = {row: Fault(int(located.lines[row]), errors[row], located.row_text(row)) for row in sorted(errors)}
@@ -146,7 +157,7 @@ class EncodingPlan:
             self.format.source,
             located.lines,
             *out[:5],
-            lists=with_tokens(lists, cells, out.hashes, self.text) if len(self.text) else lists,
+            lists=lists,
             cells=cells if self.keep_cells else None,
             faults=faults,
             end=located.end,
@@ -157,8 +168,8 @@ class EncodingPlan:
             arrangement=self.schema.arrangement,
         )
 
-    def _message(self, located: Located, row: int, index: int) -> str:
-        step, cells = self.recipe.steps[index], located.cells
+    def _message(self, cells: Cells, row: int, index: int) -> str:
+        step = self.recipe.steps[index]
         text = cells.cell(row, cells.names[step["column"]])
         title = cells.titles[step["column"]]
         if text.strip():

@@ -23,7 +23,7 @@ def other_predictions(path: str, logs: Sequence[Log], config: Config, on_progres
     other, tape, rows = store.load(path), Tape(), 0
     reader = open_reader(logs, config, other, labelled=False)
     stream = (Routed.of(batch, Status.HELD_OUT) for batch in reader)
-    for routed, _, scores in score(scorer_for(reader, config, lambda: other), stream):
+    for routed, _, scores in score(scorer_for(reader, config, other, other.predict), stream):
         predictions = np.full(len(routed.batch), np.nan, np.float32)
         predictions[routed.mask(Status.HELD_OUT)] = scores.probabilities
         tape.write(predictions)

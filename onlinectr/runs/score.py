@@ -3,23 +3,31 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, Self
 
 import numpy as np
 
 from onlinectr import store
+from onlinectr.batch import Batch
+from onlinectr.columns.masking import rearranged
+from onlinectr.columns.monitor import ColumnMonitor
 from onlinectr.errors import DataError, ModelError
 from onlinectr.evaluation.metrics import add_confusion, count
+from onlinectr.learners.ensemble import Scores
 from onlinectr.model import Model
 from onlinectr.options.config import Config
 from onlinectr.outputs.predictions import PredictionFile, ids_of
-from onlinectr.pipeline.callbacks import ColumnCheck, callbacks_for, need_cells
+from onlinectr.pipeline.callbacks import callbacks_for, need_cells
 from onlinectr.pipeline.readers import open_reader, scorer_for
 from onlinectr.pipeline.validator import validator_for
 from onlinectr.routing import RowCounts, Status
 from onlinectr.runs.against import other_predictions, with_baselines
-from onlinectr.sources.logs import Log, Stamp
+from onlinectr.schema import Schema
+from onlinectr.scoring.batches import PreparedBatch
+from onlinectr.scoring.exploring import sample
+from onlinectr.scoring.reloading import WatchedModel
+from onlinectr.sources.logs import Log
 from onlinectr.sources.rereading import rereadable
 from onlinectr.summary import add_metrics, timing
 from onlinectr.training import Callback, OnProgress, Progress, Step, Summary, assess, score
@@ -27,31 +35,55 @@ from onlinectr.training import Callback, OnProgress, Progress, Step, Summary, as
 log = logging.getLogger(__name__)
 
 
-def predict(
-    newest: Callable[[], Model], logs: Sequence[Log], config: Config, out: BinaryIO, on_progress: OnProgress
-) -> None:
-    """Write a line for each data row as soon as it has been read, by whichever model is the `newest` then."""
-    schema = newest().schema
-    uncertainty, watch = config.scoring.uncertainty, config.scoring.watch
+def predict(path: str, logs: Sequence[Log], config: Config, out: BinaryIO, on_progress: OnProgress) -> None:
+    """Write a line for each data row as soon as it has been read."""
+    watch, random = config.scoring.watch, np.random.default_rng(config.scoring.seed) if config.scoring.explore else None
+    watched = WatchedModel(path, PipeScorer)
+    first, schema = watched.current, watched.current.model.schema
+    watched.prepare = lambda checkpoint: PipeScorer(checkpoint).within(schema, path)
     for one in logs:
-        one.tolerant = watch
-        one.keeps_blanks = watch and one.size is None and not one.rereadable  # its writer awaits a reply to each line
-    file = PredictionFile(out, schema, ("uncertainty",) * uncertainty)
+        one.tolerant, one.prompt = watch, one.size is None and not one.rereadable
+        one.keeps_blanks = watch and one.prompt  # its writer awaits a reply to each line
+    uncertainty = config.scoring.uncertainty
+    file = PredictionFile(out, schema, ("uncertainty",) * uncertainty + ("sample",) * bool(random))
     with contextlib.ExitStack() as files:
-        validator = validator_for(schema, config, files)
-        reader = open_reader(logs, config, newest(), labelled=False, keep_cells=schema.id is not None)
-        columns = ColumnCheck(newest())
-        for step in score(scorer_for(reader, config, newest), validator.route(reader, Status.HELD_OUT)):
-            routed, _, scores = step
-            values = np.full((1 + uncertainty, len(routed.batch)), np.nan, np.float32)
-            for column, metrics in zip(values, (scores.probabilities, scores.variance), strict=False):
-                column[routed.mask(Status.HELD_OUT)] = metrics
+        validator, columns = validator_for(schema, config, files), ColumnMonitor.for_scoring(schema, first.model.extras)
+        reader = open_reader(logs, config, first.model, labelled=False, keep_cells=schema.id is not None)
+        scorer = scorer_for(reader, config, first.model, (lambda rows: watched.newest()(rows)) if watch else first)
+        del first  # so that a replaced model is freed
+        for routed, rows, scores in score(scorer, validator.route(reader, Status.HELD_OUT)):
+            found = [scores.probabilities, *[scores.variance] * uncertainty]
+            found += [sample(scores.probabilities, scores.variance, random)] if random else []
+            values = np.full((len(found), len(routed.batch)), np.nan, np.float32)
+            values[:, routed.mask(Status.HELD_OUT) if routed.batch.faults else slice(None)] = found
             file.write(ids_of(routed.batch, schema.id), values)
-            columns.held_out(step)
+            columns.watch(rows)
             on_progress(Progress("predicting", logs, validator.rows))
         file.begin(schema.id is not None)
         if not watch:
             validator.finish(labelled=False)
+
+
+class PipeScorer:
+    """Scores a batch. A pipe may bring its rows one at a time, and those take the prepared path."""
+
+    def __init__(self, checkpoint: store.Checkpoint) -> None:
+        self.model = checkpoint.model
+        self.one_row: PreparedBatch | None = None
+
+    def __call__(self, rows: Batch) -> Scores:
+        if len(rows) != 1:
+            return self.model.predict(rows)
+        rows = rearranged(rows, self.model.schema)
+        self.one_row = self.one_row or PreparedBatch.like(self.model, rows)
+        return self.one_row.predict_copy(rows)
+
+    def within(self, schema: Schema, path: str) -> Self:
+        """Refuse a model that can't score rows that were read for this schema. It may have dropped a column since."""
+        own = self.model.schema
+        if own != schema.ignoring(own.ignored):
+            raise ModelError(f"{path} now has other columns, and needs a restart to be taken up")
+        return self
 
 
 class Confusion(Callback):
@@ -87,8 +119,10 @@ def evaluate(model: Model, logs: Sequence[Log], config: Config, on_progress: OnP
         reader = open_reader(logs, unsampled, model, keep_cells=need_cells(config), scoring=True)
         batches = with_baselines(reader, other_predictions(against, logs, config, on_progress)) if against else reader
 
+        scorer = scorer_for(reader, config, model, model.predict)
+
         def steps() -> Iterator[Step]:
-            for step in score(scorer_for(reader, config, lambda: model), validator.route(batches, Status.HELD_OUT)):
+            for step in score(scorer, validator.route(batches, Status.HELD_OUT)):
                 counts.add(step.routed)
                 on_progress(Progress("scoring", logs, validator.rows))
                 yield step
@@ -104,31 +138,3 @@ def evaluate(model: Model, logs: Sequence[Log], config: Config, on_progress: OnP
         if config.baseline_name and not summary["baseline"]["rows"]:
             raise DataError(f"no row has a prediction from {config.baseline_name} to compare with")
     return summary | {"timing": timing(began, validator.rows)}
-
-
-class WatchedModel:
-    """A model file that is being replaced, checkpoint by checkpoint."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.stamp = self.stamp_now()  # before loading, or a checkpoint in between would be missed
-        self.model = store.load(path)
-
-    def stamp_now(self) -> Stamp | None:
-        try:
-            return Stamp.of(self.path)
-        except OSError:
-            return None
-
-    def newest(self) -> Model:
-        """The last good checkpoint."""
-        if (stamp := self.stamp_now()) != self.stamp:
-            self.stamp = stamp
-            try:
-                model = store.load(self.path)
-                if model.schema != self.model.schema:
-                    raise ModelError(f"{self.path} now has other columns, and needs a restart to be taken up")
-                self.model = model
-            except ModelError as error:
-                log.warning("%s; going on with the model before", error)
-        return self.model

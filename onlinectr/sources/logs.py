@@ -59,6 +59,7 @@ class Log:
     start: Place = field(default_factory=Place)  # where to resume, once the header is read
     tolerant: bool = False  # a row past a limit is a bad row, not the end of the run
     keeps_blanks: bool = False  # and so is a blank line
+    prompt: bool = False  # the writer of a pipe awaits an answer to each row, so no read waits for more
     consumed: int = 0  # bytes on disk read so far
     partition: Partition = NO_PARTITION
     in_memory: bool = False  # rows that Python gave, which are no file
@@ -94,6 +95,8 @@ class RawFile(io.RawIOBase):
     def __init__(self, log: Log, file: Any) -> None:
         self.log, self.file, self.head = log, file, b""
         log.consumed = 0
+        if log.prompt and isinstance(file, Pipe):
+            file.wait = 0
         view = memoryview(bytearray(MAGIC_SIZE))
         while len(self.head) < MAGIC_SIZE and (size := file.readinto(view[len(self.head) :])):
             self.head += view[len(self.head) : len(self.head) + size]
@@ -172,6 +175,8 @@ class RegularFile(io.FileIO):
 class Pipe(io.FileIO):
     """A pipe, socket or terminal, read in large pieces where the writer is quick and at once where it is slow."""
 
+    wait = PIPE_WAIT
+
     def __init__(self, file: str | int) -> None:
         super().__init__(file, closefd=isinstance(file, str))
         if sys.platform == "linux":
@@ -183,7 +188,7 @@ class Pipe(io.FileIO):
     def readinto(self, buffer: Any) -> int:
         select.select([self], [], [])  # the parent process may have left it non-blocking
         view, filled = memoryview(buffer), 0
-        deadline = time.monotonic() + PIPE_WAIT
+        deadline = time.monotonic() + self.wait
         while size := super().readinto(view[filled:]):
             filled += size
             left = max(deadline - time.monotonic(), 0)

@@ -7,8 +7,10 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import onlinectr
 from tests.conftest import COMMAND
 
 
@@ -98,6 +100,17 @@ def test_each_line_on_a_pipe_gets_an_answer_at_once(model, sample, as_json):
             answers += [process.stdout.readline() for _ in range(1 if answers else 2)]
     assert process.returncode == 0 and b",0." in answers[1]
     assert answers[2:] == [*[b",\n"] * len(odd), answers[1]]
+
+
+def test_samples_are_repeatable_and_spread_as_the_variance_says(cli, model, sample):
+    runs = [
+        cli("predict", "--model", model, sample, "--uncertainty", "--explore", "--seed", seed) for seed in (1, 1, 2)
+    ]
+    assert runs[0].out == runs[1].out != runs[2].out and runs[0].out.startswith("id,click,uncertainty,sample\n")
+    p, variance, drawn = np.array(rows_of(runs[0].out)[1:], float)[:, 1:].T
+    noise = (np.log(drawn / (1 - drawn)) - np.log(p / (1 - p))) / np.sqrt(variance)
+    assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.05)
+    assert onlinectr.load(model).sample(sample, seed=1).samples == pytest.approx(drawn, abs=1e-6)
 
 
 def test_blank_lines_are_answered_only_on_a_watched_pipe(cli, model, sample):

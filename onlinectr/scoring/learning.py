@@ -1,0 +1,53 @@
+"""Learning one row at a time: what `LeakFilter.learn` does for a batch, as calls that are recorded once."""
+
+from onlinectr.columns.masking import masked
+from onlinectr.columns.monitor import watch_rows
+from onlinectr.columns.screening import screen
+from onlinectr.encoding.encoder import MINUS_ONE
+from onlinectr.features.horizon import advance
+from onlinectr.features.pipeline import RowTooLong
+from onlinectr.native.replay import Recording, bound
+from onlinectr.pipeline.leaks import LeakFilter
+from onlinectr.scoring.prepared import PreparedModel
+
+
+class RowLearner:
+    """Learns the row that `prepared` has last read. It is good for as long as the model's schema stays the same."""
+
+    def __init__(self, leaks: LeakFilter, source: str) -> None:
+        self.leaks, self.model, self.prepared = leaks, leaks.model, PreparedModel(leaks.model, source, labelled=True)
+        self.tile = tile = self.prepared.context
+        self.labels, self.errors, self.revision = tile.batch.labels.data, tile.encoded.errors.data, -1
+        self.monitor = bound(watch_rows, *leaks.monitor.arguments(tile.batch))
+        self.screen = bound(screen, *leaks.detector.arguments(tile.batch), 0) if leaks.detector.columns else None
+
+    def record(self) -> None:
+        batch, self.revision, run = self.tile.batch, self.model.revision, Recording()
+        scores = self.model.step(masked(batch, self.model.schema, run), run, self.tile.room)
+        self.model.progressive.add(batch, scores.probabilities, scores.members, run)
+        self.step, self.probabilities = run.replay, scores.probabilities.data
+        self.advance = self.model.horizon and bound(advance, *self.model.horizon.arguments(batch))
+
+    def is_usual(self, non_click: int | None) -> bool:
+        """Whether the row needs nothing but kernels. `non_click` is how the earlier rows wrote one."""
+        detector = self.leaks.detector
+        if detector.numbers and detector.last_to_compare(self.tile.batch) is not None:
+            return False
+        return bool(self.labels[0]) or -(self.errors[0] == MINUS_ONE) == non_click
+
+    def learn(self) -> float | None:
+        """The prediction from just before, or None if the row's lists are too long, and nothing was learned."""
+        if self.revision != self.model.revision:
+            self.record()
+        try:
+            self.step()
+        except RowTooLong:
+            return None
+        if self.advance and self.advance():
+            self.model.end_epoch()
+        if self.monitor() >= 0:
+            self.leaks.monitor.warn(self.tile.batch, 0)
+        if self.screen and self.screen()[1]:
+            self.leaks.leave_out(self.leaks.detector.judge_due())
+            self.leaks.mask()
+        return self.probabilities[0]
