@@ -8,6 +8,7 @@ import sys
 import click
 
 from onlinectr.cli.commands import evaluate, export, fit, predict
+from onlinectr.cli.compile import compile_kernels
 from onlinectr.cli.inspect import inspect
 from onlinectr.cli.serve import serve
 from onlinectr.cli.terminal import Messages, say
@@ -17,7 +18,7 @@ from onlinectr.wording import without_secrets
 
 
 @click.group(
-    commands=[fit, predict, evaluate, tune, inspect, export, serve],
+    commands=[fit, predict, evaluate, tune, inspect, export, serve, compile_kernels],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="onlinectr")

@@ -1,4 +1,4 @@
-"""The commands `serve` and `compile`."""
+"""The command `serve`."""
 
 import importlib.util
 

@@ -1,13 +1,43 @@
 """Moves features such as `I1:382` out of their sparse column `i`, and into a column `i.I1` of their own."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
 from onlinectr.batch import Array
 from onlinectr.encoding.sparse import BAR, COLON, TAB
 from onlinectr.encoding.values import MINUS, PLUS, POINT, SPACE, is_digit
-from onlinectr.formats.keytable import ROOT, look_up
+from onlinectr.formats.base import Located, absent_from
+from onlinectr.formats.keytable import ROOT, key_table, look_up
 from onlinectr.formats.sparsewalk import hash_name
-from onlinectr.native.bytes import byte_at
+from onlinectr.native.bytes import PADDING, byte_at
 from onlinectr.native.jit import I64, U64, kernel
 from onlinectr.native.scanning import find
+
+
+def quantity_tables(titles: Sequence[str], sparse: Collection[int]) -> dict[int, Array]:
+    """For each `sparse` column with features that are columns of their own, a table of their names."""
+    owners = {titles[at]: at for at in sparse}
+    found: dict[int, list[tuple[str, int, int]]] = {}
+    for at, title in enumerate(titles):
+        owner, _, name = title.rpartition(".")
+        if owner in owners and at not in sparse:
+            found.setdefault(owners[owner], []).append((name, at, 0))
+    return {owner: key_table(keys, hash_name) for owner, keys in found.items()}
+
+
+def with_quantities(located: Located, tables: dict[int, Array]) -> Located:
+    if not tables:
+        return located
+    cells, owners = located.cells, list(tables)
+    free = int(cells.ends.max(initial=0))
+    data = np.empty(free + int((cells.ends[:, owners] - cells.starts[:, owners] + 1).sum()) + PADDING, np.uint8)
+    data[:free] = cells.data[:free]
+    for owner, keys in tables.items():
+        free = move_quantities(data, cells.starts, cells.ends, owner, keys, free)
+    absent = located.keys.absent & absent_from(cells)
+    return replace(located, cells=replace(cells, data=data), keys=replace(located.keys, absent=absent))
 
 
 @kernel

@@ -13,12 +13,12 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.encoding.lists import FEATURES, VALUED_FEATURES
-from onlinectr.formats.base import KeyCounts, Keys, Located, absent_from
+from onlinectr.formats.base import KeyCounts, Keys, Located
 from onlinectr.formats.blocks import Block
 from onlinectr.formats.keytable import key_table
 from onlinectr.formats.limits import ROW_BYTES, check_width
 from onlinectr.formats.lines import KeyedLines
-from onlinectr.formats.quantities import move_quantities
+from onlinectr.formats.quantities import quantity_tables, with_quantities
 from onlinectr.formats.sparsewalk import (
     BAD_BASE,
     BAD_FEATURE,
@@ -39,7 +39,6 @@ from onlinectr.formats.sparsewalk import (
     hash_name,
     locate_examples,
 )
-from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import Compiled
 from onlinectr.schema import OTHER_FEATURES, Schema, normalise
 
@@ -101,27 +100,10 @@ class Sparse(KeyedLines):
 
     @cached_property
     def quantities(self) -> dict[int, Array]:
-        """For each sparse column with features that are columns of their own, a table of their names."""
-        columns = list(zip(range(HEAD, len(self.titles)), self.titles[HEAD:], self.kinds, strict=True))
-        owners = {title: at for at, title, kind in columns if kind == MANY}
-        found: dict[int, list[tuple[str, int, int]]] = {}
-        for at, title, kind in columns:
-            owner, _, name = title.rpartition(".")
-            if owner in owners and kind != MANY:
-                found.setdefault(owners[owner], []).append((name, at, kind))
-        return {owner: key_table(keys, hash_name) for owner, keys in found.items()}
+        return quantity_tables(self.titles, {at for at, kind in enumerate(self.kinds, HEAD) if kind == MANY})
 
     def locate(self, block: Block) -> Located:
-        located = super().locate(block)
-        if not self.quantities:
-            return located
-        cells, owners = located.cells, list(self.quantities)
-        free = int(cells.ends.max(initial=0))
-        data = np.empty(free + int((cells.ends[:, owners] - cells.starts[:, owners] + 1).sum()) + PADDING, np.uint8)
-        data[:free] = cells.data[:free]
-        for owner, keys in self.quantities.items():
-            free = move_quantities(data, cells.starts, cells.ends, owner, keys, free)
-        return replace(located, cells=replace(cells, data=data), keys=replace(located.keys, absent=absent_from(cells)))
+        return with_quantities(super().locate(block), self.quantities)
 
     def count_keys(self, block: Block, rows: int, counts: KeyCounts) -> None:
         for title in filter(None, self.head):

@@ -12,6 +12,7 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from platformdirs import user_cache_path
 log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parent.parent
+INSTALLED = PACKAGE / "__pycache__"  # where `onlinectr compile` puts kernels, for every user
 NO_CACHE = OSError, RuntimeError  # platformdirs raises RuntimeError for a user without a home folder
 IMPORT = re.compile(rb"^from onlinectr\.([\w.]+) import", re.MULTILINE)
 
@@ -36,29 +38,42 @@ def source_digest(path: Path) -> bytes:
     return hashlib.sha256(source + b"".join(source_digest(module) for module in imported if module.exists())).digest()
 
 
+def own_folder() -> Path:
+    return Path(numba.config.CACHE_DIR or user_cache_path("onlinectr"))
+
+
+def shared_folder() -> Path:
+    """From now on, keep kernels where the most users will find them. Raises an error if that can't be written."""
+    installed = not numba.config.CACHE_DIR and os.access(PACKAGE, os.W_OK)
+    (folder := (INSTALLED if installed else own_folder()).absolute()).mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+    os.environ["NUMBA_CACHE_DIR"] = numba.config.CACHE_DIR = str(folder)
+    return folder
+
+
 class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(*NO_CACHE):
-            entry = self.entry(signature, context.codegen()).read_bytes()
-            if entry[:32] == hashlib.sha256(entry[32:]).digest():
-                return compiler.CompileResult._rebuild(context, *pickle.loads(entry[32:]))
+        for folder in own_folder, lambda: INSTALLED:
+            with contextlib.suppress(*NO_CACHE):
+                entry = (folder() / self.name(signature, context.codegen())).read_bytes()
+                if entry[:32] == hashlib.sha256(entry[32:]).digest():
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(entry[32:]))
         log.info("compiling for this machine, which only a first run needs")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         payload = serialize.dumps(compiled._reduce())
         with contextlib.suppress(*NO_CACHE):
-            path = self.entry(signature, compiled.codegen)
+            path = own_folder() / self.name(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_suffix(f".{os.urandom(8).hex()}")  # tempfile's would be unreadable for other users
             draft.write_bytes(hashlib.sha256(payload).digest() + payload)
             draft.replace(path)
 
-    def entry(self, signature: Any, codegen: Any) -> Path:
+    def name(self, signature: Any, codegen: Any) -> str:
         source = source_digest(Path(self.function.__code__.co_filename))
         key = source, str(signature), codegen.magic_tuple(), sys.version, numba.__version__, numba.config.BOUNDSCHECK
-        folder = Path(numba.config.CACHE_DIR or user_cache_path("onlinectr"))
-        return folder / f"{self.function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.nbc"
+        return f"{self.function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.nbc"

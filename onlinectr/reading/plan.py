@@ -1,6 +1,7 @@
 """Matches a log's columns to a schema, and encodes that log's blocks as batches."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ from onlinectr.encoding.time_formats import TimeFormat
 from onlinectr.encoding.tokens import TEXT, text_column, with_tokens
 from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Keys, Located
+from onlinectr.formats.quantities import quantity_tables, with_quantities
 from onlinectr.formats.tolerant import locate
 from onlinectr.hashing import hash_of, seed_of
 from onlinectr.native.replay import Run, call
@@ -104,8 +106,15 @@ class EncodingPlan:
         format = _prepared(format, self.schema, self.keep_cells)
         return replace(self, format=format) if _layout(format) == _layout(self.format) else None
 
+    @cached_property
+    def quantities(self) -> dict[int, Array]:
+        """For a sparse model's rows in another format. A sparse format moves them as it locates the cells."""
+        names = () if self.format.sparse else self.format.names
+        sparse = {at for at, name in enumerate(names) if name in self.schema.sparse}
+        return quantity_tables([self.schema.title(name) for name in names], sparse) if sparse else {}
+
     def parse(self, block: Any) -> tuple[Batch, Keys]:
-        located = locate(self.format, block)
+        located = with_quantities(locate(self.format, block), self.quantities)
         return self.batch(located), replace(located.keys, absent=located.keys.absent - self.schema.optional)
 
     def encode(self, cells: Cells, run: Run = call, room: int = 0) -> tuple[Encoded, Lists | None, Array]:

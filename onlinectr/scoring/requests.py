@@ -28,6 +28,7 @@ from onlinectr.formats.jsonvalues import (
 from onlinectr.formats.jsonwalk import TOO_DEEP, VALUE, N, hash_key, place_values, walk_object
 from onlinectr.formats.keytable import ROOT, key_table, look_up
 from onlinectr.formats.limits import JSON_DEPTH
+from onlinectr.formats.quantities import move_quantities
 from onlinectr.native.bytes import PADDING, byte_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 from onlinectr.native.replay import bound
@@ -52,7 +53,7 @@ class Request:
     Row 0 is the context, and the candidates follow. `keys` is `JsonLines.keys`, and `extra` is kept after the text.
     """
 
-    EXTRA = ROOM * MAX_BYTES
+    EXTRA = 2 * ROOM * MAX_BYTES  # a sparse column's cells may be written twice
 
     def __init__(self, keys: Array, extra: bytes) -> None:
         self.data = np.empty(self.EXTRA + len(extra) + PADDING, np.uint8)
@@ -86,6 +87,11 @@ class Request:
     @property
     def seed(self) -> int | None:
         return self.option("seed", SEED) if self.state[SEED] else None
+
+    def move_quantities(self, starts: Array, ends: Array, stated: Array, owner: int, keys: Array) -> None:
+        """Follows `place_rows`. A row that has a key for a sparse column overrides its numeric columns too."""
+        self.state[FREE] = move_quantities(self.data, starts, ends, owner, keys, self.state[FREE])
+        stated[:, keys["column"][keys["column"] >= 0]] |= stated[:, owner, None]
 
     def option(self, key: str, at: int) -> Any:
         value = self.text[self.state[at] : self.state[ENDS + at]]

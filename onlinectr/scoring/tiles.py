@@ -32,6 +32,8 @@ class Tile(PreparedBatch):
         self.stated = np.zeros((rows + 1, starts.shape[1]), bool)
         run = self.encoding = Recording()
         run(place_rows, *request.arrays, starts, ends, self.stated)
+        for owner, keys in plan.quantities.items():
+            run(request.move_quantities, starts, ends, self.stated, owner, keys)
         if plan.defaults:
             table = default_cells(plan.format.names, plan.defaults, request.EXTRA)[1]
             run(fill_defaults, request.data, starts, ends, table)

@@ -53,6 +53,12 @@ def test_stale_and_damaged_entries_are_compiled_again(start, tmp_path):
     assert outcome(start()) == ("9", True)
 
 
+def test_what_is_compiled_for_all_is_found_by_a_user_with_another_cache(start, tmp_path):
+    share = "from onlinectr.native.cache import shared_folder; shared_folder()\n"
+    assert outcome(start(cache="", prelude=share)) == ("7", True)
+    assert outcome(start()) == outcome(start(cache="")) == ("7", False) and not (tmp_path / "cache").exists()
+
+
 def test_it_runs_with_nowhere_to_write(start):
     assert outcome(start(cache=f"{os.devnull}/cache")) == ("7", True)
 

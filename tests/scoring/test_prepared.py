@@ -94,6 +94,17 @@ def test_sparse_models(tmp_path):
         model.rank({}, [{}, {"a": "x:1e30"}])
 
 
+def test_a_namespace_as_text_fills_its_numeric_columns(tmp_path, caplog):
+    texts = [f"b{n % 5} " + f"I1:{n % 40 * 9} " * (n % 4 > 0) + f"I2:{n % 7 * 3}" for n in range(300)]
+    (path := tmp_path / "a.vw").write_text("".join(f"{int(n % 40 > 25)} |i {text}\n" for n, text in enumerate(texts)))
+    model, rows = onlinectr.fit(path, bits=12), [{"i": text} for text in texts]
+    assert model.columns["numeric"] == ["i.I1", "i.I2"]
+    expected = model.predict(path).tolist()
+    assert model.predict(rows).tolist() == expected and not caplog.text
+    assert list(map(model.predict_one, rows)) == expected
+    assert model.rank(rows[39], [*rows, {}]).tolist() == [*expected, expected[39]]
+
+
 def test_prediction_follows_learning_and_a_leak_is_masked_and_dropped_as_in_a_batch(requests, caplog):
     rows = [row | {"paid": f"p{n % 5}" if n < 1200 else "yes" * row["click"]} for n, row in enumerate(requests * 2)]
     one, batch = (onlinectr.fit(rows[:1200], **ROLES) for _ in range(2))

@@ -1,0 +1,122 @@
+"""Small runs on a simulated log, which between them call every kernel with every type of argument that it takes.
+
+numba learns a kernel's types from its calls, so running is the one way to compile it that can't fall out of date.
+"""
+
+import csv
+import importlib.util
+import random
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from onlinectr import store
+from onlinectr.api.model import fit, load
+from onlinectr.api.online import OnlineModel
+from onlinectr.features.pipeline import Origin
+from onlinectr.learners.members import LEARNERS
+from onlinectr.model import Model
+from onlinectr.server.metrics import Metrics
+from onlinectr.server.served import ServedModel
+
+Row = dict[str, Any]
+ROWS = 3000
+LISTS = "--multi tags --text agent --numeric price"
+EVERY_LEARNER = ",".join(["all", *LEARNERS])
+MODELS = {
+    "default.model": f"log.csv {LISTS} --holdout-last 300 --denoise --by site,price#bin --noise-out noise.csv",
+    "learners.model": f"log.csv {LISTS} --learner {EVERY_LEARNER} --cross site:ad,tags:ad --count ad --half-life 1d",
+    "ftrl.model": "log.csv --learner ftrl --weekday --numeric-as scaled --time-format %Y-%m-%dT%H:%M:%S --positive 1",
+    "adpredictor.model": "log.csv --learner adpredictor --guard --ignore agent,time --by agent,time#day",
+    "json.model": "log.json --serve-as position=1 --group request --baseline pctr --backtest --predictions out.csv",
+    "sparse.model": "log.vw --holdout-last 300 --passes 2 --baseline pctr",
+}
+COMMANDS = (
+    "predict --model default.model log.csv --uncertainty --explore",
+    "eval --model default.model log.csv --against ftrl.model --by time#hour",
+    "inspect --model default.model log.csv",
+    "inspect --model ftrl.model log.csv --explain 2",
+    "export --model default.model",
+    "tune log.csv --bits 12 --crosses 1 --holdout-last 300",
+    "fit joined.json --bits 12 --shuffle --learner ftrl",
+    "fit --follow log.json --bits 12 --model live.model --idle-exit 0 --metrics-file live.prom --learner ftrl",
+    "fit log.csv --bits 12 --ignore click --clicks clicks.csv --join-on id --learner ftrl",
+)
+
+
+def run_everything(run: Callable[[str], None]) -> None:
+    """`run` takes a command line. Files are written to the current folder."""
+    rows = simulated()
+    write_logs(rows)
+    for path, options in MODELS.items():
+        run(f"fit {options} --bits 12 --model {path}")
+        ServedModel(Metrics(1), store.load_checkpoint(path))
+    for line in COMMANDS:
+        run(line)
+    if importlib.util.find_spec("matplotlib") and importlib.util.find_spec("jinja2"):
+        run("fit log.csv --bits 12 --report report.html")
+    if importlib.util.find_spec("pyarrow"):
+        fit_arrow(rows)
+    learn_as_format_1(rows)
+    model = load("json.model")
+    for row in rows[:3]:
+        model.predict_one(row), model.learn_one(row)
+
+
+def learn_as_format_1(rows: list[Row]) -> None:
+    """Only a model that was saved in that format has a linear model inside each factorised one."""
+    like = store.load("learners.model")
+    online = OnlineModel(Model(like.layout, like.schema, like.options, Origin(own_linear=True)))
+    online.learn_one(rows[0])
+    online.warm()
+
+
+def simulated() -> list[Row]:
+    draw, rows = random.Random(0), []
+    for n in range(ROWS):
+        site, ad = draw.randrange(5), draw.randrange(6)
+        rows.append(
+            {
+                "id": n,
+                "click": int(draw.random() < 0.1 + 0.6 * ((site + ad) % 3 == 0)),
+                "time": (datetime(2024, 3, 1) + timedelta(minutes=2 * n)).isoformat(),
+                "request": n // 3,
+                "position": 1 + n % 3,
+                "site": f"s{site}",
+                "ad": ad,
+                "price": round(draw.expovariate(0.1), 2),
+                "pctr": round(draw.uniform(0.1, 0.5), 4),
+                "agent": f'Mozilla/5.0 (Linux) "b{draw.randrange(30)}"',
+                "tags": f"t{draw.randrange(9)};t{draw.randrange(9)}",
+            }
+        )
+    return rows
+
+
+def nested(row: Row) -> Row:
+    return row | {"tags": row["tags"].split(";"), "slots": [{"size": row["ad"]}, {"size": 0}], "user": {"age": 30}}
+
+
+def write_logs(rows: list[Row]) -> None:
+    for path, own in ("log.csv", rows), ("clicks.csv", [row for row in rows if row["click"]]):
+        with open(path, "w", newline="") as file:
+            csv.writer(file).writerows([rows[0], *map(dict.values, own)])
+    Path("log.json").write_bytes(b"\n".join(orjson.dumps(nested(row)) for row in rows))
+    Path("joined.json").write_bytes(b"".join(map(orjson.dumps, rows)))
+    line = "{click} 2 'r{id}|site {site} |tags a |ad a{ad}:0.5 price:{price} |pctr {pctr}\n"
+    Path("log.vw").write_text("".join(map(line.format_map, rows)))
+
+
+def fit_arrow(rows: list[Row]) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    table = pyarrow.Table.from_pylist([nested(row) | {"rare": row["ad"] or None} for row in rows])
+    pyarrow.parquet.write_table(table, "log.parquet")
+    for kind in pyarrow.large_string(), pyarrow.string_view():
+        table = table.append_column(str(kind), table["site"].cast(kind))
+    for data in "log.parquet", table:
+        fit(data, bits=12, learner="ftrl")
