@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Iterable
 
-from onlinectr.api.data import SOURCE, Row, dicts_log
+from onlinectr.api.data import SOURCE, Row, dicts_log, joined
 from onlinectr.api.predictor import Predictor, Shapes
-from onlinectr.api.spelling import quick_json
+from onlinectr.api.spelling import as_request
 from onlinectr.batch import Array, Batch
 from onlinectr.columns.labels import NonClickCheck
 from onlinectr.errors import DataError
@@ -47,13 +47,13 @@ class OnlineModel(Predictor):
 
     def learn_one(self, row: Row) -> float:
         """A row that is bad, has new keys or is otherwise unusual is read as a log."""
-        if not (self.learner and self.learner.prepared.schema is self.model.schema):
-            self.learner = RowLearner(self.leaks, SOURCE)
         learner, shape = self.learner, 0
+        if learner is None or learner.prepared.schema is not self.model.schema:
+            learner = self.learner = RowLearner(self.leaks, SOURCE)
         try:
-            learner.prepared.read(quick_json({"context": row}))
-            shape = learner.prepared.shape
-            usual = not self.learned_shapes.is_new(shape) and learner.is_usual(self.non_clicks.usual)
+            shape = learner.prepared.read_row(as_request(row))
+            known = shape in self.learned_shapes or self.learned_shapes.is_full()
+            usual = known and learner.is_usual(self.non_clicks.usual)
         except (TypeError, DataError, RowTooLong):
             usual = False
         if usual and (probability := learner.learn()):
@@ -91,7 +91,7 @@ class WarmUpBuffer:
             online = self._guess(online, logs)
             batches = online.read(logs, warn=False)
             self.guessed_from = rows = self.rows + sum(map(len, batches))
-        self.logs += logs
+        self.logs = joined([*self.logs, *logs])
         self.rows = rows
         return online, batches
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onlinectr.api.data import SOURCE, Frame, Row, dicts_log, is_frame
-from onlinectr.api.spelling import as_json, quick_json
+from onlinectr.api.spelling import as_json, as_request
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import DataError, UsageError
 from onlinectr.model import Model
@@ -20,11 +20,11 @@ CANDIDATES = 1024  # in each request of a longer list
 class Shapes(set[int]):
     """The sets of keys that have been read as a log, which gives any warning about them."""
 
-    def is_new(self, shape: int) -> bool:
-        return shape not in self and len(self) < MOST_SHAPES
+    def is_full(self) -> bool:
+        return len(self) >= MOST_SHAPES
 
     def add(self, shape: int) -> None:
-        if len(self) < MOST_SHAPES:
+        if not self.is_full():
             super().add(shape)
 
 
@@ -68,15 +68,19 @@ class Predictor:
     def predict_one(self, row: Row) -> float:
         prepared = self.borrow()
         try:
-            probability, shape = prepared.answer(quick_json({"context": row}))[0].item(), prepared.shape
+            shape, probability = prepared.score_row(as_request(row))
         except (TypeError, DataError):
             probability = None
         if not self.give_back(prepared) or probability is None:
             return self.predict_as_log([row]).item()
-        if self.shapes.is_new(shape):
-            self.predict_as_log([row])
-            self.shapes.add(shape)
+        if shape not in self.shapes:
+            self.check_keys(shape, [row])
         return probability
+
+    def check_keys(self, shape: int, rows: list[Row]) -> None:
+        if not self.shapes.is_full():
+            self.predict_as_log(rows)
+            self.shapes.add(shape)
 
     def rank(self, context: Row, candidates: Frame | Iterable[Row], explore: bool) -> Answer:
         rows, context = rows_of(candidates), as_dict(context)
@@ -98,9 +102,8 @@ class Predictor:
             answer, shape = prepared.answer(body, before), prepared.shape
         finally:
             current = self.give_back(prepared)
-        if candidates and self.shapes.is_new(shape):
-            self.predict_as_log([context, *candidates])
-            self.shapes.add(shape)
+        if candidates and shape not in self.shapes:
+            self.check_keys(shape, [context, *candidates])
         return answer if current else self.answer(context, candidates, explore, before)
 
 

@@ -1,7 +1,6 @@
 """Formats Python values as the text that a log would hold. Only the encoder interprets that text."""
 
 import datetime
-import functools
 import sys
 from collections.abc import Mapping, Set
 from typing import Any
@@ -38,14 +37,18 @@ def plain(value: Any) -> Any:
 
 
 LEFT_TO_PLAIN = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
-quick_json = functools.partial(orjson.dumps, default=plain, option=LEFT_TO_PLAIN)
+
+
+def as_request(row: Any) -> bytes:
+    """For the scorer. Unlike `as_json`, it raises TypeError for a key that is no text, or an integer past 64 bits."""
+    return orjson.dumps({"context": row}, plain, LEFT_TO_PLAIN)
 
 
 def as_json(value: Any) -> bytes:
     try:
-        return quick_json(value)
+        return orjson.dumps(value, plain, LEFT_TO_PLAIN)
     except TypeError:
-        return quick_json(_within_json(value))
+        return orjson.dumps(_within_json(value), plain, LEFT_TO_PLAIN)
 
 
 def _within_json(value: Any) -> Any:

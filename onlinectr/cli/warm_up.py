@@ -14,11 +14,14 @@ from typing import Any
 import orjson
 
 from onlinectr import store
-from onlinectr.api.model import fit, load
-from onlinectr.api.online import OnlineModel
+from onlinectr.api.model import fit
 from onlinectr.features.pipeline import Origin
 from onlinectr.learners.members import LEARNERS
 from onlinectr.model import Model
+from onlinectr.options.reading import Roles
+from onlinectr.pipeline.leaks import LeakFilter
+from onlinectr.scoring.learning import RowLearner
+from onlinectr.scoring.prepared import PreparedModel
 from onlinectr.server.metrics import Metrics
 from onlinectr.server.served import ServedModel
 
@@ -53,25 +56,27 @@ def run_everything(run: Callable[[str], None]) -> None:
     write_logs(rows)
     for path, options in MODELS.items():
         run(f"fit {options} --bits 12 --model {path}")
-        ServedModel(Metrics(1), store.load_checkpoint(path))
+        ServedModel(Metrics(1), checkpoint := store.load_checkpoint(path))
+        record_learning(checkpoint.model)
     for line in COMMANDS:
         run(line)
     if importlib.util.find_spec("matplotlib") and importlib.util.find_spec("jinja2"):
         run("fit log.csv --bits 12 --report report.html")
     if importlib.util.find_spec("pyarrow"):
         fit_arrow(rows)
-    learn_as_format_1(rows)
-    model = load("json.model")
-    for row in rows[:3]:
-        model.predict_one(row), model.learn_one(row)
+    as_format_1()
 
 
-def learn_as_format_1(rows: list[Row]) -> None:
+def as_format_1() -> None:
     """Only a model that was saved in that format has a linear model inside each factorised one."""
     like = store.load("learners.model")
-    online = OnlineModel(Model(like.layout, like.schema, like.options, Origin(own_linear=True)))
-    online.learn_one(rows[0])
-    online.warm()
+    model = Model(like.layout, like.schema, like.options, Origin(own_linear=True))
+    PreparedModel(model, "").warm()
+    record_learning(model)
+
+
+def record_learning(model: Model) -> None:
+    RowLearner(LeakFilter(model, Roles()), "").record()
 
 
 def simulated() -> list[Row]:

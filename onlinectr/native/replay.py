@@ -2,15 +2,22 @@
 
 Code that allocates arrays and passes them to kernels takes a `run` argument, and does through it all that depends on
 the rows' contents. As a rule `run` just calls. A `Recording` also keeps each call with its arguments.
+Kernels and small calls of `np.copyto` are the quickest to replay, since they need no Python (`chaining.py`).
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from onlinectr.native.chaining import Call, chained, prepare, prepare_copy
+
 Run = Callable[..., Any]  # run(function, *arguments)
 call: Run = operator.call
+SMALL_COPY = 256  # elements
 
 
 def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
@@ -24,11 +31,36 @@ class Recording:
     """A `run` that makes no call until `replay`."""
 
     def __init__(self) -> None:
-        self.calls: list[Callable[[], Any]] = []
+        self.calls: list[Any] = []
 
     def __call__(self, function: Any, *arguments: Any) -> None:
-        self.calls.append(bound(function, *arguments))
+        if hasattr(function, "typeof_pyval"):
+            self.calls.append(prepare(function, arguments))
+        elif function is np.copyto and is_small_copy(out := arguments[0], source := np.asarray(arguments[1])):
+            self.calls.append(prepare_copy(out, source))
+        else:
+            self.calls.append(functools.partial(function, *arguments))
 
-    def replay(self) -> None:
-        for one in self.calls:
-            one()
+    def result_of(self, function: Any, *arguments: Any) -> memoryview:
+        """Record a kernel that returns integers. They are in this buffer after each replay."""
+        self(function, *arguments)
+        return self.calls[-1].result
+
+    @functools.cached_property
+    def replay(self) -> Callable[[], Any]:
+        """Makes the calls. No more can be recorded once this has been read."""
+        steps: list[Callable[[], Any]] = []
+        for kind, group in itertools.groupby(self.calls, type):
+            calls = list(group)
+            steps += [chained(calls)] if kind is Call else calls
+        del self.calls
+        return steps[0] if len(steps) == 1 else functools.partial(call_each, steps)
+
+
+def is_small_copy(out: np.ndarray, source: np.ndarray) -> bool:
+    return out.size <= SMALL_COPY and out.dtype == source.dtype and out.itemsize % 4 == 0
+
+
+def call_each(steps: list[Callable[[], Any]]) -> None:
+    for step in steps:
+        step()

@@ -132,7 +132,7 @@ class EncodingPlan:
         if time and self.time_format.format:
             run(lambda: np.copyto(out.times, self.time_format.by_format(cells.column(time))))
         else:
-            run(out.times.fill, np.nan)
+            run(np.copyto, out.times, np.nan)
         if self.positives is not None:
             column = cells.names.index(self.schema.label)
             run(match_labels, cells.data, cells.starts, cells.ends, column, self.positives, out.labels)

@@ -6,7 +6,7 @@ from onlinectr.columns.screening import screen
 from onlinectr.encoding.encoder import MINUS_ONE
 from onlinectr.features.horizon import advance
 from onlinectr.features.pipeline import RowTooLong
-from onlinectr.native.replay import Recording, bound
+from onlinectr.native.replay import Recording
 from onlinectr.pipeline.leaks import LeakFilter
 from onlinectr.scoring.prepared import PreparedModel
 
@@ -18,15 +18,16 @@ class RowLearner:
         self.leaks, self.model, self.prepared = leaks, leaks.model, PreparedModel(leaks.model, source, labelled=True)
         self.tile = tile = self.prepared.context
         self.labels, self.errors, self.revision = tile.batch.labels.data, tile.encoded.errors.data, -1
-        self.monitor = bound(watch_rows, *leaks.monitor.arguments(tile.batch))
-        self.screen = bound(screen, *leaks.detector.arguments(tile.batch), 0) if leaks.detector.columns else None
 
     def record(self) -> None:
         batch, self.revision, run = self.tile.batch, self.model.revision, Recording()
         scores = self.model.step(masked(batch, self.model.schema, run), run, self.tile.room)
         self.model.progressive.add(batch, scores.probabilities, scores.members, run)
+        horizon, detector = self.model.horizon, self.leaks.detector
+        self.advanced = run.result_of(advance, *horizon.arguments(batch)) if horizon else [0]
+        self.watched = run.result_of(watch_rows, *self.leaks.monitor.arguments(batch))
+        self.screened = run.result_of(screen, *detector.arguments(batch), 0) if detector.columns else [0, 0]
         self.step, self.probabilities = run.replay, scores.probabilities.data
-        self.advance = self.model.horizon and bound(advance, *self.model.horizon.arguments(batch))
 
     def is_usual(self, non_click: int | None) -> bool:
         """Whether the row needs nothing but kernels. `non_click` is how the earlier rows wrote one."""
@@ -43,11 +44,11 @@ class RowLearner:
             self.step()
         except RowTooLong:
             return None
-        if self.advance and self.advance():
+        if self.advanced[0]:
             self.model.end_epoch()
-        if self.monitor() >= 0:
+        if self.watched[0] >= 0:
             self.leaks.monitor.warn(self.tile.batch, 0)
-        if self.screen and self.screen()[1]:
+        if self.screened[1]:
             self.leaks.leave_out(self.leaks.detector.judge_due())
             self.leaks.mask()
         return self.probabilities[0]

@@ -51,16 +51,25 @@ class PreparedModel:
         """A digest of which keys were unknown or absent in the last request."""
         return self.request.state[SHAPE]
 
-    def read(self, body: bytes) -> int | None:
-        """Encode the context, and return the number of candidates, if there is a list of them."""
-        count = self.request.read(body)
+    def read_row(self, body: bytes) -> int:
+        """Encode a request without candidates into `context`, and return its `shape`."""
+        self.request.read(body)
         self.context.encode()
-        return count
+        return self.request.state[SHAPE]
+
+    def score_row(self, body: bytes) -> tuple[int, float]:
+        """The `shape` and the probability of a request without candidates, a little sooner than by `answer`."""
+        try:
+            return self.read_row(body), self.context.predict().probabilities.item()
+        except RowTooLong:
+            probability = self.answer(body).probabilities.item()
+            return self.shape, probability
 
     def answer(self, body: bytes, before: int = 0) -> Answer:
         """The next call may write over the result. In messages, so many candidates come `before` the request's."""
         try:
-            count = self.read(body)
+            count = self.request.read(body)
+            self.context.encode()
             return self.score_context() if count is None else self.score_candidates(count, before)
         except RowTooLong:
             self.make_room(8 * self.context.room)

@@ -30,7 +30,7 @@ class Tile(PreparedBatch):
         starts, ends = np.zeros((2, rows, len(plan.format.names)), np.int32)
         self.cells = Cells(plan.format.names, plan.format.titles, request.data, starts, ends)
         self.stated = np.zeros((rows + 1, starts.shape[1]), bool)
-        run = self.encoding = Recording()
+        run = Recording()
         run(place_rows, *request.arrays, starts, ends, self.stated)
         for owner, keys in plan.quantities.items():
             run(request.move_quantities, starts, ends, self.stated, owner, keys)
@@ -41,16 +41,19 @@ class Tile(PreparedBatch):
             run(require_room, bound(most_items, starts, ends, plan.lists), room)
         encoder = for_stated(plan, self.stated, run) if context else plan
         self.encoded, lists, self.list_errors = encoder.encode(self.cells, run, room)
-        self.first_error = bound(first_error, self.encoded.errors, self.list_errors)
+        self.first_error = run.result_of(first_error, self.encoded.errors, self.list_errors)
         batch = Batch(plan.format.source, np.ones(rows, np.int64), *self.encoded[:5], lists)
         batch = replace(batch, arrangement=plan.schema.arrangement)
         super().__init__(model, inherit(batch, context.batch, plan, self.stated, run) if context else batch, room)
-        self.explored = -1  # the model's revision, when `own_variance` was recorded
+        self.encoding, self.explored = (
+            run.replay,
+            -1,
+        )  # the latter is the model's revision, when `own_variance` was recorded
 
     def encode(self, number: int = 0) -> None:
         """Take the request's next rows. The first is the candidate with this number, or else the context."""
-        self.encoding.replay()
-        if (row := self.first_error()) >= 0:
+        self.encoding()
+        if (row := self.first_error[0]) >= 0:
             reason = self.plan.errors(self.cells, self.encoded, self.list_errors)[row]
             raise DataError(f"candidate {number + row}: {reason}" if number else f"context: {reason}")
 
