@@ -182,6 +182,7 @@ def soak(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
     with serving(live) as (port, pid), reloading(live, [*checkpoints, damaged, other], 2):
         client, began = Client(port), time.monotonic()
         while (elapsed := time.monotonic() - began) < seconds:
+            time.sleep(1 / PACE)
             n = draw.randrange(len(texts))
             status, body = client.ask(posted(texts[n]))
             answer = orjson.loads(body)

@@ -27,7 +27,7 @@ def compile_kernels(context: click.Context) -> None:
         folder = shared_folder()
     except (OSError, RuntimeError) as error:
         raise OnlinectrError(f"can't keep compiled code ({error}); set NUMBA_CACHE_DIR to a writable folder") from None
-    say(f"compiling into {folder}, which takes a few minutes")
+    say(f"compiling into {folder}, which takes a minute or two")
     with (
         tempfile.TemporaryDirectory() as scratch,
         contextlib.chdir(scratch),

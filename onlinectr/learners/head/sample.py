@@ -89,8 +89,8 @@ class Sample:
         kept = np.flatnonzero((self[DRAW] < self[RATE]) & (self[POSITION] > seen * growth - WINDOW))
         if len(kept) < len(self):
             lists = Lists(starts, *self.lists[1:])[kept]
-            new = self.hashes[kept], self.numbers[kept], self.facts[kept], lists.starts, lists.hashes, lists.columns
-            for array, own in zip(self.storage().values(), (*new, lists.values), strict=True):
+            new = self.hashes[kept], self.numbers[kept], self.facts[kept], *lists.arrays()
+            for array, own in zip(self.storage().values(), new, strict=True):
                 array[: len(own)] = own
             self.tally[KEPT], self.blocks = len(kept), [self.inputs.take(kept, 0)]
 
