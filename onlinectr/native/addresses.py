@@ -4,7 +4,6 @@ from typing import Any
 
 from numba import types
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from onlinectr.native.pairs import floats
 from onlinectr.native.vectors import FLOATS, LANES, VECTOR, address, shuffle
@@ -35,7 +34,8 @@ def array_at(_: Any, start: Any, size: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
         width = arguments[1].type(context.get_abi_sizeof(item))
-        populate_array(array, builder.inttoptr(arguments[0], item.as_pointer()), [arguments[1]], [width], width, None)
+        data = builder.inttoptr(arguments[0], item.as_pointer())
+        context.populate_array(array, data=data, shape=[arguments[1]], strides=[width], itemsize=width, meminfo=None)
         return array._getvalue()
 
     return kind(types.intp, types.intp, dtype), emit

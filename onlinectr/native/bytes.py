@@ -11,7 +11,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 PADDING = 128  # readable bytes that every buffer has past its text
 
@@ -104,8 +103,8 @@ def scratch(typing: Any, size: Any, dtype: Any) -> Typed:
         storage = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
         storage.align = 64
         array = context.make_array(kind)(context, builder)
-        data = builder.bitcast(storage, item.as_pointer())
-        populate_array(array, data, [I64(size.literal_value)], [width], width, meminfo=None)
+        data, shape = builder.bitcast(storage, item.as_pointer()), [I64(size.literal_value)]
+        context.populate_array(array, data=data, shape=shape, strides=[width], itemsize=width, meminfo=None)
         return array._getvalue()
 
     return kind(size, dtype), write

@@ -65,7 +65,9 @@ class KernelCache(NullCache):
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = serialize.dumps(compiled._reduce())
+        # The last part is the Python environments of numba's own functions. Kernels don't use them, and they are slow
+        # to import.
+        payload = serialize.dumps((*compiled._reduce()[:-1], ()))
         with contextlib.suppress(*NO_CACHE):
             path = own_folder() / self.name(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from onlinectr.native.cache import KernelCache
+from onlinectr.native.compiler import InlineCompiler, KernelCompiler
 
 Compiled = Callable[..., Any]
 
@@ -19,7 +20,7 @@ Compiled = Callable[..., Any]
 POLICY = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def compiled(function: Callable[..., Any], **options: bool) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = numba.njit(**POLICY, **options)(function)
     # numba would compile a callee anew for each constant that it is called with. LLVM folds those after inlining.
     template = dispatcher.get_call_template
@@ -29,14 +30,14 @@ def compiled(function: Callable[..., Any], **options: bool) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Compiled:
     """Compile a function that Python calls, on first use, and keep it on disk."""
-    dispatcher = compiled(function)
+    dispatcher = compiled(function, pipeline_class=KernelCompiler)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
 def inline(function: Callable[..., Any]) -> Compiled:
     """Compile a function into the kernels that call it. Python must not call it."""
-    return compiled(function, forceinline=True, no_cpython_wrapper=True)
+    return compiled(function, pipeline_class=InlineCompiler, forceinline=True, no_cpython_wrapper=True)
 
 
 if TYPE_CHECKING:
