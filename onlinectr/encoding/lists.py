@@ -10,7 +10,6 @@ from onlinectr.encoding.items import hash_items
 from onlinectr.encoding.sparse import (
     MAX_VALUE,
     NOT_A_NUMBER,
-    OVERSHOOT,
     TOO_LARGE,
     Items,
     merge_repeats,
@@ -20,6 +19,7 @@ from onlinectr.encoding.values import SPACE, trim
 from onlinectr.native.bytes import byte_at
 from onlinectr.native.jit import U64, inline, kernel
 from onlinectr.native.replay import Run
+from onlinectr.native.scanning import OVERSHOOT
 
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
 LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("separator", "u1"), ("syntax", "u1")], align=True)

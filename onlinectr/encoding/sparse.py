@@ -11,16 +11,15 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.encoding.values import INVALID, LOWER, POINT, SPACE, ZERO, is_digit, parse_number
 from onlinectr.hashing import hash_of, hash_text
-from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, scratch
+from onlinectr.native.bytes import PADDING, byte_at, matches, scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
-from onlinectr.native.scanning import find, low_bits
+from onlinectr.native.scanning import OVERSHOOT, find, low_bits, write_positions
 
 BAR, COLON, HASH, TAB = b"|:#\t"
 MAX_VALUE = 1e12  # past it, a sum of squared gradients could overflow a float32
 NAME_BYTES = 128  # of a namespace, that seed its hashes
 NAME_BUFFER = NAME_BYTES + PADDING
 SEEN = 4096  # slots in which a row's repeated features are noticed
-OVERSHOOT = 8  # items that are written at a time, since a branch for each would often be mispredicted
 NOT_A_NUMBER, TOO_LARGE = -1, -2  # in place of a count of items
 
 Items = tuple[Array, Array, Array, Array]  # where each item's text starts and ends, its seed, and its value
@@ -58,25 +57,14 @@ def split_features(data: Array, at: int, end: int, seed: U32, strict: bool, item
         in_cell = low_bits(end - at)
         words = in_cell & ~matches(data, at, (SPACE, TAB))
         before, inside = words << U64(1) | inside, words >> U64(63)
-        opened = _write_positions(words & ~before, at, starts, opened)
-        closed = _write_positions(before & ~words, at, ends, closed)
+        opened = write_positions(words & ~before, at, starts, opened)
+        closed = write_positions(before & ~words, at, ends, closed)
         marked |= in_cell & matches(data, at, (COLON, BAR))
         at += 64
     for index in range(first, closed, OVERSHOOT):
         for step in range(OVERSHOOT):
             seeds[U64(index + step)], values[U64(index + step)] = seed, 1
     return read_values(data, seed, strict, items, first, closed) if marked or strict else closed
-
-
-@inline
-def _write_positions(mask: U64, at: int, out: Array, first: int) -> int:
-    last = first + count_bits(mask)
-    while first < last:
-        for step in range(OVERSHOOT):
-            out[U64(first + step)] = at + lowest_bit(mask)
-            mask &= mask - U64(1)
-        first += OVERSHOOT
-    return last
 
 
 @kernel

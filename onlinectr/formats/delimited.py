@@ -11,8 +11,9 @@ from onlinectr.errors import DataError
 from onlinectr.formats.base import Format, Located
 from onlinectr.formats.blocks import Block
 from onlinectr.formats.limits import too_long
-from onlinectr.formats.splitting import HEADER, OVERSHOOT, TOO_LONG, filter_slot, locate_cells, skip_rows
+from onlinectr.formats.splitting import HEADER, TOO_LONG, filter_slot, locate_cells, skip_rows
 from onlinectr.native.bytes import PADDING
+from onlinectr.native.scanning import OVERSHOOT
 from onlinectr.schema import normalise
 
 FIELDS = re.compile(rb"#Fields:[ \t]+(\S.*)")  # the header of the W3C extended log format

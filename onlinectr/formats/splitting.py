@@ -12,10 +12,10 @@ from onlinectr.formats.blocks import CR, LF, QUOTE
 from onlinectr.formats.limits import ROW_BYTES, ROW_LINES
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
+from onlinectr.native.scanning import write_positions
 
 STRIDE = 32  # rows whose cell ends are found before their starts are filled in
 MIN_QUOTED_SEPARATORS = 8  # separators inside quotes before the quoted text can be taken for whole rows
-OVERSHOOT = 8  # entries that splitting may write past a row's own
 
 # Status codes, returned in place of a count of cells.
 UNCLOSED, UNFINISHED, HEADER, TOO_LONG = range(-1, -5, -1)
@@ -131,15 +131,9 @@ def _split_by_masks(data: Array, at: int, delimiter: int, width: int, ends: Arra
                 return 0, 0, IRREGULAR
             inside = U64(0) - (inside >> U64(63))
         may_open = marks >> U64(63)
-        after = cell + count_bits(marks)
-        if after > first + width:
+        if cell + count_bits(marks) > first + width:
             return 0, 0, IRREGULAR
-        while cell < after:  # in fours, since a branch for each cell would often be mispredicted
-            for step in range(4):
-                ends[U64(cell + step)] = at + lowest_bit(marks)
-                marks &= marks - U64(1)
-            cell += 4
-        cell = after
+        cell = write_positions(marks, at, ends, cell)
         if breaks:
             return cell - first, at + lowest_bit(breaks), quoting
         at += 64

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 PADDING = 128  # readable bytes that every buffer has past its text
 
-I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 Typed = tuple[Any, Any]  # a signature, and the function that writes its IR
 
 
@@ -52,9 +52,7 @@ def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Typed:
         vector = ir.VectorType(I8, 64)
         text, found = _load(context, builder, signature, args, vector, 64), []
         for byte in cgutils.unpack_tuple(builder, args[2]):
-            first = builder.insert_element(vector(None), builder.trunc(byte, I8), I32(0))
-            spread = builder.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
-            found.append(builder.icmp_unsigned("==", text, spread))
+            found.append(builder.icmp_unsigned("==", text, _spread(builder, builder.trunc(byte, I8), 64)))
         return _as_mask(builder, functools.reduce(builder.or_, found))
 
     return types.uint64(data, types.int64, types.UniTuple(types.int64, len(wanted))), write
@@ -74,6 +72,44 @@ def differences(typing: Any, data: Any, one: Any, other: Any) -> Typed:
 def _as_mask(builder: Any, flags: Any) -> Any:
     """Empty assembly hides where the mask came from. LLVM would carry it across branches as 64 separate bits."""
     return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [builder.bitcast(flags, I64)], side_effect=False)
+
+
+@intrinsic
+def store_lowest_bits(typing: Any, mask: Any, base: Any, out: Any, at: Any) -> Typed:
+    """Write `base` plus the indices of a mask's lowest set bits to an int32 array, and junk for any that it lacks.
+
+    Returns the rest of the mask, and the count written: 16 with AVX-512, which finds them all at once, and else 4.
+    """
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def call(name: str, *operands: Any) -> Any:
+            kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}"), operands)
+
+        def store(place: Any, indices: Any, base: Any) -> None:
+            array = context.make_array(out)(context, builder, args[2])
+            pointer = builder.bitcast(builder.gep(array.data, [place]), indices.type.as_pointer())
+            builder.store(builder.add(indices, base), pointer, align=4)
+
+        rest, base, count = args[0], builder.trunc(args[1], I32), 4
+        if "+avx512vbmi2" in context.codegen().magic_tuple()[2]:
+            count, every = 16, ir.VectorType(I8, 64)(list(range(64)))
+            found = call("avx512.mask.compress.v64i8", every, every, builder.bitcast(rest, ir.VectorType(I1, 64)))
+            first = builder.shuffle_vector(found, found, ir.VectorType(I32, count)(list(range(count))))
+            store(args[3], builder.zext(first, ir.VectorType(I32, count)), _spread(builder, base, count))
+            rest = call("bmi.pdep.64", I64(-1 << count), rest)
+        else:
+            for step in range(count):
+                store(builder.add(args[3], I64(step)), builder.trunc(builder.cttz(rest, I1(0)), I32), base)
+                rest = builder.and_(rest, builder.sub(rest, I64(1)))
+        return context.make_tuple(builder, signature.return_type, [rest, I64(count)])
+
+    return types.Tuple([types.uint64, types.int64])(types.uint64, types.int64, out, types.int64), write
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
 
 @intrinsic

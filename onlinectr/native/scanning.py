@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from onlinectr.native.bytes import differences, lowest_bit, matches
+from onlinectr.native.bytes import count_bits, differences, lowest_bit, matches, store_lowest_bits
 from onlinectr.native.jit import U64, inline
+
+OVERSHOOT = 16  # entries that `write_positions` may write past its last
 
 
 @inline
@@ -14,6 +16,19 @@ def find(data: np.ndarray, at: int, end: int, wanted: tuple[int, ...]) -> int:
         if marks or at + 64 >= end:  # a branch, so that the next load needn't wait for this mask
             return min(at + lowest_bit(marks), end)
         at += 64
+
+
+@inline
+def write_positions(mask: U64, at: int, out: np.ndarray, first: int) -> int:
+    """Append the positions that a mask marks, counted from `at`, to `out[:first]`. Returns the new length.
+
+    It writes several at a time, since a branch for each would often be mispredicted.
+    """
+    last = first + count_bits(mask)
+    while mask:
+        mask, written = store_lowest_bits(mask, at, out, first)
+        first += written
+    return last
 
 
 @inline
