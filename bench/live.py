@@ -79,11 +79,17 @@ def schemes(folder: Path, **_: int) -> None:
 
 def rollback(folder: Path, **_: int) -> None:
     """Click spam triples the rate of 30,000 rows, and 10,000 more pass before anyone rolls the service back."""
-    header, *rows = TwoLogs(lines(300_000, rate=0.05), wait=0).labelled
+    results = [[seed, *(f"{one:.3f}" for one in rolled_back(folder / str(seed), seed))] for seed in range(5)]
+    table(["seed", "no spam", "the stretch left out", "spam", "rolled back"], results)
+
+
+def rolled_back(folder: Path, seed: int) -> list[float]:
+    """Calibrations on 60,000 later rows."""
+    folder.mkdir()
+    header, *rows = TwoLogs(lines(300_000, rate=0.05, seed=seed), wait=0).labelled
     chance, stretch = random.Random(0), slice(200_000, 230_000)
     spam = [row.replace(b",0,", b",1,", row.split(b",")[1] == b"0" and chance.random() < 0.1) for row in rows[stretch]]
     (folder / "later.csv").write_bytes(header + b"".join(rows[240_000:]))
-    (folder / "clean.csv").write_bytes(header + b"".join(rows[:240_000]))
     writer, model = Writer(folder / "live.log", header), folder / "model"
     follow = onlinectr("fit", "--follow", writer.path, "--model", model, "--keep-checkpoints", 9, "--idle-exit", 0)
 
@@ -95,13 +101,16 @@ def rollback(folder: Path, **_: int) -> None:
         writer.rotate()
         writer.write(b"".join(part))
         run(follow)
-    run(onlinectr("fit", folder / "clean.csv", "--model", folder / "clean"))
-    results = [calibration(folder / "clean"), calibration(model)]
+    results = []
+    for clean in rows[:240_000], rows[: stretch.start] + rows[stretch.stop : 240_000]:
+        (folder / "clean.csv").write_bytes(header + b"".join(clean))
+        run(onlinectr("fit", folder / "clean.csv", "--model", folder / "clean", "--overwrite"))
+        results.append(calibration(folder / "clean"))
+    results.append(calibration(model))
     shutil.copyfile(min(Path(f"{model}.checkpoints").iterdir()), model)
     times = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(START + row)) for row in (stretch.start, stretch.stop))
     run([*follow, "--skip", "..".join(times)])
-    figures = [f"{figure:.3f}" for figure in (*results, calibration(model))]
-    table(["calibration on later rows", "no spam", "spam", "rolled back"], [["", *figures]])
+    return [*results, calibration(model)]
 
 
 def backlog(folder: Path, rows: int, **_: int) -> None:

@@ -179,7 +179,7 @@ def refill(table: Array, entries: Array) -> None:
 
 class Matcher:
     def __init__(self, wait: float, guarded: bool) -> None:
-        self.wait, self.guarded = wait, guarded
+        self.wait, self.guarded = float(wait), guarded  # an integer would compile `match` again
         self.table, self.heap = np.zeros(GROUP, ENTRY), np.zeros(GROUP, ENTRY)
         self.records = {"state": np.zeros(1, STATE), "reading": np.zeros(1, READING), "health": np.zeros(1, HEALTH)}
         self.state, self.reading, self.health = (array[0] for array in self.records.values())

@@ -89,7 +89,7 @@ class Sample:
         kept = np.flatnonzero((self[DRAW] < self[RATE]) & (self[POSITION] > seen * growth - WINDOW))
         if len(kept) < len(self):
             lists = Lists(starts, *self.lists[1:])[kept]
-            new = self.hashes[kept], self.numbers[kept], self.facts[kept], *lists.arrays()
+            new: list[Array] = [self.hashes[kept], self.numbers[kept], self.facts[kept], *lists.arrays()]
             for array, own in zip(self.storage().values(), new, strict=True):
                 array[: len(own)] = own
             self.tally[KEPT], self.blocks = len(kept), [self.inputs.take(kept, 0)]
