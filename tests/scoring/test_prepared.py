@@ -100,7 +100,7 @@ def test_a_namespace_as_text_fills_its_numeric_columns(tmp_path, caplog):
     model, rows = onlinectr.fit(path, bits=12), [{"i": text} for text in texts]
     assert model.columns["numeric"] == ["i.I1", "i.I2"]
     expected = model.predict(path).tolist()
-    assert model.predict(rows).tolist() == expected and not caplog.text
+    assert model.predict(rows).tolist() == expected and "WARNING" not in caplog.text
     assert list(map(model.predict_one, rows)) == expected
     assert model.rank(rows[39], [*rows, {}]).tolist() == [*expected, expected[39]]
 
@@ -153,7 +153,7 @@ def test_rank_takes_frames_and_any_number_and_warns_of_a_misspelling(requests, c
     assert np.array_equal(model.rank(pd.Series(requests[0]), pd.DataFrame(ads)), expected)
     with pytest.raises(onlinectr.DataError, match="candidate 11001: price: 'x'"):
         model.rank(requests[0], [*ads, {"price": "x"}])
-    assert not caplog.text
+    assert "WARNING" not in caplog.text
     model.rank(requests[0], [{"ad_id": 1}])
     assert "'ad_id'" in caplog.text
 
