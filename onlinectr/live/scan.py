@@ -63,6 +63,7 @@ class Scan:
             for one in self.own
             if one.match and one.match.whole and (one.position not in owners or self._is_original(one))
         ]
+        own = self._without_joined(own)
         for one in (*own, *(one for one in self.unknown if one.file)):
             if one.name != self.names.path:  # or else it is open, and has been deleted or moved away
                 self.names.add(one.name)
@@ -81,6 +82,25 @@ class Scan:
         self.record.state.began = self.record.state.began or time.time_ns()
         order = {position: number for number, position in enumerate(self.record.positions)}
         return sorted(own, key=lambda one: order[one.match.position] if one.match else 0) + new
+
+    def _without_joined(self, own: list[Found]) -> list[Found]:
+        """Someone may have joined rotated files into one, which then looks like the first of them with more rows.
+
+        So a new file with an unfamiliar name can only continue the latest file, and only if nothing else does.
+        """
+        latest = next((one for one in reversed(self.record.positions) if one.followed), None)
+        familiar = [
+            one
+            for one in own
+            if one.file
+            or self._is_original(one)
+            or self.names.is_numbered(one.name)
+            or self.names.is_in_series(one.name)
+        ]
+        found = {one.position for one in familiar}
+        others = (one for one in own if one.match and one.match.unread and one not in familiar)
+        self.unrelated += [one for one in others if one.position in found or (latest and one.position is not latest)]
+        return [one for one in own if one not in self.unrelated]
 
     def _is_original(self, one: Found) -> bool:
         assert one.position

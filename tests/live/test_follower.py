@@ -151,6 +151,16 @@ def test_other_content_with_the_same_inode_and_header_is_read_from_its_start(cli
     assert learned() == ids((0, 1200), (0, same), (2000, 4000))
 
 
+def test_rotated_files_that_someone_has_joined_are_not_learned_again(cli):
+    Path("live.log.1.gz").write_bytes(gzip.compress(LOG.read_bytes()))
+    Path("new").write_bytes(HEADER + rows(1200, 1500))
+    Path("all.csv").write_bytes(HEADER + rows(0, 1500))
+    Path("new").replace(LOG)
+    catch_up(cli)
+    Path("live.log.1.gz").unlink()
+    assert catch_up(cli).err == "" and learned() == ids((0, 1500))
+
+
 def test_a_copy_in_place_of_the_log_is_the_same_log(cli):
     Path("new").write_bytes(HEADER + rows(0, 1300))
     Path("new").replace(LOG)
