@@ -18,6 +18,7 @@ MOSTLY = 0.9  # of the first rows must have a click's label
 COMMON = 0.2  # of the first rows must have a feature for it to be a numeric column
 LARGE = 1.5  # a root mean square above which values haven't been scaled for a linear model
 MOST_QUANTITIES = 256
+FOREIGN = re.compile(rb"\|[^\s|][^|]*")  # a cell's features that are scaled, or of another namespace
 VALUED = re.compile(rb"(?<!\S)([^\s:|.]+):([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)")
 
 
@@ -67,8 +68,8 @@ def _quantities(sample: FirstRows, lists: list[str], stated: Collection[str]) ->
     """The titles of the features that options name, and of the common ones that hold unscaled quantities."""
     values: dict[str, list[float]] = defaultdict(list)
     for owner in lists:
-        for cell in filter(lambda cell: b"|" not in cell, sample.cells(owner).values()):
-            for name, value in VALUED.findall(cell):
+        for cell in sample.cells(owner).values():
+            for name, value in VALUED.findall(FOREIGN.sub(b"", cell)):
                 values[f"{sample.titles[owner]}.{name.decode(errors='replace')}"].append(float(value))
     found: dict[str, str] = {}
     for title, own in sorted(values.items(), key=lambda item: -len(item[1])):

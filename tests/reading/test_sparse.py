@@ -209,3 +209,8 @@ def test_each_feature_counts_whatever_column_it_lands_in(rows):
     for row, total in enumerate(expected):
         one, plain = batch[row : row + 1].lists, int(batch.hashes[row, 0])
         assert one.hashes.astype(float) @ one.values + plain * (plain != hash_of("s", b"")) == total
+
+
+def test_a_quantity_is_a_column_even_if_rows_repeat_another_namespace():
+    content = "".join(f"{n % 2} |t a |ad x price:{n}.5 |t b |u:2 count:{n}\n" for n in range(30))
+    assert read(content).schema.numeric == ("ad.price",)
