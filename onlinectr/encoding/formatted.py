@@ -6,7 +6,6 @@ from onlinectr.batch import Array
 from onlinectr.encoding.values import (
     LONGEST_NUMBER,
     LOWER_WORD,
-    MASKS,
     MINUS,
     POINT,
     ZERO,
@@ -16,18 +15,16 @@ from onlinectr.encoding.values import (
     skip_digits,
     trim,
 )
-from onlinectr.native.bytes import PADDING, byte_at, word_at
+from onlinectr.native.bytes import PADDING, byte_at
 from onlinectr.native.jit import U64, kernel
 
 PLAIN_SIZE = 64  # bytes for a plain number, with room to read a word past its end
 
 # What a symbol beside the digits means. A space may also separate thousands.
 UNIT, NEGATIVE, PERCENT, SEPARATOR, SPACING = range(5)
-MEANINGS = {UNIT: "$€£¥₹+)", NEGATIVE: "-\u2212(", PERCENT: "%", SEPARATOR: ",'\u2019", SPACING: " \u00a0\u202f"}
-SYMBOLS = np.array(
-    [(as_word(one.encode()), len(one.encode()), meaning) for meaning, symbols in MEANINGS.items() for one in symbols],
-    np.int64,
-)
+BY_MEANING = {UNIT: "$€£¥₹+)", NEGATIVE: "-\u2212(", PERCENT: "%", SEPARATOR: ",'\u2019", SPACING: " \u00a0\u202f"}
+SYMBOLS = np.array([as_word(one.encode()) for symbols in BY_MEANING.values() for one in symbols])
+MEANINGS = np.array([meaning for meaning, symbols in BY_MEANING.items() for _ in symbols])
 TRUE, FALSE = (as_word(word) | LOWER_WORD for word in (b"true", b"false"))
 HUNDREDTHS = tuple(b"e-2")
 
@@ -54,12 +51,13 @@ def write_plain(data: Array, start: int, end: int, point: int, out: Array) -> in
             out[U64(size)] = POINT if mark else byte
             size, group, fraction, at = size + 1, group + 1, fraction | mark, at + 1
             continue
-        index = 0
-        while index < len(SYMBOLS) and word_at(data, at) & MASKS[SYMBOLS[index, 1]] != U64(SYMBOLS[index, 0]):
-            index += 1
-        if index == len(SYMBOLS) or at + SYMBOLS[index, 1] > end:
+        after = at + 1 + (byte >= 0xC0) + (byte >= 0xE0)  # a character of UTF-8
+        symbol, meaning = short_word(data, at, after), -1
+        for index in range(U64(len(SYMBOLS))):
+            meaning = MEANINGS[index] if SYMBOLS[index] == symbol else meaning
+        if meaning < 0 or after > end:
             return -1
-        at, meaning = at + SYMBOLS[index, 1], SYMBOLS[index, 2]
+        at = after
         whole = 1 <= group <= 3 and out[0] != ZERO and not (fraction or closed)
         if meaning >= SEPARATOR and whole and skip_digits(data, at, end) == at + 3:
             group = 0

@@ -12,7 +12,7 @@ from onlinectr.encoding.values import INVALID, LOWER, MINUS, PLUS, POINT, ZERO, 
 from onlinectr.native.bytes import byte_at, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 
-COLON, COMMA, UNDERSCORE = b":,_"
+COLON, COMMA, UNDERSCORE, A, Z = b":,_az"
 
 STYLES = ("plain", "YYMMDDHH", "YYYYMMDD", "day first", "month first", "year first", "spreadsheet", "epoch")
 PLAIN, YYMMDDHH, YYYYMMDD, DAY_FIRST, MONTH_FIRST, YEAR_FIRST, SPREADSHEET, EPOCH = range(len(STYLES))
@@ -130,9 +130,9 @@ def _from_words(data: Array, at: int, end: int, style: int, dashes: bool) -> flo
                 return INVALID
             else:
                 date[U64(dates)], dates = number, dates + 1
-        elif ord("a") <= byte | LOWER <= ord("z"):
+        elif A <= byte | LOWER <= Z:
             word, after = U64(0), at
-            while after < end and ord("a") <= byte_at(data, after) | LOWER <= ord("z"):
+            while after < end and A <= byte_at(data, after) | LOWER <= Z:
                 word |= U64(byte_at(data, after) | LOWER) << U64(8 * (after - at)) if after < at + 3 else U64(0)
                 after += 1
             index = len(WORDS) - 1

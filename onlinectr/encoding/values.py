@@ -122,7 +122,7 @@ def parse_number(data: Array, start: int, end: int, point: int) -> float:
     return -number if sign == MINUS else number
 
 
-@kernel
+@inline
 def parse_label(data: Array, start: int, end: int, point: int) -> float:
     """1, 0, -1 or INVALID."""
     number = parse_number(data, start, end, point)

@@ -65,9 +65,9 @@ class KernelCache(NullCache):
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        # The last part is the Python environments of numba's own functions. Kernels don't use them, and they are slow
-        # to import.
-        payload = serialize.dumps((*compiled._reduce()[:-1], ()))
+        # Left out are the annotated source, which is slow to write, and the last part: the Python environments of
+        # numba's own functions, which kernels don't use and which are slow to import.
+        payload = serialize.dumps((*compiled._replace(type_annotation=None)._reduce()[:-1], ()))
         with contextlib.suppress(*NO_CACHE):
             path = own_folder() / self.name(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)

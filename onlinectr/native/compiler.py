@@ -16,8 +16,9 @@ class KernelLibrary(codegen.JITCodeLibrary):
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        made = self._codegen._module_pass_manager()
+        passes, *builder = made if isinstance(made, tuple) else [made]  # numba 0.61 has no builder
+        passes.run(self._final_module, *builder)
 
 
 class InlineLibrary(codegen.JITCodeLibrary):
