@@ -45,7 +45,8 @@ class WatchedModel(Generic[T]):
             try:
                 self.current = self.prepare(store.load_checkpoint(self.path))
             except Exception as error:  # whatever is wrong with a file, the model before still works
-                reason = error if isinstance(error, OnlinectrError) else f"can't load {self.path} ({error!r})"
+                # Only its text is kept, since its traceback holds all that was read of the file.
+                reason = str(error) if isinstance(error, OnlinectrError) else f"can't load {self.path} ({error!r})"
                 log.warning("%s; going on with the model before", reason)
                 self.on_failure()
                 self.retry = time.monotonic() + RETRY_SECONDS

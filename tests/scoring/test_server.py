@@ -10,6 +10,7 @@ import socket
 import subprocess
 import threading
 import time
+import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import onlinectr
 from onlinectr import store
+from onlinectr.scoring.reloading import WatchedModel
 from onlinectr.scoring.requests import MAX_BYTES, MAX_CANDIDATES
 from onlinectr.server.metrics import Metrics
 from onlinectr.server.served import ServedModel
@@ -191,6 +193,18 @@ def test_a_replaced_model_is_freed_without_the_collector(models):
         assert [buffer() is None for buffer in buffers] == [True, True]
     finally:
         gc.enable()
+
+
+def test_a_damaged_file_is_freed_without_the_collector(models, tmp_path):
+    live = Path(shutil.copy(models / "a", tmp_path / "live"))
+    watched = WatchedModel(str(live), lambda checkpoint: checkpoint.id)
+    live.write_bytes(live.read_bytes()[:-9] + b"x" * 9)
+    gc.disable(), tracemalloc.start()
+    try:
+        assert watched.newest() == watched.current
+        assert tracemalloc.get_traced_memory()[0] < live.stat().st_size / 4
+    finally:
+        gc.enable(), tracemalloc.stop()
 
 
 def test_workers_share_their_metrics_are_replaced_and_finish_their_requests(models):
