@@ -1,12 +1,16 @@
-"""The number of cores that this process can use. joblib and Dask count them too, but take 30 ms or more to import."""
+"""Counting the usable cores, and spreading calls over them. joblib and Dask do both, but take 30 ms to import."""
 
 import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath
+from typing import TypeVar
 
+T = TypeVar("T")
+R = TypeVar("R")
 MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -28,3 +32,16 @@ def quotas() -> Iterator[int]:
                 quota, period = map(int, text.split())
                 if quota > 0:
                     yield math.ceil(quota / period)
+
+
+def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -> list[R]:
+    """The function of each item. This thread takes the first, and others the rest, where there are cores for them."""
+    if not at_once or (helpers := min(len(items), usable_cores()) - 1) < 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(helpers) as threads:
+        rest = threads.map(function, items[1:])
+        return [function(items[0]), *rest]
+
+
+def pieces(length: int, count: int) -> list[slice]:
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

@@ -13,6 +13,7 @@ from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 
 TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the saved table has that slot's row
+FTRL_TABLE = "learners.ftrl.table"
 
 # By the last part of an array's name: those in which NaN marks a missing number, and those with no negative number.
 MAY_BE_MISSING = {"clock", "numbers", "facts"}
@@ -39,7 +40,8 @@ def restored(layout: Layout, schema: Schema, options: Learning, saved: Mapping[s
     fields, *serials = saved["origin"].tolist() if "origin" in saved else [0]
     if fields > 2**16:
         raise ValueError("it has too many fields")
-    model = Model(layout, schema, options, Origin(fields, tuple(serials), any(".linear." in name for name in saved)))
+    own_linear, two_rates = any(".linear." in name for name in saved), np.shape(saved.get(FTRL_TABLE, ()))[1:] == (4,)
+    model = Model(layout, schema, options, Origin(fields, tuple(serials), own_linear, two_rates))
     trainer, training = model.ensemble.trainer, within("training.", saved)
     if trainer and training:
         trainer.restore_crosses(training["crosses"])
@@ -58,8 +60,6 @@ def check(name: str, array: Array) -> None:
     kind = name.rpartition(".")[2]
     if not array.size or array.dtype == np.uint32 or name.startswith("extras."):
         return
-    if array.dtype == np.float16:  # far quicker by its bits
-        array = np.where((array.view(np.uint16) & 0x7FFF).max() < 0x7C00, 0, np.nan)
     if kind in MAY_BE_MISSING:
         array = array[:1] if kind == "clock" else np.zeros(1)
     least, most = float(array.min()), float(array.max())

@@ -68,9 +68,9 @@ def run_everything(run: Callable[[str], None]) -> None:
 
 
 def as_format_1() -> None:
-    """Only a model that was saved in that format has a linear model inside each factorised one."""
+    """Only a model that was saved in that format has a linear model in each factorised one, and two FTRLs."""
     like = store.load("learners.model")
-    model = Model(like.layout, like.schema, like.options, Origin(own_linear=True))
+    model = Model(like.layout, like.schema, like.options, Origin(own_linear=True, two_rates=True))
     PreparedModel(model, "").warm()
     record_learning(model)
 

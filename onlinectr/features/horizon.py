@@ -17,7 +17,7 @@ from onlinectr.options.declare import Span
 MIN_ROWS, MAX_ROWS = 64, 2**22  # of an epoch; a stated horizon may be longer
 # The longest epoch, as a share of the rows before it: by default, with a stated horizon, and with one of 0.
 GROWTH, STATED_GROWTH, FRESH_GROWTH = 0.15, 0.5, 0.03
-JOURNAL = 2**21  # slots; past this many, it is quicker to copy whole tables
+JOURNAL = 2**20  # slots; past this many, it is quicker to copy whole tables
 ROWS, START, START_TIME = range(3)
 
 
@@ -53,7 +53,10 @@ class Horizon:
         """Start the next epoch, and return the slots that may have changed in this one."""
         length, self.written[0] = self.written[0], 0
         self.position[START], self.position[START_TIME] = self.position[ROWS], self.clock[0]
-        return self.journal[: int(length)] if length <= len(self.journal) else slice(None)
+        if length > len(self.journal):
+            return slice(None)
+        slots = np.sort(self.journal[: int(length)])
+        return np.append(slots[:1], slots[1:][slots[1:] != slots[:-1]])  # ten times as quick as `np.unique`
 
     def forget_journal(self) -> None:
         self.written[0] = math.inf

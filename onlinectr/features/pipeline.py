@@ -46,6 +46,7 @@ class Origin(NamedTuple):
     fields: int | None = None  # how many were stated, which sets learning rates and the shapes of tables
     serials: tuple[int, ...] = ()  # a number for each field that it has now, given once
     own_linear: bool = False  # see `factorisation/format1.py`
+    two_rates: bool = False  # whether FTRL runs two learning rates, as it did under the mix of format 1
 
 
 NEW = Origin()
@@ -58,7 +59,8 @@ class Features:
     """
 
     def __init__(self, schema: Schema, options: Learning, origin: Origin = NEW) -> None:
-        self.schema, self.options, self.own_linear = schema, options, origin.own_linear
+        self.schema, self.options = schema, options
+        self.own_linear, self.two_rates = origin.own_linear, origin.two_rates
         self.slots = 2**options.bits + 2  # the rows of a table: the hashed ones, the bias and the padding
         self.transforms: list[Transform] = []
         self.fields: list[ModelField] = []  # all but the bias
@@ -104,7 +106,7 @@ class Features:
         known = dict(zip(self.names[1:], self.serials.tolist(), strict=False))
         unused = itertools.count(max([self.initial - 1, *known.values()]) + 1)
         serials = tuple(known[name] if name in known else next(unused) for name in new.names[1:])
-        return Origin(self.initial, serials, self.own_linear)
+        return Origin(self.initial, serials, self.own_linear, self.two_rates)
 
     def inherit(self, old: "Features") -> None:
         """Take over another's state, and the crosses that it found, for the fields that both have."""

@@ -11,7 +11,6 @@ from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
 from onlinectr.features.transform import Entry
 from onlinectr.learners.contract import Linear
-from onlinectr.learners.members import CORE
 from onlinectr.model import Model
 
 
@@ -52,7 +51,8 @@ def logits_of(model: Model, rows: Batch) -> Array:
 
 
 def nonlinear(model: Model) -> list[str]:
-    return [name for name, learner in model.ensemble.members.learners.items() if not isinstance(learner, Linear)]
+    learners = model.ensemble.members.learners.items()
+    return [name for name, learner in learners if not isinstance(learner, Linear)] + ["trees"] * model.ensemble.boosted
 
 
 def has_terms(model: Model) -> bool:
@@ -64,8 +64,8 @@ def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
     ensemble = model.ensemble
     terms, deviations = np.zeros((2, len(examples.slots)))
     members, shares = ensemble.members, ensemble.setting_shares()
-    for name in members.stacked:  # their logits include AdPredictor's
-        shares[CORE] = shares[CORE] + shares.pop(name)
+    for name in members.stacked:  # their logits include their base's
+        shares[members.base] = shares[members.base] + shares.pop(name)
     for name, learner in members.learners.items():
         if isinstance(learner, Linear):
             own, variances = learner.terms(examples)

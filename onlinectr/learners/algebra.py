@@ -3,12 +3,14 @@
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.cores import each, pieces
 from onlinectr.features.examples import padded
 from onlinectr.learners.contract import zeros
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import LANES, load, splat, store
 
 BLOCK = 128  # rows, which stay in the cache
+PARALLEL_SIZE = 2**18  # numbers, from which it pays to start a thread
 
 
 def times(matrix: Array, vector: Array) -> Array:
@@ -18,8 +20,13 @@ def times(matrix: Array, vector: Array) -> Array:
 def gram(x: Array, weights: Array) -> Array:
     """x' diag(weights) x, for float32 x."""
     width, size = x.shape[1], padded(x.shape[1])
-    sums = np.zeros((size, size))
-    add_gram(x, np.sqrt(weights, dtype=np.float32), zeros(BLOCK, size), zeros(LANES, LANES), sums)
+
+    def add_up(rows: slice) -> Array:
+        roots, sums = np.sqrt(weights[rows], dtype=np.float32), np.zeros((size, size))
+        add_gram(x[rows], roots, zeros(BLOCK, size), zeros(LANES, LANES), sums)
+        return sums
+
+    sums = np.add(*each(add_up, pieces(len(x), 2), at_once=x.size >= PARALLEL_SIZE))
     return (np.tril(sums) + np.tril(sums, -1).T)[:width, :width]
 
 

@@ -30,6 +30,7 @@ class Ensemble:
         self.names = self.members.names
         self.head = Head(self.members) if options.mixed else None
         self.trainer = Trainer(self.head) if self.head else None
+        self.boosted = bool(self.head and self.head.boosting)
         self.repeating = False  # whether the rows have been learned before, and so can't train the head
 
     def learn(self, batch: Batch, examples: Examples, run: Run = call) -> Scores:
@@ -37,13 +38,13 @@ class Ensemble:
         if self.members.core:
             self.members.core.counting = not self.repeating
         if self.trainer and not self.repeating:
-            outputs = self.trainer.learn(batch, examples, run, inputs=False)
+            outputs = self.trainer.learn(batch, examples, run, inputs=self.boosted)
         else:
-            outputs = self.members.score(examples, run, learn=True)
+            outputs = self.members.score(examples, run, learn=True, inputs=self.boosted)
         return self.scores(examples, outputs, examples.weights, run)
 
     def predict(self, examples: Examples, run: Run = call) -> Scores:
-        outputs = self.members.score(examples, run, learn=False)
+        outputs = self.members.score(examples, run, learn=False, inputs=self.boosted)
         return self.scores(examples, outputs, np.zeros(examples.rows, np.float32), run)
 
     def scores(self, examples: Examples, outputs: Outputs, weights: Array, run: Run) -> Scores:

@@ -1,18 +1,19 @@
 """The learners by name, and running those that the options ask for side by side."""
 
 import pkgutil
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.cores import each
 from onlinectr.errors import UsageError
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.contract import Learner, Prediction
 from onlinectr.learners.linear.counting import INPUTS, CountingAdPredictor, Extras
-from onlinectr.learners.linear.ftrl import customised
-from onlinectr.native.replay import Run
+from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 
 # Each learner's constructor, which is imported only by a run that uses it, and the options that not all learners use.
@@ -27,22 +28,24 @@ LEARNERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "knn": ("knn:Knn", ("neighbours", "window", "distance")),
 }
 CORE = "adpredictor"  # under a head it is `CountingAdPredictor`; it also gives the variance
-FACTORISED = ("fm", "ffm", "deepfm")  # they add to the core's logit
-ALL = (CORE, "ffm")
+FACTORISED = ("fm", "ffm", "deepfm")  # they add to the logit of a linear learner, their base
+DEFAULT = ("ftrl", CORE)
+ALL = (*DEFAULT, "ffm")
 MAX_GROUPS = 64  # of stated fields, in the head: past that, fields share their coefficients
+PARALLEL_ROWS = 4096  # from which it pays to start a thread
 NO_GROUPS = np.empty(0, np.int64)
 
 
 def chosen(options: Learning) -> tuple[str, ...]:
-    """The learners that the options ask for, in the order of `LEARNERS`. Settings of FTRL add it to the default."""
+    """The learners that the options ask for, in the order of `LEARNERS`."""
     if unknown := set(options.learner) - {*LEARNERS, "all"}:
         raise UsageError(f"--learner: there is no {min(unknown)!r}; choose from {', '.join(LEARNERS)} or all")
-    asked = {*(options.learner or (CORE, "ftrl")), *(ALL if "all" in options.learner else ())}
+    asked = {*(options.learner or DEFAULT), *(ALL if "all" in options.learner else ())}
     for name in options.stated():
         users = [learner for learner, (_, used) in LEARNERS.items() if name in used]
         if users and asked.isdisjoint(users):
             raise UsageError(f"--{name.replace('_', '-')} has no effect without --learner {' or '.join(users)}")
-    return tuple(name for name in LEARNERS if name in asked) if options.learner or customised(options) else (CORE,)
+    return tuple(name for name in LEARNERS if name in asked)
 
 
 def build(name: str, options: Learning, features: Features) -> Learner:
@@ -75,6 +78,9 @@ class Members:
         for name in set(FACTORISED) & needed if own_linear else ():
             wrapper = pkgutil.resolve_name("onlinectr.learners.factorisation.format1:WithOwnLinear")
             self.learners[name] = wrapper(self.learners[name], features)
+        self.base = "ftrl" if "all" in options.learner else CORE  # so that the core, which is slower, runs beside them
+        firsts = [name for name in reversed(self.learners) if name not in self.stacked]
+        self.chains = [[name, *self.stacked * (name == self.base)] for name in firsts]  # each can have a thread
         self.core = core if isinstance(core := self.learners.get(CORE), CountingAdPredictor) else None
         self.variance_source = CORE if CORE in self.names or self.stacked else self.names[0]
         ends = np.cumsum([learner.settings for learner in self.learners.values()]).tolist()
@@ -95,13 +101,20 @@ class Members:
         predictions: dict[str, Prediction] = {}
         room, groups = np.empty((rows * inputs, count, INPUTS), np.float32), self.groups() if inputs else NO_GROUPS
         extras = Extras(np.zeros(rows, np.float32), room, groups)
-        for name, learner in self.learners.items():
-            method = learner.learn if learn else learner.predict
-            if name in self.stacked:
-                predictions[name] = method(examples._replace(prior_logits=predictions[CORE].logits[:, 0]), run)
-            else:
-                predictions[name] = method(examples, run, *[extras] * (learner is self.core))
-        logits = [prediction.logits for prediction in predictions.values()]
+
+        def apply(names: Sequence[str]) -> None:
+            for name in names:
+                learner = self.learners[name]
+                own = (
+                    examples._replace(prior_logits=predictions[self.base].logits[:, 0])
+                    if name in self.stacked
+                    else examples
+                )
+                method = learner.learn if learn else learner.predict
+                predictions[name] = method(own, run, *[extras] * (learner is self.core))
+
+        each(apply, self.chains, at_once=run is call and rows >= PARALLEL_ROWS)
+        logits = [predictions[name].logits for name in self.learners]
         if len(logits) > 1:
             run(np.concatenate, logits, 1, joined := np.empty((rows, self.width), np.float32))
             logits = [joined]

@@ -46,7 +46,9 @@ class Learning(Group):
         "SPAN",
     )
     cross: tuple[str, ...] = option((), NAMES, "Two to four columns to cross, as a:b:c; or all, for pairs.", "CROSSES")
-    auto_crosses: int = option(16, click.IntRange(0, 64), "The most crosses to find unaided; 0 finds none.", "N")
+    auto_crosses: int | None = option(
+        None, click.IntRange(0, 64), "The most crosses to find unaided; 0 finds none. [default: 16, or 32 for all]", "N"
+    )
     count: tuple[str, ...] = option((), NAMES, "Add how often each value of these columns has been seen.", "COLUMNS")
     weekday: bool = option(False, click.BOOL, "Add the day of the week.")
     numeric_as: str = option(
@@ -74,6 +76,10 @@ class Learning(Group):
     @property
     def horizon_span(self) -> Span | None:
         return None if self.horizon is None else Span.parse(self.horizon)
+
+    @property
+    def most_crosses(self) -> int:
+        return self.auto_crosses if self.auto_crosses is not None else 32 if "all" in self.learner else 16
 
     @property
     def fresh(self) -> bool:

@@ -46,7 +46,7 @@ def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> Mode
         model.notes.pop(CHANGE.key, None)
     roles = config.roles.among(model.schema.columns)
     changes = ignore(model, roles.ignore)
-    schema, options = model.schema, changed_options(path, model.options, config)
+    schema, options = model.schema, changed_options(path, model, config)
     if added := new_columns(schema, roles):
         schema = with_new_columns(model, added, config, logs())
         changes.append(f"with the new column{'s' * (len(added) > 1)} {listed(map(schema.title, added))}")
@@ -84,9 +84,11 @@ def ignore(model: Model, titles: Sequence[str]) -> list[str]:
     return [f"without {listed(dropped)}"] * bool(dropped)
 
 
-def changed_options(path: str, kept: Learning, config: Config) -> Learning:
+def changed_options(path: str, model: Model, config: Config) -> Learning:
     """A stated cross is added to the model's own."""
-    stated = config.options(Learning)
+    kept, stated = model.options, config.options(Learning)
+    if model.features.own_linear and "all" in stated.get("learner", ()):  # format 1 has it spelled out
+        del stated["learner"]
     crosses = dict.fromkeys((*kept.cross, *stated.pop("cross", ())))
     for name, value in stated.items():
         if name not in CHANGEABLE and value != getattr(kept, name):

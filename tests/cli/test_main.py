@@ -24,8 +24,7 @@ def test_a_terminal_without_a_log_is_told_so():
 
 
 def test_the_summary_shows_each_learner_beside_the_constant(cli, sample):
-    assert cli("fit", sample, "--holdout-day", 10, "--bits", 16).out.count("\n  model ") == 2
-    out = cli("fit", sample, "--holdout-day", 10, "--model", "m", "--bits", 16, "--learner", "ftrl,adpredictor").out
+    out = cli("fit", sample, "--holdout-day", 10, "--model", "m", "--bits", 16).out
     for name in ("constant", "ftrl", "adpredictor", "mix"):
         assert out.count(f"\n  {name} ") == 2
     assert "2024-03-10" in out and "lacks the held-out rows" in out

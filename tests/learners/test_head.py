@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from onlinectr import store
+from onlinectr import cores, store
 from onlinectr.batch import Batch, Lists
 from onlinectr.errors import ModelError
-from onlinectr.learners import algebra
-from onlinectr.learners.head import regression, sample
+from onlinectr.learners import algebra, members
+from onlinectr.learners.head import boosting, forecast, regression, sample, search, snapshot
 from onlinectr.learners.head.sample import EPOCH, LABEL, POSITION, RATE
 from onlinectr.learners.members import Members
 from onlinectr.native.replay import call
@@ -104,7 +104,7 @@ def test_a_sampled_rows_inputs_are_those_from_the_start_of_its_epoch(horizon):
         earlier.features.apply(batch[position - 1 : position]), call, learn=False, inputs=True
     )
     assert position - start == (100 if horizon else pytest.approx(0.15 * start, abs=1))
-    np.testing.assert_allclose(own.inputs[at, 2:], outputs.inputs[0], rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(own.inputs[at, 3:], outputs.inputs[0], rtol=2**-8, atol=1e-6)
 
 
 def test_the_sample_is_bounded_balanced_and_recent(monkeypatch):
@@ -186,8 +186,9 @@ def test_a_cross_that_stops_paying_makes_way_for_one_that_starts_to(monkeypatch)
     assert found(model) == ("a:c",)
 
 
-def test_saving_keeps_found_crosses_and_changes_no_later_bit():
-    batch, unbroken = parity(6000, [0, 2, 5]), Model(schema_of(6))
+@pytest.mark.parametrize("options", [{}, {"learner": "all"}])
+def test_saving_keeps_found_crosses_and_changes_no_later_bit(options):
+    batch, unbroken = parity(6000, [0, 2, 5]), Model(schema_of(6), **options)
     unbroken.learn(batch[:1500])
     loaded = store.loads(store.dumps(unbroken))
     assert found(loaded) == found(unbroken) != ()
@@ -200,6 +201,58 @@ def test_a_frozen_model_follows_a_lasting_change_in_the_click_rate(shift):
     model.learn(plain(300_000, bias=-3))
     model.learn(after)
     assert model.predict(after).probabilities.mean() == pytest.approx(after.labels.mean(), rel=0.2)
+
+
+def test_the_intercept_follows_a_step_but_not_good_and_bad_days():
+    days, curvatures, ends = np.random.default_rng(0).normal(0, 0.2, 32), np.full(32, 500.0), np.arange(1, 33)
+    assert abs(forecast.forecast(days * curvatures, curvatures, ends)) < days.std() / 3
+    stepped = days / 4 + np.repeat([-0.1, 0.5], [26, 6])
+    assert forecast.forecast(stepped * curvatures, curvatures, ends) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_tree_is_read_as_its_questions_say():
+    random, trees = np.random.default_rng(0), boosting.Trees.empty(5)
+    trees.columns[:] = random.integers(boosting.SUMMARIES + 8, size=trees.columns.shape)
+    trees.thresholds[:], trees.leaves[:] = random.normal(size=(5, 6)), random.normal(size=(5, 64))
+    logits, inputs = (random.standard_normal(shape, np.float32) for shape in (5000, (5000, 6)))
+    numbers = random.normal(size=(5000, 2))
+    numbers[::7] = np.nan
+    trees.add(boosting.Sources(logits, logits * 0, inputs, numbers), sums := np.zeros(5000, np.float32))
+    ratios = inputs[:, 1::3]
+    table = np.c_[
+        logits, inputs.reshape(-1, 2, 3).sum(1), ratios.min(1).clip(None, 0), ratios.max(1).clip(0), inputs, numbers
+    ]
+    nodes = (table[:, trees.columns] > trees.thresholds) @ 2 ** np.arange(6)[::-1]
+    np.testing.assert_allclose(sums, trees.leaves[np.arange(5), nodes].sum(1), atol=1e-5)
+
+
+def test_trees_learn_what_no_sum_of_look_ups_can():
+    """A row is clicked most where both of its values, of a thousand each, are good ones."""
+    random, rows = np.random.default_rng(0), 60_000
+    cells = random.integers(1000, size=(rows, 2))
+    batch = batch_of(cells, random.random(rows) < np.where((cells % 2).all(1), 0.5, 0.1))
+    boosted, plainly = (Model(schema_of(2), bits=18, learner=name) for name in ("all", "ftrl,adpredictor,ffm"))
+    for model in boosted, plainly:
+        model.learn(batch[:50_000])
+    assert boosted.loss(batch[50_000:]) < 0.99 * plainly.loss(batch[50_000:])
+
+
+def test_the_number_of_cores_changes_no_bit(monkeypatch):
+    for module, name in (
+        (algebra, "SIZE"),
+        (search, "CELLS"),
+        (snapshot, "SLOTS"),
+        (members, "ROWS"),
+        (boosting, "ROWS"),
+    ):
+        monkeypatch.setattr(module, f"PARALLEL_{name}", 1)
+    results = []
+    for count in 1, 3:
+        for module in cores, search:
+            monkeypatch.setattr(module, "usable_cores", lambda count=count: count)
+        model = Model(schema_of(6), learner="all,sgd")
+        results.append((model.learn(parity(4000, [0, 2, 5])).probabilities.tobytes(), model.state()))
+    assert results[0] == results[1]
 
 
 def test_a_frozen_model_does_not_follow_the_luck_of_the_last_clicks():
@@ -223,9 +276,9 @@ def test_another_pass_leaves_the_head_and_the_statistics_alone():
     assert (model.ensemble.members.core.table[:, 2:] == before[1]).all()
 
 
-def test_stating_a_default_of_ftrl_changes_nothing_and_another_setting_adds_it():
+def test_stating_a_default_of_ftrl_changes_nothing():
     assert Model(l1=0, alpha=0.1).state() == Model().state()
-    assert Model(l1=1).ensemble.names == ("ftrl", "adpredictor")
+    assert Model(l1=1).learn(plain(300)).probabilities[-1] != Model().learn(plain(300)).probabilities[-1]
 
 
 def test_heavy_first_rows_are_not_scored_at_one_half():
@@ -250,13 +303,16 @@ def test_heavy_first_rows_are_not_scored_at_one_half():
         ("learners.knn.totals", -1e9),
         ("training.crosses", 99),
         ("training.sample.tally", 1e9),
-        ("training.sample.inputs", np.nan),
+        ("training.sample.inputs", 0x7FC0),
+        ("training.trees.columns", 999),
         ("training.snapshot.adpredictor.table:rows", 2**31),
         ("horizon.position", np.nan),
     ],
 )
 def test_state_that_is_out_of_range_is_a_model_error(name, value):
-    model = Model(schema_of(6), learner="adpredictor,knn", window=64)
+    model = Model(
+        schema_of(6), **({"learner": "all"} if "trees" in name else {"learner": "adpredictor,knn", "window": 64})
+    )
     model.learn(parity(1500, [1, 4]))
     arrays = model.arrays()
     arrays[name].flat[0] = value

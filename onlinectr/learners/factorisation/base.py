@@ -1,7 +1,7 @@
 """The base class of fm, ffm and deepfm: factor vectors (`vectors.py`) that add to each row's prior logit.
 
-They are given AdPredictor's logit, from before it saw the row, as that prior. So they fit only its residual, and do
-next to no harm where columns don't interact.
+They are given a linear learner's logit, from before it saw the row, as that prior. So they fit only its residual, and
+do next to no harm where columns don't interact.
 """
 
 import math

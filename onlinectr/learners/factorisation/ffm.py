@@ -25,7 +25,7 @@ from onlinectr.native.vectors import LANES, Vector, load, splat, store, total
 from onlinectr.options.learning import Learning
 
 FACTORS = 4
-GROUPS_IN_ALL = 16  # on a wide log, where `--learner all` also has crosses and trees to pay for
+GROUPS_IN_ALL = 12  # `--learner all` has crosses and trees too, beside which more groups add little
 OTHER_HALF = np.repeat(np.array([0, 1, 0], np.float32), HALF)  # masks, since no group pairs with itself
 GAIN_RATE, GAIN_DAMPING, MAX_GAIN = 0.2, 0.01, 30.0
 GAIN_ROWS = 128  # updates of the vectors between updates of the gains
@@ -44,7 +44,7 @@ class Ffm(Factorised):
     """A table row holds four factors for each group, then four more for each, and so on: one plane after another."""
 
     def __init__(self, options: Learning, features: Features) -> None:
-        most = GROUPS_IN_ALL if "all" in options.learner and features.initial > 1.5 * GROUPS_IN_ALL else MAX_GROUPS
+        most = GROUPS_IN_ALL if "all" in options.learner else MAX_GROUPS
         fields, k = max(2, min(features.initial, most)), options.factors or FACTORS
         groups = fields + fields % 2  # a vector spans two
         factors = np.arange(0, k, HALF)[:, None] + np.tile(np.arange(HALF), groups)

@@ -9,12 +9,14 @@ from onlinectr.batch import Array, Batch
 from onlinectr.features.crosses import Cross
 from onlinectr.learners.algebra import inverse, times
 from onlinectr.learners.head import regression, search
+from onlinectr.learners.head.boosting import Trees
 from onlinectr.learners.head.head import Head
 from onlinectr.learners.head.regression import Fit, Rows
 from onlinectr.learners.head.sample import EPOCH, Sample
 from onlinectr.learners.linear.counting import INPUTS, CountingAdPredictor
 from onlinectr.learners.members import CORE, Members
 
+EAGER = 0.5  # `--learner all` takes doubtful crosses too: together they help, and it has the time
 MIN_WORTH = 2 / 3  # of what it had to save, to stay
 
 
@@ -24,29 +26,29 @@ def slope(members: Members) -> float:
     return math.sqrt(2.546 + 0.9 * prior * prior / math.sqrt(6.48 + 0.385 * prior * prior))
 
 
-def revise_crosses(head: Head, sample: Sample, rows: Rows, fit: Fit, seed: int) -> tuple[Fit, Array]:
-    """Returns the head's fit with the new crosses, and the slots that were written for them."""
+def revise_crosses(head: Head, sample: Sample, rows: Rows, fit: Fit, seed: int) -> tuple[Rows, Fit, Array]:
+    """Returns the rows and the head's fit with the new crosses, and the slots that were written for them."""
     members, written = head.members, np.empty(0, np.uint32)
     features = members.features
-    min_gain = search.min_gain(rows, rows.logits(fit.coefficients), fit.dispersion)
+    min_gain = search.min_gain(rows, rows.logits(fit.coefficients), fit.dispersion * (EAGER if head.boosting else 1))
     if dropped := useless(members, fit, MIN_WORTH * min_gain / fit.dispersion):
         rows, fit = rearrange(head, [one for one in features.found if one not in dropped], rows, fit)
         fit = regression.fit(rows, fit, head.centre, INPUTS)
     batch, ends = sample.batch(slice(None)), search.block_ends(sample[EPOCH])
     searching = search.Search(features, batch, rows, rows.logits(fit.coefficients), ends)
     found = searching.select([parts for parts, _ in features.found], min_gain)
-    if new := list(itertools.islice(found, max(members.options.auto_crosses - len(features.found), 0))):
+    if new := list(itertools.islice(found, max(members.options.most_crosses - len(features.found), 0))):
         rows, fit = rearrange(head, [*features.found, *(Cross(one.parts, seed % 2**32) for one in new)], rows, fit)
         written = backfill(members, batch, ends, new, rows)
         fit = regression.fit(rows, fit, head.centre, INPUTS)
     if dropped or new:
         sample.set_inputs(rows.x)
-    return fit, written
+    return rows, fit, written
 
 
 def carriers(members: Members) -> list[int]:
     """The regression's columns for the logits that include AdPredictor's terms."""
-    return [1 + members.columns[name].start for name in (CORE, *members.stacked)]
+    return [1 + members.columns[name].start for name in (CORE, *members.stacked * (members.base == CORE))]
 
 
 def columns_of(members: Members, cross: int) -> Array:
@@ -92,6 +94,8 @@ def rearrange(head: Head, crosses: list[Cross], rows: Rows, fit: Fit) -> tuple[R
     for one in (one for one in old if one not in crosses):
         rows.x[:, carriers(members)] -= slope(members) * rows.x[:, columns[one][:1]]
     with features.changing:
+        if head.boosting:
+            head.boosting.trees = Trees.empty()
         features.set_found(crosses)
         fields = (1 + features.stated + old[one] if one in old else -1 for one in features.found)
         members.core.reorder(np.array([*range(1 + features.stated), *fields]))

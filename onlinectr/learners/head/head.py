@@ -2,19 +2,22 @@
 
     logit = prior + intercept + sum share (learner's logit - prior) + sum coefficient * input
 
-The last sum is over each feature's three inputs (`counting.py`), and AdPredictor's kernel works it out.
+The last sum is over each feature's three inputs (`counting.py`), and AdPredictor's kernel works it out. With
+`--learner all`, trees add to it (`boosting.py`).
 """
 
 import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
+from onlinectr.learners.head.boosting import Boosting, Sources
 from onlinectr.learners.head.level import Level
 from onlinectr.learners.linear.counting import INPUTS
 from onlinectr.learners.maths import LIMIT, clip
 from onlinectr.learners.members import CORE, Members, Outputs
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run
+from onlinectr.native.vectors import LANES
 
 TRUST = 0.6  # the learners' total share before there is evidence: on the rows to come they are usually overconfident
 
@@ -27,6 +30,7 @@ class Head:
             self.centre[1:][columns] = (3 if name == CORE else 1) / members.learners[name].settings
         self.centre *= TRUST / self.centre.sum()
         self.weights = self.centre.astype(np.float32)
+        self.boosting = Boosting(len(self.weights)) if "all" in members.options.learner else None
 
     @property
     def coefficients(self) -> Array:
@@ -48,8 +52,10 @@ class Head:
 
     def probabilities(self, examples: Examples, outputs: Outputs, weights: Array, run: Run) -> Array:
         """The level is tracked by these weights."""
-        logits = np.empty(examples.rows, np.float32)
+        logits = np.zeros(examples.rows + LANES, np.float32)[:-LANES]
         run(combine, self.weights, examples.prior_logits, outputs.logits, outputs.effects, logits)
+        if self.boosting and len((trees := self.boosting.trees).leaves):
+            trees.add(Sources(logits, examples.prior_logits, outputs.inputs, examples.numbers), logits, run)
         self.level.finish(logits, examples.labels, weights, run)
         return logits
 

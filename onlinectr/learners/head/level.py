@@ -15,9 +15,10 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.learners.maths import sigmoid
+from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import inline, kernel
 from onlinectr.native.replay import Run
-from onlinectr.native.vectors import lane, splat
+from onlinectr.native.vectors import LANES, load, store
 
 MEMORY = 128.0  # in sums of p (1 - p)
 BAND, MIN_MEDIAN = 4.0, 0.674 / math.sqrt(2 * MEMORY)  # the second is the median that chance alone gives
@@ -72,13 +73,19 @@ def step(state: Array) -> None:
 
 @kernel
 def finish(state: Array, logits: Array, labels: Array, weights: Array) -> None:
-    for r in range(len(logits)):
-        logit, weight = logits[r], weights[r]
-        logits[r] = lane(sigmoid(splat(logit + np.float32(state[SHIFT]))), 0)
-        if weight > 0:
-            p = lane(sigmoid(splat(logit + np.float32(state[LEVEL]))), 0)
-            state[RESIDUAL] += weight * (labels[r] - p)
-            state[CURVATURE] += weight * p * (1 - p)
-            state[ROWS] += 1
-            if np.int64(state[ROWS]) % STEP_ROWS == 0:
+    """There must be room for a vector after the logits."""
+    shifted, levelled, r = scratch(LANES, np.float32), scratch(LANES, np.float32), 0
+    while r < len(logits):
+        store(shifted, 0, sigmoid(load(logits, r) + state[SHIFT]))
+        store(levelled, 0, sigmoid(load(logits, r) + state[LEVEL]))
+        residual, curvature, rows = state[RESIDUAL], state[CURVATURE], np.int64(state[ROWS])
+        for j in range(min(LANES, len(logits) - r)):
+            logits[r], p, weight, label, r = shifted[j], levelled[j], weights[r], labels[r], r + 1
+            if weight > 0:
+                residual, curvature, rows = residual + weight * (label - p), curvature + weight * p * (1 - p), rows + 1
+                if rows % STEP_ROWS == 0:
+                    break
+        if rows > state[ROWS]:
+            state[RESIDUAL], state[CURVATURE], state[ROWS] = residual, curvature, rows
+            if rows % STEP_ROWS == 0:
                 step(state)

@@ -16,6 +16,7 @@ from onlinectr.schema import Schema
 
 MAX_ROWS, MIN_ROWS = 2**16, 2**11
 MAX_CELLS, MAX_ITEMS = 2**22, 2**20
+LARGEST = 6e4  # of an input
 WINDOW = 2**25  # rows
 TIME, LABEL, WEIGHT, DRAW, RATE, POSITION, EPOCH = range(7)  # the columns of `facts`
 KEPT, SEEN, CLICKED, UNCLICKED, CLICK_RATE, OTHER_RATE, EPOCH_START = range(7)  # the entries of `tally`
@@ -32,7 +33,7 @@ class Sample:
         kinds = np.uint32, np.uint16, np.float32
         self.lists = np.zeros(capacity + 1, np.int64), *(np.zeros(items, kind) for kind in kinds)
         self.width = width
-        self.blocks: list[Array] = []  # float16, to halve the model file
+        self.blocks: list[Array] = []  # float32, rounded to the 16 bits that the model file keeps
 
     def __len__(self) -> int:
         return int(self.tally[KEPT])
@@ -48,7 +49,7 @@ class Sample:
     @property
     def inputs(self) -> Array:
         if len(self.blocks) != 1:
-            self.blocks = [np.concatenate([np.empty((0, self.width), np.float16), *self.blocks])]
+            self.blocks = [np.concatenate([np.empty((0, self.width), np.float32), *self.blocks])]
         return self.blocks[0]
 
     def add(self, batch: Batch, run: Run) -> Array:
@@ -63,12 +64,12 @@ class Sample:
     def add_inputs(self, inputs: Array) -> None:
         """Give the next rows their inputs."""
         if len(inputs):
-            self.blocks.append(inputs.clip(-6e4, 6e4).astype(np.float16))
+            self.blocks.append(rounded(inputs.clip(-LARGEST, LARGEST, out=inputs)))
         if len(self.blocks) > 256:
             self.blocks = [self.inputs]
 
     def set_inputs(self, inputs: Array) -> None:
-        self.blocks, self.width = [inputs.astype(np.float16, copy=False)], inputs.shape[1]
+        self.blocks, self.width = [rounded(inputs)], inputs.shape[1]
 
     def batch(self, rows: slice) -> Batch:
         """Some of the rows, each with the weight of those that it stands for."""
@@ -103,17 +104,30 @@ class Sample:
         return {name: array[:size].ravel() for (name, array), size in zip(self.storage().items(), sizes, strict=True)}
 
     def arrays(self) -> dict[str, Array]:
-        return self.used() | {"tally": self.tally, "inputs": self.inputs.ravel()}
+        return self.used() | {
+            "tally": self.tally,
+            "inputs": (self.inputs.ravel().view(np.uint32) >> 16).astype(np.uint16),
+        }
 
     def restore(self, saved: Mapping[str, Array], width: int, lists: int) -> None:
         self.tally[:], starts = saved["tally"], saved["item_starts"]
         self.lists[0][: len(starts)] = starts
         for name, array in self.used().items():
             array[:] = saved[name].reshape(array.shape)
-        self.set_inputs(saved["inputs"].reshape(-1, width))
+        self.set_inputs(np.left_shift(saved["inputs"], 16, dtype=np.uint32).view(np.float32).reshape(-1, width))
         ordered = starts[0] == 0 and (np.diff(starts) >= 0).all() and starts[-1] <= len(self.lists[1])
         if not (ordered and self.done <= len(self) <= len(self.facts)) or (saved["item_columns"] >= lists).any():
             raise ValueError("its sample of rows is out of range")
+        if not np.isfinite(self.inputs).all():
+            raise ValueError("its sample of rows has an input that is not a number")
+
+
+def rounded(numbers: Array) -> Array:
+    """Round float32 numbers to bfloat16, in place. numpy's own float16 takes ten times as long."""
+    bits = numbers.view(np.uint32)
+    bits += 0x8000
+    bits &= 0xFFFF0000
+    return numbers
 
 
 @kernel

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.cores import each, pieces, usable_cores
 from onlinectr.features.crosses import MAX_PARTS, MULTIPLIERS
 from onlinectr.features.pipeline import Features
 from onlinectr.learners.head.regression import Rows
@@ -25,6 +26,7 @@ MIN_GAIN = 3.0  # nats; chance gives more than this to about one useless candida
 MIN_SHARE = 2e-4  # of the loss, which a cross must save to be worth its time and its slots
 MAX_FIELDS = 128
 SCREENING = 2**23  # candidates times rows, past which they are first ranked on fewer rows
+PARALLEL_CELLS = 2**19  # candidates times rows, from which it pays to start threads
 SHORTLIST = 48
 BLOCKS = 32
 A, B, C, D = MULTIPLIERS.astype(np.uint32)
@@ -102,6 +104,11 @@ class Search:
                 change = np.bincount(cells.rows, weights * cells.values, len(self.g)) if key >= 0 else weights
         return gains, change
 
+    def gains(self, crosses: Sequence[Parts], share: float = 1) -> Array:
+        ways = usable_cores() if len(crosses) * len(self.g) * share >= PARALLEL_CELLS else 1
+        lots = [crosses[piece] for piece in pieces(len(crosses), ways)]
+        return np.concatenate(each(lambda own: self.attempt(own, share)[0], lots))
+
     def list_of(self, parts: Parts) -> int:
         return parts[-1] if parts[-1] >= self.single else -1
 
@@ -114,9 +121,9 @@ class Search:
     def screened(self, crosses: list[Parts]) -> dict[Parts, float]:
         """The gains of the more promising crosses."""
         while (share := SCREENING / max(len(crosses) * len(self.g), 1)) < 1 and len(crosses) > SHORTLIST:
-            order = np.argsort(-self.attempt(crosses, max(share, 0.1))[0], kind="stable")
+            order = np.argsort(-self.gains(crosses, max(share, 0.1)), kind="stable")
             crosses = [crosses[i] for i in order[: max(len(crosses) // 4, SHORTLIST)]]
-        return dict(zip(crosses, self.attempt(crosses)[0].tolist(), strict=True))
+        return dict(zip(crosses, self.gains(crosses).tolist(), strict=True))
 
     def select(self, have: Sequence[Parts], least: float, importance: Array | None = None) -> Iterator[Found]:
         """New crosses, the best first. Where fields are too many, those of the greatest `importance` are tried."""

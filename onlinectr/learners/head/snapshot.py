@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.cores import each, pieces
 from onlinectr.learners.contract import zeros
 from onlinectr.learners.members import Members
 from onlinectr.native.jit import kernel
@@ -13,6 +14,7 @@ from onlinectr.native.vectors import prefetch
 
 ROWS = ":rows"  # follows a table's name: the indices of the rows that are saved
 AHEAD = 16  # slots to prefetch by
+PARALLEL_SLOTS = 2**14  # from which it pays to start a thread
 
 
 def hashed(name: str) -> bool:
@@ -48,12 +50,21 @@ class Snapshot:
         """Catch up with the live learners, whose tables have changed only at these slots."""
         features, live = self.live.features, self.live.arrays()
         self.prior_logit[0] = features.prior.current()
+        tables = [(live[name], array) for name, array in self.members.arrays().items() if hashed(name)]
         for name, array in self.members.arrays().items():
-            if hashed(name) and isinstance(slots, np.ndarray):
-                rows = len(array) - 2 * (len(array) == features.slots)
-                copy_rows(words(live[name]), words(array), slots, rows, features.options.bits)
-            else:
+            if not hashed(name):
                 array[...] = live[name]
+
+        def copy(half: int) -> None:
+            for source, target in tables:
+                if isinstance(slots, np.ndarray):
+                    rows, own = len(target) - 2 * (len(target) == features.slots), pieces(len(slots), 2)[half]
+                    copy_rows(words(source), words(target), slots[own], rows, features.options.bits)
+                else:
+                    own = pieces(len(target), 2)[half]
+                    target[own] = source[own]
+
+        each(copy, range(2), at_once=isinstance(slots, slice) or len(slots) >= PARALLEL_SLOTS)
 
     def arrays(self) -> dict[str, Array]:
         arrays, live = {"prior_logit": self.prior_logit}, self.live.arrays()

@@ -14,9 +14,11 @@ from onlinectr.features.crosses import MAX_PARTS, Cross
 from onlinectr.features.examples import Examples
 from onlinectr.learners.head import regression
 from onlinectr.learners.head.crossing import revise_crosses
+from onlinectr.learners.head.forecast import forecast
 from onlinectr.learners.head.head import Head
 from onlinectr.learners.head.regression import Fit, Rows
-from onlinectr.learners.head.sample import EPOCH_START, LABEL, POSITION, RATE, SEEN, WEIGHT, Sample
+from onlinectr.learners.head.sample import EPOCH, EPOCH_START, LABEL, POSITION, RATE, SEEN, WEIGHT, Sample
+from onlinectr.learners.head.search import block_ends
 from onlinectr.learners.head.snapshot import Snapshot
 from onlinectr.learners.linear.counting import INPUTS
 from onlinectr.learners.maths import LIMIT
@@ -27,7 +29,8 @@ CHUNK = 4096  # rows that the snapshot scores at a time
 RECENT_CLICKS = 100  # over this many, rows count about equally
 SHARE_PRECISION = 1.0
 FIRST_SEARCH = 500  # rows
-DISPERSION, NEXT_FIT, NEXT_SEARCH = range(3)
+FORECAST_GROWTH = 1.1
+DISPERSION, NEXT_FIT, NEXT_SEARCH, NEXT_FORECAST = range(4)
 
 
 def fit_growth(rows: float) -> float:
@@ -46,7 +49,8 @@ class Trainer:
         self.snapshot, self.sample = Snapshot(self.members), Sample(self.features.schema, len(head.coefficients))
         self.precisions = np.full(len(head.coefficients), regression.PRECISION)
         self.precisions[: len(head.weights)] = SHARE_PRECISION
-        self.state = np.array([1.0, 0, FIRST_SEARCH])
+        self.state = np.array([1.0, 0, FIRST_SEARCH, 0])
+        self.forecast = np.zeros(1)  # the part of the head's intercept that `forecast.py` gave
 
     def learn(self, batch: Batch, examples: Examples, run: Run, inputs: bool) -> Outputs:
         """Let the learners learn the rows, and sample them."""
@@ -76,10 +80,13 @@ class Trainer:
             self.snapshot.renew(slots)
             self.head.level.end_epoch()
         seen = self.sample.tally[EPOCH_START] = self.sample.tally[SEEN]
-        if rows < self.state[NEXT_FIT]:
-            return False
-        if len(self.sample):
+        if (due := rows >= self.state[NEXT_FIT]) and len(self.sample):
             self.refit(rows)
+        if (due or rows >= self.state[NEXT_FORECAST]) and len(self.sample):
+            self.move_intercept()
+            self.state[NEXT_FORECAST] = rows * FORECAST_GROWTH
+        if not due:
+            return False
         self.state[NEXT_FIT] = rows * fit_growth(rows)
         self.sample.thin(1 + math.ceil((self.state[NEXT_FIT] - rows) / coming) * coming / seen)
         return True
@@ -95,27 +102,46 @@ class Trainer:
         recency = np.sqrt((sample[POSITION] + floor) / (sample[POSITION][-1] + floor)).astype(np.float32)
         clicks, others = ((own * scale).astype(np.float32) for own, scale in zip(classes, scales, strict=True))
         offset = self.features.prior.current() + np.log(scales[0] / scales[1])
-        return Rows(sample.inputs.astype(np.float32), offset, clicks, others, recency)
+        return Rows(sample.inputs, offset, clicks, others, recency)
 
     def refit(self, seen: int) -> None:
         rows, before = self.rows(), self.head.coefficients
         fit = regression.fit(rows, Fit(before, self.precisions, self.state[DISPERSION]), self.head.centre, INPUTS)
         latest = rows._replace(x=rows.x[-1024:], offset=0)
         self.head.level.hand_over(latest.logits(fit.coefficients - before).mean())
-        self.head.coefficients = fit.coefficients
-        if self.members.core and self.members.options.auto_crosses and seen >= self.state[NEXT_SEARCH]:
+        self.head.coefficients, self.forecast[0] = fit.coefficients, 0
+        if self.members.core and seen >= self.state[NEXT_SEARCH]:
             self.state[NEXT_SEARCH] = seen * search_growth(seen)
-            fit, slots = revise_crosses(self.head, self.sample, rows, fit, seen)
-            self.head.coefficients = fit.coefficients
-            if stale := None if self.fresh else self.snapshot.members.core:
-                stale.reorder(np.full(len(self.features.names), -1))
-                self.snapshot.renew(slots)
+            if boosting := self.head.boosting:
+                boosting.judge(rows, fit.coefficients, self.sample, fit.dispersion)
+            if self.members.options.most_crosses:
+                rows, fit = self.search(rows, fit, seen)
+            if boosting:
+                boosting.refit(rows, fit.coefficients, self.sample, fit.dispersion)
         self.precisions, self.state[DISPERSION] = fit.precisions, fit.dispersion
+
+    def move_intercept(self) -> None:
+        rows, ends = self.rows(), block_ends(self.sample[EPOCH])
+        change = forecast(*rows.residuals(rows.logits(self.head.coefficients) - self.forecast), ends) - self.forecast[0]
+        self.forecast += change
+        self.head.weights[0] += change
+        self.head.level.hand_over(change)
+
+    def search(self, rows: Rows, fit: Fit, seen: int) -> tuple[Rows, Fit]:
+        rows, fit, slots = revise_crosses(self.head, self.sample, rows, fit, seen)
+        self.head.coefficients = fit.coefficients
+        if stale := None if self.fresh else self.snapshot.members.core:
+            stale.reorder(np.full(len(self.features.names), -1))
+            self.snapshot.renew(slots)
+        return rows, fit
 
     def arrays(self) -> dict[str, Array]:
         found = [(*parts, *[-1] * (MAX_PARTS - len(parts)), seed) for parts, seed in self.features.found]
         own = {"crosses": np.array(found, np.int64).ravel(), "precisions": self.precisions, "state": self.state}
+        own["forecast"] = self.forecast
         own |= {f"sample.{name}": array for name, array in self.sample.arrays().items()}
+        if self.head.boosting:
+            own |= {f"trees.{name}": array for name, array in self.head.boosting.arrays().items()}
         return own | {f"snapshot.{name}": array for name, array in self.snapshot.arrays().items()}
 
     def restore_crosses(self, saved: Array) -> None:
@@ -136,8 +162,11 @@ class Trainer:
             self.snapshot.restore({"prior_logit": np.atleast_1d(self.features.prior.current())})
             return
         self.precisions = saved["precisions"].reshape(width).copy()
-        self.state[:] = saved["state"]
+        self.state[:], self.forecast[:] = saved["state"], saved["forecast"]
         self.sample.restore(within("sample.", saved), width, len(self.features.schema.lists))
+        if self.head.boosting:
+            columns = width - len(self.head.weights) + len(self.features.schema.numeric)
+            self.head.boosting.restore(within("trees.", saved), columns)
         self.snapshot.restore(within("snapshot.", saved))
 
 

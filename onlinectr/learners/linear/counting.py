@@ -157,25 +157,38 @@ def spread_params(params: Array, fields: Array, scratch: Array) -> None:
 
 
 @inline
-def score(state: State, slots: Array, values: Array, scratch: Array) -> tuple[Vector, Vector, float]:
-    """A row's M less its offset, its S^2 - 1, and the sum of its inputs times their coefficients."""
-    table, scale, half = state.table, state.scale[0], state.scale[0] * np.float32(0.5)
-    clicks, others = table[slots[0], 2] + half, table[slots[0], 3] + half
-    per_click, per_other = splat((clicks + others) / clicks / scale), splat((clicks + others) / others / scale)
-    mean = variance = effect = splat(0)
+def score(state: State, slots: Array, values: Array, scratch: Array) -> tuple[Vector, Vector]:
+    """A row's M less its offset, and its S^2 - 1."""
+    table, scale = state.table, state.scale[0]
+    mean = variance = splat(0)
     for j in range(0, len(slots), LANES):
         at, x = j * (SCRATCH // LANES), load(values, j)
         nu, tau, k, m = gather(table, slots, j)
         r = 1 / (tau + scale * load(scratch, at + PARAMS))
-        term, unit = r * (nu * x), clip(x, 1)
-        ratio, novelty = log_ratio(1 + k * per_click, 1 + m * per_other) * unit, scale * abs(unit) / (scale + k + m)
+        term = r * (nu * x)
         mean += term
         variance += r * (x * x)
-        effect += term * load(scratch, at + PARAMS + LANES) + ratio * load(scratch, at + PARAMS + 2 * LANES)
-        effect += novelty * load(scratch, at + PARAMS + 3 * LANES)
-        for i, vector in enumerate((nu, tau, r, k, m, term, ratio, novelty)):
+        for i, vector in enumerate((nu, tau, r, k, m, term)):
             store(scratch, at + i * LANES, vector)
-    return fold(state.one, mean), fold(state.one, variance) * scale, total(effect)
+    return fold(state.one, mean), fold(state.one, variance) * scale
+
+
+@inline
+def effect(state: State, values: Array, scratch: Array) -> float:
+    """The sum of a scored row's inputs times their coefficients. The bias comes first, and has the log's counts."""
+    scale, half = state.scale[0], state.scale[0] * np.float32(0.5)
+    clicks, others = scratch[COUNTS] + half, scratch[COUNTS + LANES] + half
+    per_click, per_other = splat((clicks + others) / clicks / scale), splat((clicks + others) / others / scale)
+    sums = splat(0)
+    for j in range(0, len(values), LANES):
+        at, unit = j * (SCRATCH // LANES), clip(load(values, j), 1)
+        k, m = load(scratch, at + COUNTS), load(scratch, at + COUNTS + LANES)
+        ratio, novelty = log_ratio(1 + k * per_click, 1 + m * per_other) * unit, scale * abs(unit) / (scale + k + m)
+        sums += load(scratch, at + FIRST_INPUT) * load(scratch, at + PARAMS + LANES)
+        sums += ratio * load(scratch, at + PARAMS + 2 * LANES) + novelty * load(scratch, at + PARAMS + 3 * LANES)
+        store(scratch, at + FIRST_INPUT + LANES, ratio)
+        store(scratch, at + FIRST_INPUT + 2 * LANES, novelty)
+    return total(sums)
 
 
 @inline
@@ -210,6 +223,7 @@ def add_inputs(fields: Array, scratch: Array, groups: Array, inputs: Array) -> N
 def score_and_learn(
     state: State, examples: Examples, scratch: Array, out: Prediction, extras: Extras, learning: bool, counting: bool
 ) -> None:
+    """What `update` doesn't need comes after the gradient, whose long chain of steps leaves the processor idle."""
     one, prior, offset = state.one, np.float32(0), splat(0)
     for r in range(len(out.variance)):
         slots, values, fields = row(examples, r)
@@ -217,14 +231,15 @@ def score_and_learn(
             spread_params(state.params, fields, scratch)
         if examples.prior_logits[r] != prior:
             prior, offset = examples.prior_logits[r], probit(splat(examples.prior_logits[r]))
-        mean, variance, extras.effects[r] = score(state, slots, values, scratch)
+        mean, variance = score(state, slots, values, scratch)
         t, per_s, share = standardised(mean + offset, variance)
         g, h = gradient(one, examples.labels[r], examples.weights[r], t, per_s, share)
-        out.logits[r, 0] = lane(interpolate(one, LOGIT, MAX_T, t), 0)
-        out.variance[r] = logit_variance(lane(t, 0), lane(share, 0))
         later = row_ahead(examples, r, AHEAD)[0]
         for j in range(0, len(later), LANES):
             prefetch_rows(state.table, later, j)
+        extras.effects[r] = effect(state, values, scratch)
+        out.logits[r, 0] = lane(interpolate(one, LOGIT, MAX_T, t), 0)
+        out.variance[r] = logit_variance(lane(t, 0), lane(share, 0))
         if len(extras.inputs):
             add_inputs(fields, scratch, extras.groups, extras.inputs[r])
         if learning and examples.weights[r] > 0:

@@ -54,11 +54,12 @@ def customised(options: Learning) -> bool:
 
 
 def build(options: Learning, features: Features) -> "Ftrl":
-    """Under a head, and with the default hyperparameters, two learning rates run side by side."""
+    """Under a head, and with the default hyperparameters, the learning rate suits the number of fields."""
     if not options.mixed or customised(options):
         return Ftrl([setting_of(options)], features)
     alpha = 0.5 / math.sqrt(1 + features.initial)  # a row's logit moves by the sum of its features' steps
-    return Ftrl([Setting(alpha, 0.5, 0, 0, True), Setting(alpha / 4, 0.5, 0, 0, True)], features)
+    rates = (alpha, alpha / 4) if features.two_rates else (alpha / 4,)
+    return Ftrl([Setting(rate, 0.5, 0, 0, True) for rate in rates], features)
 
 
 class Ftrl(Logistic):
