@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from subprocess import PIPE, Popen
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import vowpalwabbit
@@ -20,7 +21,6 @@ import vowpalwabbit
 import onlinectr
 from bench.harness import log, table
 
-LEARNED = 100_000
 SINGLES = 20_000  # different rows, so that the tables' slots aren't all in the cache
 REPEATS = 3
 
@@ -45,32 +45,43 @@ def microseconds_each(call: Callable[[Any], object], items: Sequence[Any]) -> fl
     return (time.perf_counter() - began) / len(items) * 1e6
 
 
-def one_by_one() -> None:
-    """Every model has learned the rows that it scores. Each timing is taken in turn with Vowpal Wabbit's."""
-    with log(LEARNED, form="vw").open() as file:
-        lines = [line.rstrip() for line in file]
+def one_by_one(rows: int) -> None:
+    """Each model learns the whole log row by row, from nothing, and then scores its last rows.
+
+    The models take turns with Vowpal Wabbit, which is given finished lines, so that all meet the same machine.
+    """
     wabbit = vowpalwabbit.Workspace("--ftrl --loss_function logistic --link logistic -b 22", quiet=True)
-    for line in lines:
-        wabbit.learn(line)
-    frame, lines, results = read(LEARNED), lines[-SINGLES:], []
-    labelled = frame[-SINGLES:].drop(columns="id").to_dict("records")
-    dicts = frame[-SINGLES:].drop(columns=["id", "click"]).to_dict("records")
-    for name, learner in ("default", None), ("ftrl", "ftrl"), ("all", "all"):
-        model = onlinectr.fit(frame, learner=learner)
-        predicting = beside(model.predict_one, dicts, wabbit.predict, [line[line.index("|") :] for line in lines])
-        results.append([name, predicting, beside(model.learn_one, labelled, wabbit.learn, lines), on_a_pipe(model)])
-    table(["microseconds", "predict_one", "learn_one", "predict on a pipe"], results)
-
-
-def beside(ours: Callable[[Any], object], rows: Sequence[Any], theirs: Callable[[Any], object], lines: list) -> str:
-    pairs = [(microseconds_each(ours, rows), microseconds_each(theirs, lines)) for _ in range(REPEATS)]
-    own, other = map(statistics.median, zip(*pairs, strict=True))
-    return f"{own:.1f} against {other:.1f}, {other / own:.1f}x"
+    learners = {"default": None, "ftrl": "ftrl", "all": "all"}
+    for learner in learners.values():  # loads the kernels
+        list(map(onlinectr.fit(log(1000), learner=learner).learn_one, read(1000)[:9].to_dict("records")))
+    models = {name: onlinectr.ClickModel(learner=learner) for name, learner in learners.items()}
+    learning, predicting = [], []
+    with log(rows, form="vw").open() as file:
+        for frame in pd.read_csv(log(rows), chunksize=SINGLES):
+            lines, dicts = [next(file).rstrip() for _ in frame.index], frame.drop(columns="id").to_dict("records")
+            own = [microseconds_each(model.learn_one, dicts) for model in models.values()]
+            learning.append([microseconds_each(wabbit.learn, lines), *own])
+    lines, dicts = [line[line.index("|") :] for line in lines], frame.drop(columns=["id", "click"]).to_dict("records")
+    for _ in range(5):
+        own = [microseconds_each(model.predict_one, dicts) for model in models.values()]
+        predicting.append([microseconds_each(wabbit.predict, lines), *own])
+    figures = {
+        "predict_one": np.median(predicting, 0),
+        "learn_one, median stretch": np.median(learning, 0),
+        f"learn_one, all {rows:,} rows": np.mean(learning, 0),
+        f"learn_one, first {5 * SINGLES:,}": np.mean(learning[:5], 0),
+    }
+    results = [
+        [name, f"{theirs:.1f}", *(f"{one:.1f}, {theirs / one:.1f}x" for one in own)]
+        for name, (theirs, *own) in figures.items()
+    ]
+    results.append(["predict on a pipe", "", *map(on_a_pipe, models.values())])
+    table(["microseconds", "Vowpal Wabbit", *models], results)
 
 
 def on_a_pipe(model: onlinectr.ClickModel) -> str:
     """The median time from writing a CSV row to reading its answer."""
-    (header, first, *rows), times = log(LEARNED).read_bytes().splitlines(keepends=True)[:5000], []
+    (header, first, *rows), times = log(SINGLES).read_bytes().splitlines(keepends=True)[:5000], []
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := f"{folder}/model")
         with Popen(["onlinectr", "predict", "--model", path], stdin=PIPE, stdout=PIPE) as process:
@@ -103,7 +114,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["one", "frames"])
     given = parser.parse_args()
     if "one" in given.parts:
-        one_by_one()
+        one_by_one(given.rows)
     if "frames" in given.parts:
         frames(given.rows)
 
