@@ -57,8 +57,8 @@ def one_by_one(rows: int) -> None:
     models = {name: onlinectr.ClickModel(learner=learner) for name, learner in learners.items()}
     learning, predicting = [], []
     with log(rows, form="vw").open() as file:
-        for frame in pd.read_csv(log(rows), chunksize=SINGLES):
-            lines, dicts = [next(file).rstrip() for _ in frame.index], frame.drop(columns="id").to_dict("records")
+        for frame in pd.read_csv(log(rows), chunksize=SINGLES, dtype={"id": "uint64"}):
+            lines, dicts = [next(file).rstrip() for _ in frame.index], frame.to_dict("records")
             own = [microseconds_each(model.learn_one, dicts) for model in models.values()]
             learning.append([microseconds_each(wabbit.learn, lines), *own])
     lines, dicts = [line[line.index("|") :] for line in lines], frame.drop(columns=["id", "click"]).to_dict("records")

@@ -114,12 +114,13 @@ class Members:
                 predictions[name] = method(own, run, *[extras] * (learner is self.core))
 
         each(apply, self.chains, at_once=run is call and rows >= PARALLEL_ROWS)
-        logits = [predictions[name].logits for name in self.learners]
-        if len(logits) > 1:
-            run(np.concatenate, logits, 1, joined := np.empty((rows, self.width), np.float32))
-            logits = [joined]
+        logits = next(iter(predictions.values())).logits
+        if len(predictions) > 1:
+            logits = np.empty((rows, self.width), np.float32)
+            for name, columns in self.columns.items():
+                run(np.copyto, logits[:, columns], predictions[name].logits)
         variance = predictions[self.variance_source].variance
-        return Outputs(logits[0], variance, extras.effects, room.reshape(len(room), count * INPUTS))
+        return Outputs(logits, variance, extras.effects, room.reshape(len(room), count * INPUTS))
 
     def arrays(self) -> dict[str, Array]:
         return {f"{name}.{part}": array for name, one in self.learners.items() for part, array in one.arrays().items()}
