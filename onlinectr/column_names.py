@@ -1,5 +1,6 @@
 """The conventional column names for each role. In each list, an earlier name takes priority."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -47,8 +48,13 @@ PROBABILITY = re.compile(
 
 def find_names(candidates: Iterable[str], names: Iterable[str]) -> list[str]:
     """The normalised names that match a candidate, ignoring punctuation and a type, in the candidates' order."""
-    bare = {re.sub(r"[\W_]", "", TYPED.sub("", name)): name for name in sorted(names, reverse=True)}
+    bare = {_bare(name): name for name in sorted(names, reverse=True)}
     return [bare[candidate] for candidate in candidates if candidate in bare]
+
+
+@functools.lru_cache(4096)  # each file of a folder has the same names
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", TYPED.sub("", name))
 
 
 def rejoined(pieces: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:

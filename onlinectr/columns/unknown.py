@@ -21,8 +21,9 @@ class UnknownColumns:
         self.absent: frozenset[str] | None = None
 
     def check_header(self, format: Format) -> None:
-        titles = [title for title in format.titles if not format.sparse and self._is_new(title)]
-        if titles:
+        if format.sparse or self.known.issuperset(format.names):
+            return
+        if titles := list(filter(self._is_new, format.titles)):
             log.warning("%s: the model has no column %s, so it is left out", format.source, listed(titles))
 
     def check_keys(self, source: str, keys: Keys) -> None:

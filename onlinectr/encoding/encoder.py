@@ -198,14 +198,11 @@ def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int,
 def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
     """Hash each cell as if it were short and already normalised. Returns a mask of those that may not be."""
     halves, pending = words.view(U32), scratch(TILE, np.uint8)
-    lows, highs = scratch(TILE, U32), scratch(TILE, U32)
     for i in range(rows):
         low_pad, high_pad = padding(sizes[i])
         low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
-        lows[i], highs[i] = low ^ low_pad, high ^ high_pad
         pending[i] = may_need_normalising(low, high, sizes[i])
-    for i in range(rows):
-        hashes[i] = hash_last_word(seed, lows[i], highs[i], sizes[i], sizes[i])
+        hashes[i] = hash_last_word(seed, U32(low ^ low_pad), U32(high ^ high_pad), sizes[i], sizes[i])
     return mask_of(pending, rows)
 
 

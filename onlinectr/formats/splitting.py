@@ -46,9 +46,9 @@ def locate_cells(
         for row in range(top, rows):
             first, span = row * width, spans[U64(row)]
             starts[U64(first)] = span[0]
-            for cell in range(first + max(span[2], 0), first + width):
-                starts[U64(cell)] = ends[U64(cell)] = 0
-            if quoting[U64(row - top)] != UNQUOTED:
+            if (span[2] != width) | (quoting[U64(row - top)] != UNQUOTED):
+                for cell in range(first + max(span[2], 0), first + width):
+                    starts[U64(cell)] = ends[U64(cell)] = 0
                 _unquote(data, starts, ends, first, first + min(span[2], width), quoting[U64(row - top)])
             if span[1] - span[0] > ROW_BYTES:
                 span[2] = TOO_LONG
