@@ -1,4 +1,5 @@
 """Intrinsics that look at many bytes at once. The IR is portable: LLVM picks AVX-512, AVX2 or NEON.
+Only `store_lowest_bits` names an instruction, where the processor has it.
 
 Positions never wrap around, and are checked only under NUMBA_BOUNDSCHECK, like numba's own.
 """
@@ -18,12 +19,17 @@ I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 Typed = tuple[Any, Any]  # a signature, and the function that writes its IR
 
 
-def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, width: int) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
+def _pointer(context: Any, builder: Any, array_type: Any, args: Any, kind: Any, width: int) -> Any:
+    """To `width` elements of an array, as one value. `args` are the array and the position."""
+    array = context.make_array(array_type)(context, builder, args[0])
     if numba.config.BOUNDSCHECK:
         for at in (args[1], builder.add(args[1], I64(width - 1))):
             cgutils.do_boundscheck(context, builder, at, array.nitems)
-    return builder.load(builder.bitcast(builder.gep(array.data, [args[1]]), kind.as_pointer()), align=1)
+    return builder.bitcast(builder.gep(array.data, [args[1]]), kind.as_pointer())
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, width: int) -> Any:
+    return builder.load(_pointer(context, builder, signature.args[0], args, kind, width), align=1)
 
 
 @intrinsic
@@ -87,8 +93,7 @@ def store_lowest_bits(typing: Any, mask: Any, base: Any, out: Any, at: Any) -> T
             return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}"), operands)
 
         def store(place: Any, indices: Any, base: Any) -> None:
-            array = context.make_array(out)(context, builder, args[2])
-            pointer = builder.bitcast(builder.gep(array.data, [place]), indices.type.as_pointer())
+            pointer = _pointer(context, builder, out, (args[2], place), indices.type, getattr(indices.type, "count", 1))
             builder.store(builder.add(indices, base), pointer, align=4)
 
         rest, base, count = args[0], builder.trunc(args[1], I32), 4
