@@ -29,13 +29,13 @@ CHUNK = 4096  # rows that the snapshot scores at a time
 RECENT_CLICKS = 100  # over this many, rows count about equally
 SHARE_PRECISION = 1.0
 FIRST_SEARCH = 500  # rows
-FORECAST_GROWTH = 1.1
+FORECAST_GROWTH, FIRST_FORECAST = 1.1, 2**10
 DISPERSION, NEXT_FIT, NEXT_SEARCH, NEXT_FORECAST = range(4)
 
 
 def fit_growth(rows: float) -> float:
-    """By what factor the log grows between fits. A full sample takes longest to fit, and changes least."""
-    return 1.1 if rows < 2**16 else min(1.4 if rows < 2**20 else 2, 1 + 2**23 / rows)
+    """By what factor the log grows between fits. A full sample takes longest to fit, and changes least; so does a tiny one."""
+    return 2 if rows < 2**10 else 1.1 if rows < 2**16 else min(1.4 if rows < 2**20 else 2, 1 + 2**23 / rows)
 
 
 def search_growth(rows: float) -> float:
@@ -49,7 +49,7 @@ class Trainer:
         self.snapshot, self.sample = Snapshot(self.members), Sample(self.features.schema, len(head.coefficients))
         self.precisions = np.full(len(head.coefficients), regression.PRECISION)
         self.precisions[: len(head.weights)] = SHARE_PRECISION
-        self.state = np.array([1.0, 0, FIRST_SEARCH, 0])
+        self.state = np.array([1.0, 0, FIRST_SEARCH, FIRST_FORECAST])
         self.forecast = np.zeros(1)  # the part of the head's intercept that `forecast.py` gave
 
     def learn(self, batch: Batch, examples: Examples, run: Run, inputs: bool) -> Outputs:
@@ -82,7 +82,7 @@ class Trainer:
         seen = self.sample.tally[EPOCH_START] = self.sample.tally[SEEN]
         if (due := rows >= self.state[NEXT_FIT]) and len(self.sample):
             self.refit(rows)
-        if (due or rows >= self.state[NEXT_FORECAST]) and len(self.sample):
+        if rows >= (FIRST_FORECAST if due else self.state[NEXT_FORECAST]) and len(self.sample):
             self.move_intercept()
             self.state[NEXT_FORECAST] = rows * FORECAST_GROWTH
         if not due:
