@@ -23,7 +23,8 @@ from onlinectr.native.jit import U64, kernel
 from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES, load, splat, store, where
 
-TREES, DEPTH, STEP, PENALTY = 50, 6, 0.12, 10.0
+DEPTH, STEP, PENALTY = 6, 0.12, 10.0
+TREES, LONG_LOG = 100, 2**20  # past so many rows there are half as many trees, since each row pays for them
 BINS, TRIES, CUTS = 32, 12, 2  # a level tries so many columns, and so many thresholds of each
 MAX_ROWS, ASKED_ROWS = 2**15, 2**13  # that give the leaves, and that choose one tree's questions
 BLOCK = 64  # rows whose leaves are found together
@@ -116,9 +117,9 @@ def read(rows: Rows, coefficients: Array, sample: Sample, chosen: Array, first: 
     return rows, Sources(logits, np.full_like(logits, rows.offset), inputs, sample.numbers[chosen])
 
 
-def fit(sources: Sources, rows: Rows, weights: Array, seed: int) -> Trees:
-    """The rows' `x` is not used."""
-    count = len(weights)
+def fit(sources: Sources, rows: Rows, weights: Array, seen: int) -> Trees:
+    """The rows' `x` is not used. The log has had `seen` rows, which also seeds the questions."""
+    count, size = len(weights), TREES // (1 + (seen > LONG_LOG))
     write_columns(sources, 0, table := sources.table(count))
     ordered = np.sort(np.nan_to_num(table[:, :: count // 2048 + 1], nan=-3e38))
     edges = ordered.take(np.arange(1, BINS + 1) * (ordered.shape[1] - 1) // BINS, 1)
@@ -127,14 +128,14 @@ def fit(sources: Sources, rows: Rows, weights: Array, seed: int) -> Trees:
         np.add.reduce(numbers > thresholds[:-1, None], out=own)
     varied = np.append(0, np.flatnonzero(edges[:, 0] < edges[:, -1]))
 
-    draws = np.arange(TREES * DEPTH * TRIES * (1 + CUTS), dtype=np.uint64) + np.uint64(seed)
+    draws = np.arange(size * DEPTH * TRIES * (1 + CUTS), dtype=np.uint64) + np.uint64(seen)
     for _ in range(3):  # unlike a random generator's, these numbers can't change with numpy's version
         draws = (draws ^ draws >> 31) * 0x9E3779B97F4A7C15
-    questions = (draws >> 33).astype(np.int64).reshape(TREES, DEPTH, TRIES, 1 + CUTS)
+    questions = (draws >> 33).astype(np.int64).reshape(size, DEPTH, TRIES, 1 + CUTS)
     questions[..., 0], questions[..., 1:] = varied[questions[..., 0] % len(varied)], questions[..., 1:] % (BINS - 1)
     questions[:, :, 0, 0] = 0  # the head's logit is always among those tried
 
-    trees, logits, cuts = Trees.empty(TREES), levelled(rows, sources.logits), np.empty(DEPTH, np.int64)
+    trees, logits, cuts = Trees.empty(size), levelled(rows, sources.logits), np.empty(DEPTH, np.int64)
     nodes, sums, stride = np.empty(count, np.uint8), np.empty((2**DEPTH, BINS, 2), np.float32), -(-count // ASKED_ROWS)
     for i, (columns, thresholds, leaves) in enumerate(zip(*trees, strict=True)):
         g, h = (weights * part for part in rows.residuals(logits))

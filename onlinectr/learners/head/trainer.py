@@ -34,7 +34,7 @@ DISPERSION, NEXT_FIT, NEXT_SEARCH, NEXT_FORECAST = range(4)
 
 
 def fit_growth(rows: float) -> float:
-    """By what factor the log grows between fits. A full sample takes longest to fit, and changes least; so does a tiny one."""
+    """By what factor the log grows between fits. A full sample takes longest to fit, and changes least."""
     return 2 if rows < 2**10 else 1.1 if rows < 2**16 else min(1.4 if rows < 2**20 else 2, 1 + 2**23 / rows)
 
 
