@@ -38,7 +38,7 @@ class MemoryReader(BatchReader):
     def __init__(self, layout: Layout, schema: Schema) -> None:
         self.layout, self.schema = layout, schema
         self.time_format = TimeFormat.of(layout.time_format, schema.time_style)
-        self.plan = functools.lru_cache(16)(self._plan)
+        self.plan = functools.lru_cache(16)(functools.partial(_plan, schema, self.time_format))
         self.unknown = UnknownColumns(schema)
         self.missed: set[str] = set()
         parents = {name[:at] for name in schema.needed for at, mark in enumerate(name) if mark == "."}
@@ -69,10 +69,6 @@ class MemoryReader(BatchReader):
             self.unknown.check_header(table.format)
             self._check_keys(rows.name, functools.reduce(Keys.followed_by, keys))
 
-    def _plan(self, format: Format, labelled: bool) -> EncodingPlan:
-        schema = dataclasses.replace(self.schema, serve_as={}) if labelled else self.schema
-        return EncodingPlan.of(format, schema, self.time_format, labelled, False)
-
     def _check_keys(self, source: str, keys: Keys) -> None:
         """An absent key is a missing value, unless other keys stand where all of the model's should."""
         absent = keys.absent.intersection(self.schema.features)
@@ -85,6 +81,12 @@ class MemoryReader(BatchReader):
         if new := sorted(absent - self.missed):
             self.missed.update(new)
             log.warning("%s: no row has the key %s, which the model uses", source, listed(map(self.schema.title, new)))
+
+
+def _plan(schema: Schema, time_format: TimeFormat, format: Format, labelled: bool) -> EncodingPlan:
+    """Not a method, since a reader that referred to itself would outlive its model until the next collection."""
+    schema = dataclasses.replace(schema, serve_as={}) if labelled else schema
+    return EncodingPlan.of(format, schema, time_format, labelled, False)
 
 
 def _parsed(plan: EncodingPlan, blocks: list[Any]) -> Iterator[tuple[Batch, Keys]]:
