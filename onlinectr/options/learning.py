@@ -25,7 +25,7 @@ class Learning(Group):
         (),
         NAMES,
         "One or more of ftrl, adpredictor, sgd, constant, fm, ffm, deepfm and knn; or all, for the lowest loss. "
-        "[default: adpredictor, under a head that adds click statistics and crosses]",
+        "[default: ftrl and adpredictor, under a head that adds click statistics and crosses]",
         "NAMES",
     )
     bits: int = option(22, click.IntRange(4, 30), "Each table has 2^BITS slots.", "BITS")
