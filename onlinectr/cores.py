@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path, PurePath
 from typing import TypeVar
 
@@ -34,13 +34,27 @@ def quotas() -> Iterator[int]:
                     yield math.ceil(quota / period)
 
 
+@functools.cache
+def helpers() -> ThreadPoolExecutor:
+    """The threads are kept, since a new one tends to start on its parent's core."""
+    return ThreadPoolExecutor(usable_cores() - 1, "helper")
+
+
+os.register_at_fork(after_in_child=helpers.cache_clear)
+
+
 def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -> list[R]:
-    """The function of each item. This thread takes the first, and others the rest, where there are cores for them."""
-    if not at_once or (helpers := min(len(items), usable_cores()) - 1) < 1:
+    """The function of each item. Other threads take what they can of all but the first, and this one the rest."""
+    if not at_once or usable_cores() == 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(helpers) as threads:
-        rest = threads.map(function, items[1:])
-        return [function(items[0]), *rest]
+    futures = [helpers().submit(function, item) for item in items[1:]]
+    try:
+        results = [function(items[0])]
+        return results + [
+            function(item) if one.cancel() else one.result() for item, one in zip(items[1:], futures, strict=True)
+        ]
+    finally:
+        wait([one for one in futures if not one.cancel()])
 
 
 def pieces(length: int, count: int) -> list[slice]:

@@ -1,6 +1,7 @@
 """Runs a generator a few items ahead of its consumer, on another thread."""
 
 import contextlib
+import os
 import queue
 import threading
 from collections.abc import Generator
@@ -18,6 +19,8 @@ def prefetched(items: Generator[Item, None, None], depth: int) -> Generator[Item
     abandoned = threading.Event()
 
     def produce() -> None:
+        with contextlib.suppress(AttributeError, OSError):  # on Linux, waking this thread then interrupts no learner
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         try:
             with contextlib.closing(items):
                 for item in items:
