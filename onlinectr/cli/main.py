@@ -42,7 +42,7 @@ def unraisable(event: "sys.UnraisableHookArgs") -> None:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on our cores
-    gc.set_threshold(100_000)  # importing numba makes many objects and no garbage
+    gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
     sys.unraisablehook = unraisable
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # closed by whoever started us

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
@@ -51,6 +52,15 @@ def shared_folder() -> Path:
     return folder
 
 
+def rebuilt(context: Any, library: Any, description: Any, *rest: Any) -> Any:
+    """A saved kernel. Its bitcode is slow to parse, so a stub stands in until a new kernel links to it."""
+    name, kind, (machine_code, bitcode) = library
+    stub = llvm.parse_assembly(f'define void @"{description.llvm_cpython_wrapper_name}"() {{ ret void }}').as_bitcode()
+    result = compiler.CompileResult._rebuild(context, (name, kind, (machine_code, stub)), description, *rest)
+    result.library._get_module_for_linking = functools.cache(lambda: llvm.parse_bitcode(bitcode))
+    return result
+
+
 class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -60,7 +70,7 @@ class KernelCache(NullCache):
             with contextlib.suppress(*NO_CACHE):
                 entry = (folder() / self.name(signature, context.codegen())).read_bytes()
                 if entry[:32] == hashlib.sha256(entry[32:]).digest():
-                    return compiler.CompileResult._rebuild(context, *pickle.loads(entry[32:]))
+                    return rebuilt(context, *pickle.loads(entry[32:]))
         log.info("compiling for this machine, which only a first run needs")
         return None
 
