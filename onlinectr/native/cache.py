@@ -55,7 +55,8 @@ def shared_folder() -> Path:
 def rebuilt(context: Any, library: Any, description: Any, *rest: Any) -> Any:
     """A saved kernel. Its bitcode is slow to parse, so a stub stands in until a new kernel links to it."""
     name, kind, (machine_code, bitcode) = library
-    stub = llvm.parse_assembly(f'define void @"{description.llvm_cpython_wrapper_name}"() {{ ret void }}').as_bitcode()
+    symbols = description.llvm_func_name, description.llvm_cpython_wrapper_name  # numba looks up only those in the stub
+    stub = llvm.parse_assembly("".join(f'define void @"{one}"() {{ ret void }}' for one in symbols)).as_bitcode()
     result = compiler.CompileResult._rebuild(context, (name, kind, (machine_code, stub)), description, *rest)
     result.library._get_module_for_linking = functools.cache(lambda: llvm.parse_bitcode(bitcode))
     return result

@@ -5,8 +5,11 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from onlinectr.formats.blocks import count_lines
+from onlinectr.native.cache import KernelCache
 from tests.conftest import ROOT
 
 PROGRAM = "import logging; logging.basicConfig(level='INFO'); from onlinectr.outer import twice; print(twice(5))"
@@ -66,3 +69,11 @@ def test_it_runs_with_nowhere_to_write(start):
 def test_it_runs_for_a_user_without_a_home(start):
     homeless = "import os, pwd; os.environ.pop('HOME', 0); os.environ.pop('XDG_CACHE_HOME', 0); pwd.getpwuid = {}.pop\n"
     assert outcome(start(cache="", prelude=homeless)) == ("7", True)
+
+
+def test_a_kernel_from_the_cache_has_a_native_address():
+    arguments = np.zeros(200, np.uint8), 0, 1
+    count_lines(*arguments)
+    signature = tuple(map(count_lines.typeof_pyval, arguments))
+    loaded = KernelCache(count_lines.py_func).load_overload(signature, count_lines.targetctx)
+    assert loaded.library.get_pointer_to_function(loaded.fndesc.llvm_func_name)
