@@ -13,7 +13,7 @@ from onlinectr.batch import Array, Batch
 from onlinectr.columns import screening
 from onlinectr.columns.monitor import rows_of
 from onlinectr.columns.saved_state import take_over
-from onlinectr.columns.screening import CLICKS, DUE, HITS, JUDGED_CLICKS, MASKED, NEEDED, ROWS, RUN, RUNS, SALT
+from onlinectr.columns.screening import CLICKS, DUE, HITS, ITEM, JUDGED_CLICKS, MASKED, NEEDED, ROWS, RUN, RUNS, SALT
 from onlinectr.hashing import seed_of
 from onlinectr.notes import restoring
 from onlinectr.schema import Schema
@@ -94,10 +94,12 @@ class LeakDetector:
         watched = set(schema.guessed).difference(stated) if len(schema.features) > 1 else set()
         fields = [(field.column, field.name, at) for at, field in enumerate(schema.fields)]
         fields += [(column, f"{column}#list", ~at) for at, column in enumerate(schema.multi)]
+        fields += [(column, f"{column}#item", ~at) for at, column in enumerate(schema.lists)]
         fields = [field for field in fields if field[0] in watched]
         self.columns, self.sources = [field[0] for field in fields], np.array([field[2] for field in fields], np.int64)
         self.totals = arrays.setdefault(f"{PREFIX}totals", np.zeros(5, np.int64))
-        self.fields = np.zeros((len(fields), 10), np.int64)
+        self.fields = np.zeros((len(fields), ITEM + 1), np.int64)
+        self.fields[:, ITEM] = [0 if name.endswith("#item") else screening.WHOLE for _, name, _ in fields]
         self.fields[:, NEEDED : NEEDED + 2], self.fields[:, DUE] = FIRST_RUN, screening.FIRST_DUE
         self.recent = np.zeros((len(fields), screening.SLOTS, 4), np.uint32)
         self.counts = np.zeros((len(fields), 1 << screening.BUCKET_BITS, 2), np.uint32)
@@ -154,7 +156,8 @@ class LeakDetector:
         counts = pooled(self.counts[at])
         (others, clicks), rows = counts.sum(axis=0).tolist(), int(self.totals[ROWS])
         split, (suspicion, proof, final_proof) = marks_all(counts), MARKS_ALL
-        if not (split or self.aggregated):  # any busy aggregated row has a click
+        # Any busy aggregated row has a click, and an item on only some of the clicks may be a bot's.
+        if not (split or self.aggregated) and own[ITEM] == screening.WHOLE:
             split, (suspicion, proof, final_proof) = marks_some(counts), MARKS_SOME
         # A burst of spam proves nothing: it must last while ordinary clicks have their chance, and keep its share.
         usual = 2 * (others + clicks) * self.totals[CLICKS] / max(rows, 1)

@@ -3,6 +3,9 @@
 It examines a click and the next non-click every so many rows, and remembers each field's recent values for each label.
 A field becomes a candidate after a run of clicks with values that no recent non-click had, unbroken by a non-click
 with such a value; or the same with the labels exchanged. Every row of a candidate is then counted by value and label.
+
+A list or a text also has a field for one of its items, whose value is whether the row has that item. It becomes a
+candidate once some item has been in every recent row of one label, and in none of the other.
 """
 
 import numpy as np
@@ -19,20 +22,21 @@ ROWS, CLICKS, NEXT_ROW, EXAMINED, LAST_LABEL = range(5)  # of the detector's tot
 # A field's state. RUN and NEEDED have an entry for each label.
 RUN, NEEDED = 0, 2
 DUE = 4  # for a candidate, the runs of clicks at which it is next judged; else 0
-RUNS, SALT, MASKED, HITS, JUDGED_CLICKS = range(5, 10)
+RUNS, SALT, MASKED, HITS, JUDGED_CLICKS, ITEM = range(5, 11)
+WHOLE = -1  # the ITEM of a field that isn't for one item
 FIRST_DUE, FULL_DUE = 1, 12  # a candidate may be suspected at the first, and cleared at the second
 LAST_STEPS = 8  # a run is under way once it is so near to what is needed
 
 
 @inline
-def value_of(values: tuple[Array, ...], row: int, source: int) -> U32:
-    """A field's hash or, for a negative `source`, a hash of all that row's items in the list `~source`."""
+def value_of(values: tuple[Array, ...], row: int, source: int, item: int) -> U32:
+    """A field's hash or, for a negative `source`, a hash of that row's list `~source`: whole, or only its `item`."""
     hashes, starts, items, lists = values
     if source >= 0:
         return hashes[U64(row), U64(source)]
     total = U32(0)
     for at in range(starts[row], starts[row + 1]):
-        total = U32(total + items[at] * U32(lists[at] == ~source))
+        total = U32(total + items[at] * U32((lists[at] == ~source) & ((item == WHOLE) | (item == items[at]))))
     return total
 
 
@@ -49,6 +53,19 @@ def examine(own: Array, slot: Array, value: U32, label: int, stamp: U32) -> int:
                 own[DUE], own[NEEDED + side] = FIRST_DUE, own[NEEDED + side] * 3 // 2
     slot[U64(2 * label)], slot[U64(2 * label + 1)] = value, stamp
     return steps
+
+
+@inline
+def examine_items(own: Array, slots: Array, values: tuple[Array, ...], row: int, source: int, stamp: U32) -> None:
+    """A slot has an item, its last stamp, and its run. Labels alternate, so a run's stamps are two apart."""
+    _, starts, items, lists = values
+    for at in range(starts[row], starts[row + 1]):
+        slot = slots[U64(items[at] & (SLOTS - 1))]
+        gap, is_known = U32(stamp - slot[1]), slot[0] == items[at]
+        if lists[at] == ~source and (gap > 2 or (gap > 0 if is_known else slot[2] == 0)):
+            slot[0], slot[1], slot[2] = items[at], stamp, (slot[2] + 1) * (gap == 2) if is_known else 1
+            if slot[2] >= own[NEEDED] and not own[DUE]:
+                own[DUE], own[NEEDED], own[ITEM] = FIRST_DUE, own[NEEDED] * 3 // 2, items[at]
 
 
 @kernel
@@ -68,14 +85,18 @@ def screen(
             own, last = fields[field], totals[LAST_LABEL]
             for at in range(start, row if own[DUE] else start):
                 clicked = np.int64(labels[U64(at)] > 0)
-                bucket = U32(value_of(values, at, sources[field]) * U32(2 * own[SALT] + 1)) >> U32(32 - BUCKET_BITS)
+                value = value_of(values, at, sources[field], own[ITEM])
+                bucket = U32(value * U32(2 * own[SALT] + 1)) >> U32(32 - BUCKET_BITS)
                 counts[U64(field << BUCKET_BITS | bucket), U64(clicked)] += weights[U64(at)] > 0
                 own[RUNS], last = own[RUNS] + (clicked > last), clicked
             if found:  # candidates are judged only here, so that no batch's bounds matter
                 due |= 0 < own[DUE] <= own[RUNS]
-                value, stamp = value_of(values, row - 1, sources[field]), U32(totals[EXAMINED] + 2 * MEMORY)
-                slot = recent[U64(field * SLOTS + (value & (SLOTS - 1)))]
-                steps = min(steps, examine(own, slot, value, label, stamp))
+                slots, stamp = recent[field * SLOTS :], U32(totals[EXAMINED] + 2 * MEMORY)
+                if own[ITEM] == WHOLE:
+                    value = value_of(values, row - 1, sources[field], WHOLE)
+                    steps = min(steps, examine(own, slots[U64(value & (SLOTS - 1))], value, label, stamp))
+                else:
+                    examine_items(own, slots, values, row - 1, sources[field], stamp)
                 steps *= (own[DUE] != FULL_DUE) | (own[RUNS] < FULL_DUE - 1)  # so that a first judgement is prompt
         totals[LAST_LABEL] = labels[row - 1] > 0
         if found:

@@ -24,6 +24,10 @@ def text(prefix, numbers):
     return np.char.add(prefix, np.asarray(numbers, int).astype(str))
 
 
+def tags(numbers, form="t{}|t{}|t{}"):
+    return np.array([form.format(*three) for three in np.random.default_rng(1).integers(300, size=(len(numbers), 3))])
+
+
 def saved(frame, name="log.csv", **options):
     frame.to_csv(name, index=False, **options)
     return name
@@ -44,6 +48,9 @@ LEAKS = {
     "ranges that meet": lambda n, y, r: np.where(y, 9 + 50 * r, 9 * r).round(2),
     "a URL with exceptions": lambda n, y, r: np.where(y | (r < 0.002), text("https://a.example/", n), ""),
     "one value among several": lambda n, y, r: np.where(y & (r < 0.6), "CLICK", text("", n % 4)),
+    "one item among others": lambda n, y, r: np.char.add(tags(n), np.where(y, "|sale", "")),
+    "an item of the others": lambda n, y, r: np.char.add(tags(n), np.where(y, "", "|unseen")),
+    "a word in a URL": lambda n, y, r: np.char.add(tags(n, "https://a.example/s{}/p{}/{}"), np.where(y, "?go", "")),
 }
 SOUND = {
     "a strong value": lambda n, y, r: np.where(r < np.where(y, 0.8, 0.02), "top", "rest"),
@@ -51,6 +58,7 @@ SOUND = {
     "a strong number": lambda n, y, r: (r + 0.7 * y).round(3) * (n % 50 > 0) + (n % 50 == 0) * r * 1.7,
     "a handful of sales": lambda n, y, r: np.where(y & (r < 0.03), "x", ""),
     "bots among addresses": lambda n, y, r: np.where(y & (r < 0.5), text("bot", n % 5), text("ip", r * 1e6 % 3000)),
+    "a bot's item": lambda n, y, r: np.char.add(tags(n), np.where(y & (r < 0.5), "|bot", "")),
 }
 
 
@@ -64,7 +72,7 @@ def test_a_column_that_gives_the_label_away_is_left_out(cli, name):
 @pytest.mark.parametrize("name", SOUND)
 def test_a_strong_feature_is_kept_and_learned_from_every_row(cli, name):
     guessed = cli("fit", saved(log_with(SOUND[name])), *SMALL).json
-    role = "--numeric" if name == "a strong number" else "--categorical"
+    role = {"a strong number": "--numeric", "a bot's item": "--multi"}.get(name, "--categorical")
     assert guessed["progressive"] == cli("fit", "log.csv", role, "tell", *SMALL).json["progressive"]
 
 
