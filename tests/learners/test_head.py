@@ -166,6 +166,15 @@ def test_crosses_are_found_and_can_be_turned_off(columns, name):
     assert searching.loss(test) < 0.85 * plainly.loss(test)
 
 
+@pytest.mark.parametrize("learner", [None, "all"])
+def test_many_useless_columns_give_next_to_no_crosses(learner):
+    random = np.random.default_rng(0)
+    cells = random.integers(5, size=(2000, 100))
+    model = Model(Schema("click", categorical=tuple(f"c{i:02}" for i in range(100))), learner=learner)
+    model.learn(batch_of(cells, random.random(2000) < 0.1 + 0.4 * (cells[:, :2].sum(1) % 2)))
+    assert "c00:c01" in found(model) and len(found(model)) <= 3
+
+
 def test_a_cross_with_a_list_is_found():
     random, rows = np.random.default_rng(0), 10_000
     cells, tags = random.integers(4, size=(rows, 2)), random.integers(6, size=(rows, 2))

@@ -36,7 +36,7 @@ def revise_crosses(head: Head, sample: Sample, rows: Rows, fit: Fit, seed: int) 
         fit = regression.fit(rows, fit, head.centre, INPUTS)
     batch, ends = sample.batch(slice(None)), search.block_ends(sample[EPOCH])
     searching = search.Search(features, batch, rows, rows.logits(fit.coefficients), ends)
-    found = searching.select([parts for parts, _ in features.found], min_gain)
+    found = searching.select([parts for parts, _ in features.found], min_gain, fit.dispersion)
     if new := list(itertools.islice(found, max(members.options.most_crosses - len(features.found), 0))):
         rows, fit = rearrange(head, [*features.found, *(Cross(one.parts, seed % 2**32) for one in new)], rows, fit)
         written = backfill(members, batch, ends, new, rows)

@@ -9,6 +9,7 @@ The best candidate is taken, the residuals are updated, and it is offered again 
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ from onlinectr.native.jit import U64, kernel
 PRECISION, MAX_SCALE = 4.0, 1.5
 MIN_GAIN = 3.0  # nats; chance gives more than this to about one useless candidate in 140
 MIN_SHARE = 2e-4  # of the loss, which a cross must save to be worth its time and its slots
-MAX_FIELDS = 128
+FEW_FIELDS, MAX_FIELDS = 24, 128
+WIDTH_GAIN = 4.0  # nats for each factor of e past FEW_FIELDS: at 2 the number of false crosses would stay level
 SCREENING = 2**23  # candidates times rows, past which they are first ranked on fewer rows
 PARALLEL_CELLS = 2**19  # candidates times rows, from which it pays to start threads
 SHORTLIST = 48
@@ -125,11 +127,10 @@ class Search:
             crosses = [crosses[i] for i in order[: max(len(crosses) // 4, SHORTLIST)]]
         return dict(zip(crosses, self.gains(crosses).tolist(), strict=True))
 
-    def select(self, have: Sequence[Parts], least: float, importance: Array | None = None) -> Iterator[Found]:
-        """New crosses, the best first. Where fields are too many, those of the greatest `importance` are tried."""
-        if importance is not None:
-            self.fields.sort(key=lambda field: -importance[field])
+    def select(self, have: Sequence[Parts], least: float, dispersion: float = 1) -> Iterator[Found]:
+        """New crosses, the best first. Among many fields they must gain more than `least`, since more do by chance."""
         del self.fields[MAX_FIELDS:]
+        least += dispersion * WIDTH_GAIN * math.log(max(len(self.fields) / FEW_FIELDS, 1))
         usable = [parts for parts in have[:MAX_FIELDS] if set(parts) <= set(self.fields)]
         seen, new = set(have), self.extensions([*((field,) for field in self.fields), *usable])
         gains: dict[Parts, float] = {}
