@@ -10,7 +10,7 @@ from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import LANES, load, splat, store
 
 BLOCK = 128  # rows, which stay in the cache
-PARALLEL_SIZE = 2**18  # numbers, from which it pays to start a thread
+PARALLEL_SIZE = 2**18  # numbers, from which a second thread pays
 
 
 def times(matrix: Array, vector: Array) -> Array:

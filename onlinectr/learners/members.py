@@ -32,7 +32,7 @@ FACTORISED = ("fm", "ffm", "deepfm")  # they add to the logit of a linear learne
 DEFAULT = ("ftrl", CORE)
 ALL = (*DEFAULT, "ffm")
 MAX_GROUPS = 64  # of stated fields, in the head: past that, fields share their coefficients
-PARALLEL_ROWS = 4096  # from which it pays to start a thread
+PARALLEL_FEATURES = 2**16  # in a batch, from which a second thread pays
 NO_GROUPS = np.empty(0, np.int64)
 
 
@@ -113,7 +113,7 @@ class Members:
                 method = learner.learn if learn else learner.predict
                 predictions[name] = method(own, run, *[extras] * (learner is self.core))
 
-        each(apply, self.chains, at_once=run is call and rows >= PARALLEL_ROWS)
+        each(apply, self.chains, at_once=run is call and len(examples.slots) >= PARALLEL_FEATURES)
         logits = next(iter(predictions.values())).logits
         if len(predictions) > 1:
             logits = np.empty((rows, self.width), np.float32)

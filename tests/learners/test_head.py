@@ -251,7 +251,7 @@ def test_the_number_of_cores_changes_no_bit(monkeypatch):
         (algebra, "SIZE"),
         (search, "CELLS"),
         (snapshot, "SLOTS"),
-        (members, "ROWS"),
+        (members, "FEATURES"),
         (boosting, "ROWS"),
     ):
         monkeypatch.setattr(module, f"PARALLEL_{name}", 1)

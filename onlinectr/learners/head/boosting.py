@@ -18,7 +18,6 @@ from onlinectr.cores import each, pieces
 from onlinectr.learners.head.regression import Rows
 from onlinectr.learners.head.sample import DRAW, POSITION, RATE, Sample
 from onlinectr.learners.linear.counting import INPUTS
-from onlinectr.learners.members import PARALLEL_ROWS
 from onlinectr.native.jit import U64, kernel
 from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES, load, splat, store, where
@@ -27,6 +26,7 @@ DEPTH, STEP, PENALTY = 6, 0.12, 10.0
 TREES, LONG_LOG = 100, 2**20  # past so many rows there are half as many trees, since each row pays for them
 BINS, TRIES, CUTS = 32, 12, 2  # a level tries so many columns, and so many thresholds of each
 MAX_ROWS, ASKED_ROWS = 2**15, 2**13  # that give the leaves, and that choose one tree's questions
+PARALLEL_ROWS = 2**11  # from which a second thread pays
 BLOCK = 64  # rows whose leaves are found together
 STRETCHES, STRETCH_PENALTY = 32, 25.0
 SHARE, SHARE_PRECISION, RETAINED = 0.6, 10.0, 0.8  # the share before any evidence; what a fit keeps of earlier evidence

@@ -28,7 +28,7 @@ MIN_SHARE = 2e-4  # of the loss, which a cross must save to be worth its time an
 FEW_FIELDS, MAX_FIELDS = 24, 128
 WIDTH_GAIN = 4.0  # nats for each factor of e past FEW_FIELDS: at 2 the number of false crosses would stay level
 SCREENING = 2**23  # candidates times rows, past which they are first ranked on fewer rows
-PARALLEL_CELLS = 2**19  # candidates times rows, from which it pays to start threads
+PARALLEL_CELLS = 2**19  # candidates times rows, from which more threads pay
 SHORTLIST = 48
 BLOCKS = 32
 A, B, C, D = MULTIPLIERS.astype(np.uint32)
@@ -67,14 +67,15 @@ class Search:
         hashes, everyone = np.ascontiguousarray(batch.hashes.T), np.arange(len(batch))
         self.single = len(hashes)
         self.cells = {-1: Cells(hashes, everyone, np.ones(len(batch), np.float32), ends)}
-        for column in range(len(features.schema.lists) if batch.lists else 0):
+        for column in range(len(features.schema.multi) if batch.lists else 0):  # text is crossed whole, not by token
             assert batch.lists
             lists = batch.lists.where(batch.lists.columns == column)
             if 0 < len(lists.hashes) * len(hashes) < 2**24:
                 owners = everyone.repeat(sizes := np.diff(lists.starts))
                 values = (lists.values.clip(-1, 1) / np.sqrt(sizes[owners])).astype(np.float32)
-                own = Cells(np.vstack([hashes[:, owners], lists.hashes]), owners, values, lists.starts[ends])
-                self.cells[features.fixed - 1 + column] = own
+                own = np.empty((len(hashes) + 1, len(owners)), np.uint32)
+                own[-1], _ = lists.hashes, hashes.take(owners, 1, own[:-1], "clip")
+                self.cells[features.fixed - 1 + column] = Cells(own, owners, values, lists.starts[ends])
         varied = np.flatnonzero((hashes != hashes[:, -1:]).mean(1) > 0.01).tolist()
         self.fields = [*varied, *(field for field in self.cells if field >= 0)]
         self.set_residuals()
@@ -102,8 +103,12 @@ class Search:
             work = sums, np.empty_like(cells.hashes[0]), weights
             try_crosses(cells.hashes, table, self.sums[key], ends, (PRECISION, MAX_SCALE), work, results)
             gains[own] = results
-            if len(crosses) == 1:
-                change = np.bincount(cells.rows, weights * cells.values, len(self.g)) if key >= 0 else weights
+            change = weights
+            if len(crosses) == 1 and key >= 0:  # the kernel takes a row's items as independent, which flatters them
+                change = np.bincount(cells.rows, weights * cells.values, len(self.g))
+                slope, curvature = (self.g * change).sum(), (self.h * change * change).sum() + 1e-9
+                scale = min(max(slope / curvature, 0), 1)
+                gains[0], change = min(gains[0], scale * (slope - scale * curvature / 2)), change * scale
         return gains, change
 
     def gains(self, crosses: Sequence[Parts], share: float = 1) -> Array:

@@ -14,7 +14,7 @@ from onlinectr.native.vectors import prefetch
 
 ROWS = ":rows"  # follows a table's name: the indices of the rows that are saved
 AHEAD = 16  # slots to prefetch by
-PARALLEL_SLOTS = 2**14  # from which it pays to start a thread
+PARALLEL_SLOTS = 2**14  # from which a second thread pays
 
 
 def hashed(name: str) -> bool:

@@ -29,23 +29,27 @@ CHUNK = 4096  # rows that the snapshot scores at a time
 RECENT_CLICKS = 100  # over this many, rows count about equally
 SHARE_PRECISION = 1.0
 FIRST_SEARCH = 500  # rows
+USUAL_FIELDS = 24
 FORECAST_GROWTH, FIRST_FORECAST = 1.1, 2**10
 DISPERSION, NEXT_FIT, NEXT_SEARCH, NEXT_FORECAST = range(4)
 
 
-def fit_growth(rows: float) -> float:
+def fit_growth(rows: float, cost: float) -> float:
     """By what factor the log grows between fits. A full sample takes longest to fit, and changes least."""
-    return 2 if rows < 2**10 else 1.1 if rows < 2**16 else min(1.4 if rows < 2**20 else 2, 1 + 2**23 / rows)
+    return (
+        2 if rows < 2**10 else 1.1 if rows * cost < 2**16 else min(1.4 if rows * cost < 2**20 else 2, 1 + 2**23 / rows)
+    )
 
 
-def search_growth(rows: float) -> float:
-    return 1.3 if rows < 2**16 else min(1.9 if rows < 2**20 else 3.9, 1 + 2**25 / rows)
+def search_growth(rows: float, cost: float) -> float:
+    return 1.3 if rows * cost < 2**16 else min(1.9 if rows * cost < 2**20 else 3.9, 1 + 2**25 / rows)
 
 
 class Trainer:
     def __init__(self, head: Head) -> None:
         self.head, self.members, self.features = head, head.members, head.members.features
         self.fresh = self.members.options.fresh
+        self.cost = max(self.features.stated / USUAL_FIELDS, 1) ** 2  # of a row to a fit or a search, against the usual
         self.snapshot, self.sample = Snapshot(self.members), Sample(self.features.schema, len(head.coefficients))
         self.precisions = np.full(len(head.coefficients), regression.PRECISION)
         self.precisions[: len(head.weights)] = SHARE_PRECISION
@@ -87,7 +91,7 @@ class Trainer:
             self.state[NEXT_FORECAST] = rows * FORECAST_GROWTH
         if not due:
             return False
-        self.state[NEXT_FIT] = rows * fit_growth(rows)
+        self.state[NEXT_FIT] = rows * fit_growth(rows, self.cost)
         self.sample.thin(1 + math.ceil((self.state[NEXT_FIT] - rows) / coming) * coming / seen)
         return True
 
@@ -111,7 +115,7 @@ class Trainer:
         self.head.level.hand_over(latest.logits(fit.coefficients - before).mean())
         self.head.coefficients, self.forecast[0] = fit.coefficients, 0
         if self.members.core and seen >= self.state[NEXT_SEARCH]:
-            self.state[NEXT_SEARCH] = seen * search_growth(seen)
+            self.state[NEXT_SEARCH] = seen * search_growth(seen, self.cost)
             if boosting := self.head.boosting:
                 boosting.judge(rows, fit.coefficients, self.sample, fit.dispersion)
             if self.members.options.most_crosses:
