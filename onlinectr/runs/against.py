@@ -10,6 +10,7 @@ import numpy as np
 
 from onlinectr import store
 from onlinectr.batch import Batch
+from onlinectr.errors import DataError
 from onlinectr.options.config import Config
 from onlinectr.pipeline.readers import open_reader, scorer_for
 from onlinectr.routing import Routed, Status
@@ -23,11 +24,14 @@ def other_predictions(path: str, logs: Sequence[Log], config: Config, on_progres
     other, tape, rows = store.load(path), Tape(), 0
     reader = open_reader(logs, config, other, labelled=False)
     stream = (Routed.of(batch, Status.HELD_OUT) for batch in reader)
-    for routed, _, scores in score(scorer_for(reader, config, other, other.predict), stream):
-        predictions = np.full(len(routed.batch), np.nan, np.float32)
-        predictions[routed.mask(Status.HELD_OUT)] = scores.probabilities
-        tape.write(predictions)
-        on_progress(Progress(f"scoring with {path}", logs, rows := rows + len(predictions)))
+    try:
+        for routed, _, scores in score(scorer_for(reader, config, other, other.predict), stream):
+            predictions = np.full(len(routed.batch), np.nan, np.float32)
+            predictions[routed.mask(Status.HELD_OUT)] = scores.probabilities
+            tape.write(predictions)
+            on_progress(Progress(f"scoring with {path}", logs, rows := rows + len(predictions)))
+    except DataError as error:
+        raise DataError(f"--against {path}: {error}") from None
     tape.rewind()
     return tape
 

@@ -201,3 +201,11 @@ def test_vowpal_wabbit_lines(cli, requests, name):
     Path("new.vw").write_text("'r1|ad a1\n'r1|ad a1 |pos 1\n'r1|ad a1 |pos 5\n")
     _, absent, first, last = cli("predict", "new.vw", "--model", "m").out.split()
     assert (absent == first != last, absent[:3]) == (True, "r1,")
+
+
+def test_a_column_that_only_the_other_model_needs_is_blamed_on_it(cli, tmp_path):
+    (tmp_path / "site.csv").write_text("click,site\n1,a\n0,b\n")
+    (tmp_path / "ad.csv").write_text("click,ad\n1,a\n0,b\n")
+    cli("fit", "site.csv", "--model", "new"), cli("fit", "ad.csv", "--model", "old")
+    done = cli("eval", "site.csv", "--model", "new", "--against", "old")
+    assert done.status == 1 and "--against old: site.csv has no column 'ad'" in done.err
