@@ -212,6 +212,14 @@ def test_a_frozen_model_follows_a_lasting_change_in_the_click_rate(shift):
     assert model.predict(after).probabilities.mean() == pytest.approx(after.labels.mean(), rel=0.2)
 
 
+def test_a_frozen_model_is_calibrated_once_a_burst_of_bots_is_over():
+    model, bots = Model(bits=18), slice(100_000, 150_000, 5)
+    batch, after = (plain(rows, seed=rows, sizes=(3, 12, 40, 40_000)) for rows in (160_000, 20_000))
+    batch.hashes[bots, 3], batch.labels[bots] = 7, 1
+    model.learn(batch)
+    assert model.predict(after).probabilities.mean() == pytest.approx(after.labels.mean(), rel=0.15)
+
+
 def test_the_intercept_follows_a_step_but_not_good_and_bad_days():
     days, curvatures, ends = np.random.default_rng(0).normal(0, 0.2, 32), np.full(32, 500.0), np.arange(1, 33)
     assert abs(forecast.forecast(days * curvatures, curvatures, ends)) < days.std() / 3

@@ -111,8 +111,10 @@ class Trainer:
     def refit(self, seen: int) -> None:
         rows, before = self.rows(), self.head.coefficients
         fit = regression.fit(rows, Fit(before, self.precisions, self.state[DISPERSION]), self.head.centre, INPUTS)
-        latest = rows._replace(x=rows.x[-1024:], offset=0)
-        self.head.level.hand_over(latest.logits(fit.coefficients - before).mean())
+        latest = Rows(rows.x[-1024:], rows.offset, rows.clicks[-1024:], rows.others[-1024:], rows.recency[-1024:])
+        old, new = latest.logits(before), latest.logits(fit.coefficients)
+        curvatures = latest.residuals(new)[1]  # rows that the head is sure of, such as a bot's, don't move the level
+        self.head.level.hand_over((curvatures * (new - old)).sum() / (curvatures.sum() + 1e-30))
         self.head.coefficients, self.forecast[0] = fit.coefficients, 0
         if self.members.core and seen >= self.state[NEXT_SEARCH]:
             self.state[NEXT_SEARCH] = seen * search_growth(seen, self.cost)
