@@ -119,6 +119,15 @@ def test_the_sample_is_bounded_balanced_and_recent(monkeypatch):
     assert own[POSITION].min() > 100_000
 
 
+def test_the_sample_goes_on_taking_rows_after_a_rise_in_the_click_rate(monkeypatch):
+    monkeypatch.setattr(sample, "MAX_ROWS", 2048)
+    model = Model(auto_crosses=0, horizon="2000")
+    model.learn(plain(100_000, bias=-4))
+    for seed in range(1, 5):
+        model.learn(plain(6000, seed=seed, bias=0))
+        assert model.ensemble.trainer.sample[POSITION][-1] > model.horizon.rows - 4000
+
+
 @pytest.mark.parametrize("options", [{}, {"learner": "all"}, {"count": "a"}, {"learner": "ftrl", "count": "a"}])
 def test_a_frozen_model_does_not_count_on_the_order_of_a_requests_rows(options):
     """Each page has three ads, of which the first is clicked most. Only its being new says that a row is first."""

@@ -84,7 +84,8 @@ class Trainer:
             self.snapshot.renew(slots)
             self.head.level.end_epoch()
         seen = self.sample.tally[EPOCH_START] = self.sample.tally[SEEN]
-        if (due := rows >= self.state[NEXT_FIT]) and len(self.sample):
+        due = rows >= self.state[NEXT_FIT] or len(self.sample) == len(self.sample.facts)  # full early, as clicks rose
+        if due and len(self.sample):
             self.refit(rows)
         if rows >= (FIRST_FORECAST if due else self.state[NEXT_FORECAST]) and len(self.sample):
             self.move_intercept()
