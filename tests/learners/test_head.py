@@ -10,7 +10,7 @@ from onlinectr import cores, store
 from onlinectr.batch import Batch, Lists
 from onlinectr.errors import ModelError
 from onlinectr.learners import algebra, members
-from onlinectr.learners.head import boosting, forecast, regression, sample, search, snapshot
+from onlinectr.learners.head import boosting, crossing, forecast, regression, sample, search, snapshot
 from onlinectr.learners.head.sample import EPOCH, LABEL, POSITION, RATE
 from onlinectr.learners.members import Members
 from onlinectr.native.replay import call
@@ -182,6 +182,17 @@ def test_many_useless_columns_give_next_to_no_crosses(learner):
     model = Model(Schema("click", categorical=tuple(f"c{i:02}" for i in range(100))), learner=learner)
     model.learn(batch_of(cells, random.random(2000) < 0.1 + 0.4 * (cells[:, :2].sum(1) % 2)))
     assert "c00:c01" in found(model) and len(found(model)) <= 3
+
+
+def test_an_old_cross_is_kept_when_ftrl_has_all_the_weight():
+    model = Model(schema_of(6), auto_crosses=1)
+    model.learn(parity(20_000, [1, 4]))
+    coefficients = np.zeros(len(model.ensemble.head.coefficients))
+    coefficients[1] = 1
+    fit = regression.Fit(coefficients, coefficients, 1, np.eye(len(coefficients)) / 200)
+    assert found(model) == ("b:e",)
+    assert not crossing.useless(model.ensemble.members, fit, [1], 2)
+    assert crossing.useless(model.ensemble.members, fit, [0], 2)
 
 
 def test_a_cross_with_a_list_is_found():

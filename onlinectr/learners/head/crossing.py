@@ -12,7 +12,7 @@ from onlinectr.learners.head import regression, search
 from onlinectr.learners.head.boosting import Trees
 from onlinectr.learners.head.head import Head
 from onlinectr.learners.head.regression import Fit, Rows
-from onlinectr.learners.head.sample import EPOCH, Sample
+from onlinectr.learners.head.sample import EPOCH, POSITION, Sample
 from onlinectr.learners.linear.counting import INPUTS, CountingAdPredictor
 from onlinectr.learners.members import CORE, Members
 
@@ -27,11 +27,16 @@ def slope(members: Members) -> float:
 
 
 def revise_crosses(head: Head, sample: Sample, rows: Rows, fit: Fit, seed: int) -> tuple[Rows, Fit, Array]:
-    """Returns the rows and the head's fit with the new crosses, and the slots that were written for them."""
+    """Returns the rows and the head's fit with the new crosses, and the slots that were written for them.
+
+    `seed` is the number of rows so far, so a cross's seed also says when it was found.
+    """
     members, written = head.members, np.empty(0, np.uint32)
     features = members.features
     min_gain = search.min_gain(rows, rows.logits(fit.coefficients), fit.dispersion * (EAGER if head.boosting else 1))
-    if dropped := useless(members, fit, MIN_WORTH * min_gain / fit.dispersion):
+    ages = sample[POSITION][-1] - sample[POSITION]
+    known = [float(np.mean(ages < (seed - one.seed) % 2**32)) ** 4 for one in features.found]
+    if dropped := useless(members, fit, known, MIN_WORTH * min_gain / fit.dispersion):
         rows, fit = rearrange(head, [one for one in features.found if one not in dropped], rows, fit)
         fit = regression.fit(rows, fit, head.centre, INPUTS)
     batch, ends = sample.batch(slice(None)), search.block_ends(sample[EPOCH])
@@ -58,18 +63,21 @@ def columns_of(members: Members, cross: int) -> Array:
     )
 
 
-def useless(members: Members, fit: Fit, min_gain: float) -> list[Cross]:
-    """By backward elimination, with the loss taken as quadratic in the coefficients."""
+def useless(members: Members, fit: Fit, known: list[float], min_gain: float) -> list[Cross]:
+    """By backward elimination, with the loss taken as quadratic in the coefficients.
+
+    The other learners' terms for a cross are taken to be `known` times AdPredictor's. They aren't back-filled, so that
+    is near 1 only once they have had the cross for most of the sample.
+    """
     assert fit.covariance is not None
     b, covariance, left, dropped = fit.coefficients, fit.covariance, dict(enumerate(members.features.found)), []
 
     def without(cross: int) -> tuple[float, Array, Array, Array]:
         """A cross has no effect where its coefficients are 0, but for its term's, which must cancel the shares."""
         constraints = np.zeros((INPUTS, len(b)))
-        constraints[np.arange(INPUTS), columns_of(members, cross)], constraints[0, carriers(members)] = (
-            1,
-            slope(members),
-        )
+        constraints[np.arange(INPUTS), columns_of(members, cross)] = 1
+        constraints[0, 1 : 1 + members.width] = slope(members) * known[cross]
+        constraints[0, carriers(members)] = slope(members)
         spread, values = np.einsum("ki,ij->kj", constraints, covariance), times(constraints, b)
         weights = inverse(np.einsum("ki,li->kl", spread, constraints))
         return (values * times(weights, values)).sum() / 2, np.einsum("ki,kl->il", spread, weights), values, spread
