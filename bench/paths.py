@@ -21,7 +21,7 @@ from bench.shapes import SHAPES
 SCRATCH = DATA / "scratch"
 FTRL = "--learner", "ftrl"
 LEARN = wabbit("--ftrl", "--quiet")
-SLOWER = {"": 1, "adpredictor": 1, "sgd": 1, "constant": 1, "fm": 1, "ffm": 5, "deepfm": 5, "all": 5, "knn": 100}
+SLOWER = {"": 1, "adpredictor": 1, "sgd": 1, "constant": 1, "fm": 1, "ffm": 5, "deepfm": 5, "all": 1, "knn": 100}
 FRAME = "import sys, onlinectr, polars; onlinectr.fit(polars.read_parquet(sys.argv[1]), learner='ftrl')"
 DATATABLE = """
 import sys, datatable, datatable.models
