@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -90,10 +91,12 @@ def changed_options(path: str, model: Model, config: Config) -> Learning:
     if model.features.own_linear and "all" in stated.get("learner", ()):  # format 1 has it spelled out
         del stated["learner"]
     crosses = dict.fromkeys((*kept.cross, *stated.pop("cross", ())))
+    changed = {name: stated.pop(name) for name in CHANGEABLE if name in stated}
     for name, value in stated.items():
-        if name not in CHANGEABLE and value != getattr(kept, name):
-            raise conflict(path, name, getattr(kept, name))
-    return replace(kept, **stated, cross=tuple(crosses))
+        own = getattr(kept, name)  # the migration from format 1 moves beta by its last bit
+        if not (math.isclose(value, own) if isinstance(own, float) else value == own):
+            raise conflict(path, name, own)
+    return replace(kept, **changed, cross=tuple(crosses))
 
 
 def check_roles(path: str, schema: Schema, config: Config) -> None:
@@ -114,7 +117,7 @@ def check_roles(path: str, schema: Schema, config: Config) -> None:
 
 
 def conflict(path: str, name: str, kept: object) -> UsageError:
-    value = ",".join(map(str, kept)) if isinstance(kept, tuple) else kept
+    value = ",".join(map(str, kept)) if isinstance(kept, tuple) else f"{kept:.12g}" if isinstance(kept, float) else kept
     had = "without it" if value in (None, "") or value is False else f"with {flag(name)} {value}"
     return UsageError(
         f"{flag(name)} conflicts with {path}, which was trained {had}; leave it out, or train a new model"
