@@ -74,6 +74,14 @@ def zeros(*shape: int) -> Array:
     return raw[start : start + size].view(np.float32).reshape(shape)
 
 
+def random_words(count: int, first: int) -> Array:
+    """Fixed uint64 numbers. Unlike a random generator's, they can't change with numpy's version."""
+    words = np.arange(first, first + count, dtype=np.uint64)
+    for _ in range(3):
+        words = (words ^ words >> 31) * 0x9E3779B97F4A7C15
+    return words
+
+
 @kernel
 def mark_touched(table: Array, touched: Array) -> None:
     words, width = table.reshape(table.size), table.shape[1]

@@ -11,7 +11,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.features.examples import Examples
 from onlinectr.features.pipeline import Features
-from onlinectr.learners.contract import Prediction, zeros
+from onlinectr.learners.contract import Prediction, random_words, zeros
 from onlinectr.learners.factorisation.vectors import INITIAL_VECTORS, Vectors, Workspace
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
@@ -23,10 +23,8 @@ INITIAL_SIZE = 0.03  # of an initial number, over the root of the first rate
 
 
 def pseudo_random(*shape: int) -> Array:
-    """Fixed numbers of mean 0 and variance 1. Unlike a random generator's, they can't change with numpy's version."""
-    x = np.arange(1, math.prod(shape) + 1, dtype=np.uint64)
-    for _ in range(3):
-        x = (x ^ x >> 31) * 0x9E3779B97F4A7C15
+    """Fixed numbers of mean 0 and variance 1."""
+    x = random_words(math.prod(shape), 1)
     return ((x / 2.0**64 - 0.5) * math.sqrt(12)).astype(np.float32).reshape(shape)
 
 

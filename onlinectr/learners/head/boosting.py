@@ -15,6 +15,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.cores import each, pieces
+from onlinectr.learners.contract import random_words
 from onlinectr.learners.head.regression import Rows
 from onlinectr.learners.head.sample import DRAW, POSITION, RATE, Sample
 from onlinectr.learners.linear.counting import INPUTS
@@ -112,7 +113,7 @@ class Boosting:
 
 def read(rows: Rows, coefficients: Array, sample: Sample, chosen: Array, first: int) -> tuple[Rows, Sources]:
     """Some of the sample's rows."""
-    rows = Rows(rows.x[chosen], rows.offset, *(own[chosen] for own in rows[2:]))
+    rows = rows.take(chosen)
     logits, inputs = rows.logits(coefficients), np.ascontiguousarray(rows.x[:, first:])
     return rows, Sources(logits, np.full_like(logits, rows.offset), inputs, sample.numbers[chosen])
 
@@ -128,9 +129,7 @@ def fit(sources: Sources, rows: Rows, weights: Array, seen: int) -> Trees:
         np.add.reduce(numbers > thresholds[:-1, None], out=own)
     varied = np.append(0, np.flatnonzero(edges[:, 0] < edges[:, -1]))
 
-    draws = np.arange(size * DEPTH * TRIES * (1 + CUTS), dtype=np.uint64) + np.uint64(seen)
-    for _ in range(3):  # unlike a random generator's, these numbers can't change with numpy's version
-        draws = (draws ^ draws >> 31) * 0x9E3779B97F4A7C15
+    draws = random_words(size * DEPTH * TRIES * (1 + CUTS), seen)
     questions = (draws >> 33).astype(np.int64).reshape(size, DEPTH, TRIES, 1 + CUTS)
     questions[..., 0], questions[..., 1:] = varied[questions[..., 0] % len(varied)], questions[..., 1:] % (BINS - 1)
     questions[:, :, 0, 0] = 0  # the head's logit is always among those tried

@@ -7,12 +7,12 @@ Rows of one request or one day are not independent, and say less than their numb
 by the design effect (Rao and Scott 1984): how much more the gradient varies between stretches of rows than by chance.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.cores import pieces
 from onlinectr.learners.algebra import gram, inverse, times
 from onlinectr.learners.maths import LIMIT
 
@@ -28,6 +28,9 @@ class Rows(NamedTuple):
     clicks: Array  # float32 [rows]: the weight of each row as a click
     others: Array  # and as a non-click
     recency: Array  # a factor on both
+
+    def take(self, rows: Array | slice) -> "Rows":
+        return Rows(self.x[rows], self.offset, self.clicks[rows], self.others[rows], self.recency[rows])
 
     def logits(self, coefficients: Array) -> Array:
         return times(self.x, coefficients) + np.float32(self.offset)
@@ -62,14 +65,13 @@ def fit(rows: Rows, start: Fit, centre: Array, kinds: int) -> Fit:
     """`centre` is the prior mean of the intercept and the learners' shares, which are kept from going negative."""
     b, precisions, fixed = start.coefficients.astype(float), start.precisions.copy(), len(centre)
     mean, logits = np.append(centre, np.zeros(len(b) - fixed)), rows.logits(b)
-    edges = np.arange(STRETCHES + 1) * len(logits) // STRETCHES
 
     def objective(b: Array, logits: Array) -> float:
         return rows.loss(logits) / start.dispersion + (precisions * (b - mean) ** 2).sum() / 2
 
     for step in range(MAX_STEPS):
         g, h = (rows.recency * part for part in rows.residuals(logits))
-        stretches = np.array([np.einsum("i,ij->j", g[i:j], rows.x[i:j]) for i, j in itertools.pairwise(edges)], float)
+        stretches = np.array([np.einsum("i,ij->j", g[own], rows.x[own]) for own in pieces(len(g), STRETCHES)], float)
         gradient = stretches.sum(0) / start.dispersion
         if step % 3 == 0:
             hessian = gram(rows.x, h) / start.dispersion

@@ -36,9 +36,9 @@ DISPERSION, NEXT_FIT, NEXT_SEARCH, NEXT_FORECAST = range(4)
 
 def fit_growth(rows: float, cost: float) -> float:
     """By what factor the log grows between fits. A full sample takes longest to fit, and changes least."""
-    return (
-        2 if rows < 2**10 else 1.1 if rows * cost < 2**16 else min(1.4 if rows * cost < 2**20 else 2, 1 + 2**23 / rows)
-    )
+    if rows < 2**10:
+        return 2
+    return 1.1 if rows * cost < 2**16 else min(1.4 if rows * cost < 2**20 else 2, 1 + 2**23 / rows)
 
 
 def search_growth(rows: float, cost: float) -> float:
@@ -112,7 +112,7 @@ class Trainer:
     def refit(self, seen: int) -> None:
         rows, before = self.rows(), self.head.coefficients
         fit = regression.fit(rows, Fit(before, self.precisions, self.state[DISPERSION]), self.head.centre, INPUTS)
-        latest = Rows(rows.x[-1024:], rows.offset, rows.clicks[-1024:], rows.others[-1024:], rows.recency[-1024:])
+        latest = rows.take(slice(-1024, None))
         old, new = latest.logits(before), latest.logits(fit.coefficients)
         curvatures = latest.residuals(new)[1]  # rows that the head is sure of, such as a bot's, don't move the level
         self.head.level.hand_over((curvatures * (new - old)).sum() / (curvatures.sum() + 1e-30))
