@@ -15,11 +15,11 @@ import numpy as np
 
 from bench import harness
 from bench.simulate import Simulation
-from onlinectr.evaluation.metrics import PREDICTED
+from onlinectr.logs.sources.logs import logs_at
+from onlinectr.model.scorecard import PREDICTED
+from onlinectr.model.steps import Progress
 from onlinectr.options.config import Config
-from onlinectr.runs import fit as fitting
-from onlinectr.sources.logs import logs_at
-from onlinectr.training import Progress
+from onlinectr.training.runs import fit as fitting
 
 
 class Mark(NamedTuple):

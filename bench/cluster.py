@@ -8,7 +8,7 @@ import polars
 from xopen import xopen
 
 from bench import harness
-from onlinectr.cluster.connection import local_cluster
+from onlinectr.training.cluster.connection import local_cluster
 
 
 def shards(rows: int, number: int, folder: Path) -> list[Path]:

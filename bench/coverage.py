@@ -10,8 +10,8 @@ import click
 import numpy as np
 
 from bench import harness
+from onlinectr.analysis.evaluation.paired import PairedSums
 from onlinectr.batch import Batch
-from onlinectr.evaluation.paired import PairedSums
 
 
 @dataclass(frozen=True)

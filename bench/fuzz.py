@@ -24,10 +24,10 @@ from typing import Any
 import numpy as np
 
 from onlinectr.errors import OnlinectrError
+from onlinectr.logs.reading.reader import Reader
+from onlinectr.logs.sources.logs import Log
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.reading.reader import Reader
 from onlinectr.schema import Schema
-from onlinectr.sources.logs import Log
 
 PATIENCE = 120  # seconds for one case, compiling included
 COLUMNS = {

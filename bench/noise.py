@@ -17,14 +17,14 @@ import click
 
 from bench import harness
 from bench.planting import Planted, simulated
-from onlinectr.model import Model
-from onlinectr.noise.flags import Findings, NoiseDetector
+from onlinectr.checks.noise.flags import Findings, NoiseDetector
+from onlinectr.logs.sources.logs import logs_at
+from onlinectr.model.model import Model
+from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
-from onlinectr.runs import fit as fitting
-from onlinectr.runs import score as scoring
-from onlinectr.runs.denoise import choose
-from onlinectr.sources.logs import logs_at
-from onlinectr.training import Summary
+from onlinectr.training.runs import fit as fitting
+from onlinectr.training.runs import score as scoring
+from onlinectr.training.runs.denoise import choose
 
 
 def late_tenth(rows: int) -> range:

@@ -19,8 +19,8 @@ from pathlib import Path
 from unittest import mock
 
 from bench.service import SIGNALS, start
-from onlinectr.live import follower, rotation, service
 from onlinectr.options.config import Config
+from onlinectr.training.live import follower, rotation, service
 
 HEADER = b"id,click,site,agent\n"
 COMPRESSORS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lambda text: lzma.compress(text, preset=0)}

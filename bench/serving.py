@@ -177,7 +177,7 @@ def soak(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
     for path in (*checkpoints, other):
         model = onlinectr.load(path)
         answers = [model.predict([body["context"] | ad for ad in body["candidates"]]) for body in bodies]
-        expected[onlinectr.store.load_checkpoint(path).id] = answers
+        expected[onlinectr.model.store.load_checkpoint(path).id] = answers
     texts, counts, memory = list(map(orjson.dumps, bodies)), collections.Counter[str](), []
     with serving(live) as (port, pid), reloading(live, [*checkpoints, damaged, other], 2):
         client, began = Client(port), time.monotonic()

@@ -24,11 +24,11 @@ import pyarrow.csv
 from bench.harness import log, onlinectr, run, table
 from bench.simulate import Simulation
 from onlinectr.batch import Array, Batch
-from onlinectr.model import Model
+from onlinectr.logs.reading.reader import Reader
+from onlinectr.logs.sources.logs import logs_at
+from onlinectr.model.model import Model
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.reading.reader import Reader
-from onlinectr.sources.logs import logs_at
 
 LEARNERS = {"default": (), "ftrl": ("ftrl",), "adpredictor": ("adpredictor",)}
 RATE = 0.01

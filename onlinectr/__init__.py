@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from onlinectr.errors import DataError, ModelError, OnlinectrError, UsageError
 
 if TYPE_CHECKING:
+    from onlinectr.api.click_model import ClickModel, fit, load, tune
     from onlinectr.api.estimator import ClickClassifier as ClickClassifier
-    from onlinectr.api.model import ClickModel, fit, load, tune
 else:
 
     def __getattr__(name: str) -> object:
@@ -19,7 +19,7 @@ else:
         return getattr(importlib.import_module(f"onlinectr.api.{_HOMES[name]}"), name)
 
 
-_HOMES = {"ClickClassifier": "estimator", "ClickModel": "model", "fit": "model", "load": "model", "tune": "model"}
+_HOMES = {"ClickClassifier": "estimator"} | dict.fromkeys(["ClickModel", "fit", "load", "tune"], "click_model")
 
 # Not the estimator: `import *` would then need scikit-learn.
 __all__ = ["ClickModel", "DataError", "ModelError", "OnlinectrError", "UsageError", "fit", "load", "tune"]

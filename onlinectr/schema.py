@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from onlinectr.notes import stored
+from onlinectr.support.notes import stored
 
 BIN_SHIFT = 50  # the bits of a float64 that its bin drops by default: four bins to each doubling
 OTHER_FEATURES = "features"  # the sparse column for the features of a line that fit no other column

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
-from onlinectr import store
 from onlinectr.cli.dispatch import run
+from onlinectr.model import store
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "onlinectr"]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from onlinectr.api.spelling import as_json
 from onlinectr.batch import Array
 from onlinectr.errors import DataError, UsageError
-from onlinectr.sources.logs import Log, logs_at
+from onlinectr.logs.sources.logs import Log, logs_at
 
 SOURCE = "<dicts>"
 

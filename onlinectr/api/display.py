@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from html import escape
 
-from onlinectr.report import comparing, tables
-from onlinectr.training import Summary
-from onlinectr.wording import counted, metric_text, printable
+from onlinectr.analysis.report import comparison_tables as comparing
+from onlinectr.analysis.report import summary_tables as tables
+from onlinectr.model.steps import Summary
+from onlinectr.support.wording import counted, metric_text, printable
 
 
 def one_line(summary: Summary) -> str:

@@ -21,10 +21,10 @@ try:
 except ImportError as error:
     raise ImportError(f"ClickClassifier needs {error.name}: install onlinectr[sklearn]") from error
 
+from onlinectr.api.click_model import KEPT, ClickModel
 from onlinectr.api.data import dicts_log, frame_log, is_frame
-from onlinectr.api.model import KEPT, ClickModel
 from onlinectr.errors import DataError, UsageError
-from onlinectr.sources.logs import Log
+from onlinectr.logs.sources.logs import Log
 
 # Arrays have no use for a file's layout, `y` holds classes rather than counts, and weights come as `sample_weight`.
 # scikit-learn has its own metrics.

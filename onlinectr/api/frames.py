@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from onlinectr.api.spelling import as_cell
 from onlinectr.batch import Array
 from onlinectr.errors import DataError
-from onlinectr.formats.arrow import Arrow, Records
-from onlinectr.formats.blocks import rows_per_block
-from onlinectr.formats.limits import SAMPLE_ROWS
-from onlinectr.formats.tables import MemoryLog, Table
+from onlinectr.logs.formats.arrow import Arrow, Records
+from onlinectr.logs.formats.blocks import rows_per_block
+from onlinectr.logs.formats.limits import SAMPLE_ROWS
+from onlinectr.logs.formats.tables import MemoryLog, Table
 from onlinectr.schema import normalise
-from onlinectr.wording import quoted
+from onlinectr.support.wording import quoted
 
 SOURCE = "<frame>"
 UNIFORM = "string", "bytes", "boolean", "empty"  # columns of objects that Arrow converts without coercing any

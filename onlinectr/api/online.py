@@ -7,18 +7,18 @@ from onlinectr.api.data import SOURCE, Row, dicts_log, joined
 from onlinectr.api.predictor import Predictor, Shapes
 from onlinectr.api.spelling import as_request
 from onlinectr.batch import Array, Batch
-from onlinectr.columns.labels import NonClickCheck
+from onlinectr.checks.leaks.leak_filter import LeakFilter, refuse_leaks
 from onlinectr.errors import DataError
-from onlinectr.features.pipeline import RowTooLong
-from onlinectr.formats.limits import SAMPLE_ROWS
-from onlinectr.model import Model
+from onlinectr.logs.columns.labels import NonClickCheck
+from onlinectr.logs.formats.limits import SAMPLE_ROWS
+from onlinectr.logs.reading.memory import checked
+from onlinectr.logs.sources.logs import Log
+from onlinectr.model.features.pipeline import RowTooLong
+from onlinectr.model.model import Model
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Roles
-from onlinectr.pipeline.discovery import discover, restarting
-from onlinectr.pipeline.leaks import LeakFilter, refuse_leaks
-from onlinectr.reading.memory import checked
-from onlinectr.scoring.learning import RowLearner
-from onlinectr.sources.logs import Log
+from onlinectr.training.row_learner import RowLearner
+from onlinectr.training.stages.discovery import discover, restarting
 
 
 class OnlineModel(Predictor):

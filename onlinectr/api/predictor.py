@@ -9,9 +9,9 @@ from onlinectr.api.data import SOURCE, Frame, Row, dicts_log, is_frame
 from onlinectr.api.spelling import as_json, as_request
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import DataError, UsageError
-from onlinectr.model import Model
-from onlinectr.reading.memory import MemoryReader, checked
-from onlinectr.scoring.prepared import Answer, PreparedModel
+from onlinectr.logs.reading.memory import MemoryReader, checked
+from onlinectr.model.model import Model
+from onlinectr.serving.scoring.prepared import Answer, PreparedModel
 
 MOST_SHAPES = 1000  # sets of keys that are checked for misspellings
 CANDIDATES = 1024  # in each request of a longer list

@@ -29,15 +29,15 @@ def fit(paths: tuple[str, ...], config: Config, config_path: str | None, as_json
     """
     check_paths(paths, config, config_path, config.joining.clicks)
     if config.following.follow:
-        from onlinectr.cli.live import follow
+        from onlinectr.cli.follow import follow
 
         follow(paths, config, as_json)
         return
 
+    from onlinectr.cli.printing import print_summary
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.cli.summary import print_summary
-    from onlinectr.runs import fit as fitting
-    from onlinectr.sources.logs import logs_at
+    from onlinectr.logs.sources.logs import logs_at
+    from onlinectr.training.runs import fit as fitting
 
     with progress_bar() as on_progress:
         _, summary = fitting.fit(logs_at(paths, config.own_paths(config_path)), config, on_progress)
@@ -51,8 +51,8 @@ def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
     check_paths(paths, config, model_path)
 
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.runs import score as scoring
-    from onlinectr.sources.logs import logs_at
+    from onlinectr.logs.sources.logs import logs_at
+    from onlinectr.training.runs import score as scoring
 
     with progress_bar(not sys.stdout.isatty()) as on_progress, standard_output() as out:
         scoring.predict(model_path, logs_at(paths, config.own_paths(model_path)), config, out, on_progress)
@@ -65,11 +65,11 @@ def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: b
     """Score a saved model on labelled logs."""
     check_paths(paths, config, model_path, config.scoring.against)
 
-    from onlinectr import store
+    from onlinectr.cli.printing import print_summary
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.cli.summary import print_summary
-    from onlinectr.runs import score as scoring
-    from onlinectr.sources.logs import logs_at
+    from onlinectr.logs.sources.logs import logs_at
+    from onlinectr.model import store
+    from onlinectr.training.runs import score as scoring
 
     with progress_bar() as on_progress:
         logs = logs_at(paths, config.own_paths(model_path))
@@ -82,9 +82,9 @@ def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: b
 @click.option("--out", type=FILE, metavar="PATH", help="Write here, not to standard output.")
 def export(model_path: str, out: str | None) -> None:
     """Write a linear model's weights as JSON, to score in any language."""
-    from onlinectr import store
-    from onlinectr.inspection import export as exporting
-    from onlinectr.outputs.files import check_paths, create
+    from onlinectr.logs.outputs.files import check_paths, create
+    from onlinectr.model import store
+    from onlinectr.model.export import json_export as exporting
 
     check_paths([model_path], {"out": out})
     model = store.load(model_path)

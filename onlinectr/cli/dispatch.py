@@ -14,7 +14,7 @@ from onlinectr.cli.serve import serve
 from onlinectr.cli.terminal import Messages, say
 from onlinectr.cli.tune import tune
 from onlinectr.errors import OnlinectrError, UsageError
-from onlinectr.wording import without_secrets
+from onlinectr.support.wording import without_secrets
 
 
 @click.group(

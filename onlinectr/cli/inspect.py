@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
+from onlinectr.analysis.report.summary_tables import option_text, value_name
 from onlinectr.cli.parameters import check_paths, command, json_option, model_option
-from onlinectr.cli.summary import Summary, columns, labelled, scores
+from onlinectr.cli.printing import Summary, columns, labelled, scores
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.errors import UsageError
 from onlinectr.options.config import INSPECT, Config
 from onlinectr.options.declare import flag
 from onlinectr.options.learning import Learning
-from onlinectr.report.tables import option_text, value_name
-from onlinectr.wording import counted, metric_text, percentage
+from onlinectr.support.wording import counted, metric_text, percentage
 
 COLUMNS_SHOWN = PARTS_SHOWN = 40
 
@@ -28,10 +28,10 @@ def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bo
     if paths:
         check_paths(paths, config, model_path)
 
-    from onlinectr import store
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.inspection import run as inspecting
-    from onlinectr.sources.logs import logs_at
+    from onlinectr.logs.sources.logs import logs_at
+    from onlinectr.model import store
+    from onlinectr.training.runs import inspector as inspecting
 
     model = store.load(model_path)
     logs = logs_at(paths, config.own_paths(model_path)) if paths else []

@@ -61,7 +61,7 @@ def command(name: str, sections: Sections, *examples: str) -> Callable[[Callable
 
 def check_paths(logs: Sequence[str], config: Config, *inputs: str | None) -> None:
     """Refuse to wait on a keyboard for a log, or to write over anything that the run reads."""
-    from onlinectr.outputs.files import check_paths, identity
+    from onlinectr.logs.outputs.files import check_paths, identity
 
     if not logs and sys.stdin and sys.stdin.isatty():
         raise UsageError("no log was given: name a file, or pipe one in")

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from onlinectr.training import OnProgress, Progress
+from onlinectr.model.steps import OnProgress, Progress
 
 PATIENCE = 0.3  # seconds of work before the bar shows, so that it keeps out of the way of `predict | head`
 

@@ -32,7 +32,7 @@ def serve(model_path: str, port: int, host: str, workers: int) -> None:
         raise UsageError("--host is empty: give an address, such as 127.0.0.1")
 
     from onlinectr.cli.signals import stop_requests
-    from onlinectr.server import run
+    from onlinectr.serving.server import listening as run
 
     with run.listening(model_path, host, port, workers) as serve_until, stop_requests() as stopped:
         serve_until(stopped)

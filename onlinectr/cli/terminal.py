@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
-from onlinectr.wording import printable, without_secrets
+from onlinectr.support.wording import printable, without_secrets
 
 
 def say(message: str) -> None:
@@ -51,6 +51,10 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     return ["  ".join(("", *row)).rstrip() for row in zip(*columns, strict=True)]
 
 
+# The loggers whose warnings a second pass over the same log would repeat.
+SAID_ONCE = "onlinectr.logs.formats.", "onlinectr.logs.columns.", "onlinectr.checks.column_monitor"
+
+
 class Messages(logging.Handler):
     """Prints log records to stderr. Notices, and warnings that each pass would repeat, are printed only once."""
 
@@ -63,5 +67,5 @@ class Messages(logging.Handler):
         message = "warning: " * warning + record.getMessage()
         if message not in self.said:
             say(message)
-        if not warning or record.name.startswith(("onlinectr.formats.", "onlinectr.columns.")):
+        if not warning or record.name.startswith(SAID_ONCE):
             self.said.add(message)

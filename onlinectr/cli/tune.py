@@ -6,7 +6,7 @@ from onlinectr.cli.parameters import check_paths, command, json_option
 from onlinectr.cli.terminal import print_json, show_blocks, table
 from onlinectr.options.config import TUNE, Config
 from onlinectr.options.declare import flag
-from onlinectr.wording import metric_text
+from onlinectr.support.wording import metric_text
 
 PARTS = ("progressive", "holdout")
 
@@ -20,11 +20,11 @@ def tune(paths: tuple[str, ...], config: Config, as_json: bool) -> None:
     """
     check_paths(paths, config)
 
+    from onlinectr.analysis.report.summary_tables import rows_read
+    from onlinectr.cli.printing import closing
     from onlinectr.cli.progress import progress_bar
-    from onlinectr.cli.summary import closing
-    from onlinectr.report.tables import rows_read
-    from onlinectr.sources.logs import logs_at
-    from onlinectr.tuning import run as tuning
+    from onlinectr.logs.sources.logs import logs_at
+    from onlinectr.training.tuning import tuner as tuning
 
     with progress_bar() as on_progress:
         summary = tuning.tune(logs_at(paths, config.own_paths()), config, on_progress)

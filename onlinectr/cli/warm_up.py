@@ -13,17 +13,17 @@ from typing import Any
 
 import orjson
 
-from onlinectr import store
-from onlinectr.api.model import fit
-from onlinectr.features.pipeline import Origin
-from onlinectr.learners.members import LEARNERS
-from onlinectr.model import Model
+from onlinectr.api.click_model import fit
+from onlinectr.checks.leaks.leak_filter import LeakFilter
+from onlinectr.model import store
+from onlinectr.model.features.pipeline import Origin
+from onlinectr.model.learners.members import LEARNERS
+from onlinectr.model.model import Model
 from onlinectr.options.reading import Roles
-from onlinectr.pipeline.leaks import LeakFilter
-from onlinectr.scoring.learning import RowLearner
-from onlinectr.scoring.prepared import PreparedModel
-from onlinectr.server.metrics import Metrics
-from onlinectr.server.served import ServedModel
+from onlinectr.serving.scoring.prepared import PreparedModel
+from onlinectr.serving.server.counters import Metrics
+from onlinectr.serving.server.served import ServedModel
+from onlinectr.training.row_learner import RowLearner
 
 Row = dict[str, Any]
 ROWS = 3000

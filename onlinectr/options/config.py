@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from onlinectr.errors import UsageError
 from onlinectr.options.declare import Group, flag
+from onlinectr.options.following import Following, Guarding, Joining
 from onlinectr.options.learning import Learning
-from onlinectr.options.live import Following, Guarding, Joining
 from onlinectr.options.reading import BadRows, Layout, Parallel, Roles
 from onlinectr.options.running import Inspecting, Noise, Reporting, Saving, Scoring, Skipping, Validation
 from onlinectr.options.tuning import Tuning

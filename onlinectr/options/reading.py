@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import click
 
-from onlinectr.column_names import rejoined
 from onlinectr.errors import UsageError
+from onlinectr.options.column_names import rejoined
 from onlinectr.options.declare import FILE, NAMES, Assignments, Group, flag, option
 from onlinectr.schema import normalise
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 import onlinectr
-from onlinectr import ClickModel, DataError, ModelError, UsageError, store
+from onlinectr import ClickModel, DataError, ModelError, UsageError
+from onlinectr.model import store
 
 FORMS = {
     "pandas": pd.read_csv,

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import onlinectr
-from tests.reading.test_nested import REQUESTS
+from tests.logs.test_nested import REQUESTS
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist])

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import onlinectr
-from onlinectr.formats.arrowcells import locate_cells
+from onlinectr.logs.formats.arrowcells import locate_cells
 
 DAYS = pd.Series(pd.to_datetime(["2014-10-21", "2014-10-22", None]))
 TIMES = DAYS + pd.Timedelta("90min")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from onlinectr.formats.blocks import BLOCK_LINES
+from onlinectr.logs.formats.blocks import BLOCK_LINES
 
 
 @pytest.mark.parametrize("line", ["model = 3", "rejects = ['a']", "bits = 16.5", "bits = inf", "cluster = false"])

@@ -3,7 +3,7 @@ import pty
 import subprocess
 import sys
 
-from onlinectr.wording import printable
+from onlinectr.support.wording import printable
 from tests.conftest import COMMAND
 
 

@@ -1,7 +1,7 @@
 import sys
 
 from onlinectr.cli import progress
-from onlinectr.training import Progress
+from onlinectr.model.steps import Progress
 
 
 def test_the_bar_shows_only_once_the_work_has_lasted(capsys, monkeypatch):

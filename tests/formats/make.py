@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from onlinectr.store import FORMAT
+from onlinectr.model.store import FORMAT
 from tests.conftest import COMMAND, ROOT
 
 MODELS = {

@@ -19,7 +19,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from onlinectr.store import FORMAT
+from onlinectr.model.store import FORMAT
 
 MODEL = "live.safetensors"
 FOLLOW = f"fit --follow live.log --model {MODEL} --idle-exit 0 --json"

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import onlinectr
-from onlinectr.store import FORMAT
+from onlinectr.model.store import FORMAT
 from tests.formats.make import run
-from tests.learners.made import log_loss
+from tests.model.learners.made import log_loss
 
 HERE = Path(__file__).parent
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from onlinectr.formats.blocks import count_lines
+from onlinectr.logs.formats.blocks import count_lines
 from onlinectr.native.cache import KernelCache
 from tests.conftest import ROOT
 

@@ -1,0 +1,276 @@
+"""The public API: `fit`, `tune`, `load` and `ClickModel`."""
+
+import contextlib
+import io
+import os
+import pickle
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from onlinectr.analysis.summary import add_metrics, add_shares, columns
+from onlinectr.api import display
+from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, is_frame, logs_of
+from onlinectr.api.online import OnlineModel, WarmUpBuffer
+from onlinectr.batch import Array
+from onlinectr.errors import ModelError, UsageError
+from onlinectr.logs.outputs.files import check_paths, create
+from onlinectr.logs.reading.batch_reader import BatchReader
+from onlinectr.logs.reading.memory import checked
+from onlinectr.logs.sources.logs import Log
+from onlinectr.model import store
+from onlinectr.model.export import json_export as exporting
+from onlinectr.model.learners.members import chosen
+from onlinectr.model.model import Model
+from onlinectr.model.steps import Summary
+from onlinectr.options.config import EVAL, FIT, INSPECT, LIVE, TUNE, Config, Sections, check_names, names_in
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Layout, Roles
+from onlinectr.serving.scoring.exploring import Exploration, explored
+from onlinectr.serving.scoring.reloading import WatchedModel
+from onlinectr.training.runs import fit as fitting
+from onlinectr.training.runs import inspector as inspecting
+from onlinectr.training.runs import score as scoring
+from onlinectr.training.stages.open_reader import open_reader
+
+KEPT = Learning, Roles, Layout  # the options that a model remembers
+EVEN = 0.5  # what a model that has seen no row predicts
+
+
+def fit(data: Data, /, **options: Any) -> "ClickModel":
+    """Learn from a path, several paths, a DataFrame or dicts, with the options of `onlinectr fit`."""
+    return ClickModel._fit(*logs_of(data), options)
+
+
+def tune(data: Data, /, **options: Any) -> Summary:
+    """Try many settings, with the options of `onlinectr tune`. The result's "config" has the best, for `fit`."""
+    from onlinectr.training.tuning import tuner as tuning
+
+    logs, files = logs_of(data)
+    return _plain(tuning.tune(logs, _for_run(options, TUNE, logs, files), lambda _: None))
+
+
+def load(path: Path, *, watch: bool = False) -> "ClickModel":
+    """A model that `save` or the command line wrote. With `watch`, it reloads the file in the background."""
+    if not watch:
+        return ClickModel._of(store.load(os.fspath(path)))
+    model = ClickModel()
+    model._warm_up, model._watched = None, WatchedModel(os.fspath(path), _warmed)
+    model._watched.watch()
+    return model
+
+
+def _warmed(checkpoint: store.Checkpoint) -> OnlineModel:
+    (online := OnlineModel(checkpoint.model)).warm()
+    return online
+
+
+class ClickModel:
+    """Predicts the probability of a click. Made directly, it is empty, and takes the options that shape a model.
+
+    Any number of threads may predict at once. Those that learn, save or pickle take turns.
+    """
+
+    _watched: WatchedModel[OnlineModel] | None = None
+
+    def __init__(self, **options: Any) -> None:
+        config = _config(options, names_in(KEPT))
+        chosen(config.learning)
+        self.summary: Summary | None = None  # of the `fit` that made it, as --json prints it
+        self._online: OnlineModel | None = None
+        self._warm_up: WarmUpBuffer | None = WarmUpBuffer(config)
+        self._lock = threading.Lock()
+
+    @classmethod
+    def _of(cls, model: Model, summary: Summary | None = None) -> Self:
+        self = cls()
+        self._online, self._warm_up, self.summary = OnlineModel(model), None, summary
+        return self
+
+    @classmethod
+    def _fit(cls, logs: Sequence[Log], files: bool, options: Mapping[str, Any]) -> Self:
+        return cls._of(*fitting.fit(logs, _for_run(options, FIT, logs, files), lambda _: None))
+
+    def predict(self, data: Data, /) -> NDArray[np.float64]:
+        """The probability of a click for each row, in order."""
+        online = self._trained()
+        return _joined(online.predict(self._batches(online, data)))
+
+    def _batches(self, online: OnlineModel, data: Data) -> BatchReader:
+        logs, files = logs_of(data, online.reader.wants)
+        if files:
+            return open_reader(logs, Config.parse({}), online.model, labelled=False)
+        return online.reader.over(logs, False, warn=not self._warm_up)
+
+    def predict_one(self, row: Row, /) -> float:
+        """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
+        if self._warm_up:
+            return self._online.predict_as_log([row], warn=False).item() if self._online else EVEN
+        return self._trained().predict_one(row)
+
+    def rank(self, context: Row, candidates: Frame | Iterable[Row], /) -> NDArray[np.float64]:
+        """Each candidate's probability of a click. Where a candidate lacks a key, it has the context's value."""
+        return self._trained().rank(context, candidates, False).probabilities.astype(np.float64)
+
+    def explore(self, context: Row, candidates: Frame | Iterable[Row], /, seed: int | None = None) -> Exploration:
+        """As `rank`, with the variance of each logit and a Thompson sample of each probability."""
+        probabilities, variances, own = self._trained().rank(context, candidates, True)
+        return explored(probabilities, variances, own, seed)
+
+    def sample(self, data: Data, /, seed: int | None = None) -> Exploration:
+        """As `predict`, with the variance of each logit and a Thompson sample of each probability."""
+        online = self._trained()
+        scores = [online.model.predict(checked(batch)) for batch in self._batches(online, data)]
+        probabilities, variances = [one.probabilities for one in scores], [one.variance for one in scores]
+        return explored(_joined(probabilities).astype(np.float32), _joined(variances).astype(np.float32), None, seed)
+
+    def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
+        """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
+        online = self._online
+        logs, files = logs_of(data, online.reader.wants) if online and not self._warm_up else logs_of(data)
+        if files:
+            raise UsageError("learn takes rows in memory. For files, save the model and use fit with resume=True")
+        return self._learn(logs)
+
+    def learn_one(self, row: Row, /) -> float:
+        """Learn from one labelled row, and give its prediction from just before."""
+        if self._warm_up:
+            return float(self._learn([dicts_log([row])])[0])
+        with self._lock:
+            return self._trainable().learn_one(row)
+
+    def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
+        with self._lock:
+            if self._warm_up:
+                self._online, batches = self._warm_up.read(self._online, logs)
+                self._warm_up = None if self._warm_up.over else self._warm_up
+            else:
+                batches = self._trainable().read(logs)
+            return _joined(self._trained().learn(batches))
+
+    def evaluate(self, data: Data, /, **options: Any) -> Summary:
+        """The metrics on labelled rows, which are not learned, with the options of `onlinectr eval`."""
+        logs, files = logs_of(data)
+        return scoring.evaluate(self._trained().model, logs, _for_run(options, EVAL, logs, files), lambda _: None)
+
+    def inspect(self, data: Data | None = None, /, **options: Any) -> Summary:
+        """What the model is and, given rows, what it has learned, with the options of `onlinectr inspect`."""
+        if options and data is None:
+            raise UsageError(f"{next(iter(options))} needs rows to inspect")
+        if "explain" in options:
+            raise UsageError("to explain a row, call explain")
+        with self._lock:
+            summary = inspecting.describe(model := self._trained().model)
+        if data is not None:
+            logs, files = logs_of(data)
+            summary |= inspecting.examine(model, logs, _for_run(options, INSPECT, logs, files), lambda _: None)
+        return _plain(summary)
+
+    def explain(self, data: Row | Data, /, line: int | None = None, **options: Any) -> Summary:
+        """One prediction as a sum of parts: that of a dict, or of the row on a `line` of a file or a frame."""
+        rows: Any = [data] if hasattr(data, "keys") and not is_frame(data) else data  # a Series is a row too
+        logs, files = logs_of(rows)
+        if len(logs) != 1 or (files and line is None):
+            raise UsageError("explain takes one row, or one file or frame and the row's line")
+        check_names(options, names_in([Layout]))
+        config = _for_run(options | {"explain": 1 if line is None else line}, INSPECT, logs, files)
+        summary = inspecting.explain(self._trained().model, logs[0], config.inspecting.explain or 1, config)
+        return _plain(summary["explanation"])
+
+    def export(self, path: Path | None = None) -> dict[str, Any] | None:
+        """Write the JSON of `onlinectr export` or, without a path, return it as a dict."""
+        with self._lock, contextlib.ExitStack() as files:
+            exporting.check(model := self._trained().model)
+            text = io.BytesIO()
+            exporting.export(model, text if path is None else create(os.fspath(path), files))
+        return orjson.loads(text.getbuffer()) if path is None else None
+
+    @property
+    def progressive(self) -> dict[str, Any]:
+        """The metrics of all rows learned so far, each scored before it was learned."""
+        model, summary = self._trained().model, dict[str, Any]()
+        with self._lock:
+            add_metrics(summary, "progressive", model.progressive, model.base_rate)
+        return summary["progressive"]
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The columns in each role."""
+        return columns(self._trained().model.schema)
+
+    def save(self, path: Path, *, overwrite: bool = False) -> None:
+        """Write the model file in one step, so that a reader finds the old model or the new."""
+        with self._lock, store.writing(name := os.fspath(path)):
+            if os.path.exists(name) and not overwrite:
+                raise UsageError(f"{name} exists; give overwrite=True to replace it")
+            store.save(self._trained().model, name)
+
+    def __repr__(self) -> str:
+        return f"<ClickModel: {display.one_line(self._shown()) if self._online or self._watched else 'no row learned'}>"
+
+    def _repr_html_(self) -> str | None:
+        return display.html(self._shown()) if self._online or self._watched else None
+
+    def _shown(self) -> Summary:
+        """The summary of its fit, unless it has learned more rows since."""
+        model, summary = self._trained().model, self.summary
+        if summary:
+            held = summary["holdout"]
+            learned = summary["progressive"]["rows"] + (held["rows"] if held and held["learned"] else 0)
+            if model.progressive.whole.rows <= learned:
+                return summary
+        summary = {"rows": {"trained": model.progressive.whole.rows}, "columns": self.columns}
+        add_metrics(summary, "progressive", model.progressive, model.base_rate)
+        add_shares(summary, model)
+        return summary
+
+    def _trained(self) -> OnlineModel:
+        if self._watched:
+            return self._watched.current
+        if self._online is None:
+            raise ModelError("the model has learned no row yet")
+        return self._online
+
+    def _trainable(self) -> OnlineModel:
+        if self._watched:
+            raise UsageError("a model loaded with watch=True can't learn, since the next checkpoint replaces it")
+        return self._trained()
+
+    def __getstate__(self) -> bytes:
+        with self._lock:
+            return pickle.dumps((self._watched.current if self._watched else self._online, self._warm_up, self.summary))
+
+    def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
+        """Version 0.1.0 pickled the tuple itself."""
+        self._online, self._warm_up, self.summary = pickle.loads(state) if isinstance(state, bytes) else state
+        self._lock = threading.Lock()
+
+
+def _config(options: Mapping[str, Any], known: Sequence[str]) -> Config:
+    check_names(options, known)
+    return Config.parse({name: _simple(value) for name, value in options.items()})
+
+
+def _simple(value: Any) -> Any:
+    """A path as text, and an array or an Index of names as a list."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
+
+
+def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:
+    """Rows in memory are strict by default, since the caller can fix them."""
+    config = _config(options, [name for name in names_in(*sections.values()) if name not in names_in(LIVE)])
+    check_paths([log.name for log in logs if files], config.outputs())
+    return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
+
+
+def _plain(summary: Summary) -> Summary:
+    """With lists and Python's own numbers, just as --json prints it."""
+    return orjson.loads(orjson.dumps(summary, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _joined(probabilities: list[Array]) -> NDArray[np.float64]:
+    return np.concatenate([np.empty(0), *probabilities])

@@ -1,0 +1,313 @@
+"""The one kernel that turns located cells into a batch's arrays, whatever format they came in.
+
+It takes a tile of rows at a time, so that their text stays in the L1 cache, and goes through them column by column,
+so that each loop does one thing and its branches are predictable.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.logs.encoding.formatted import PLAIN_SIZE, write_plain
+from onlinectr.logs.encoding.times import SPREADSHEET, read_time
+from onlinectr.logs.encoding.values import (
+    INVALID,
+    POINT,
+    ZERO,
+    hash_value,
+    is_long_and_normal,
+    may_need_normalising,
+    parse_label,
+    parse_number,
+    short_number,
+    short_word,
+)
+from onlinectr.logs.hashing import CODE_SIZE, absorb_word, before_last_word, bin_of, hash_last_word, hour_of
+from onlinectr.native.bytes import byte_at, count_bits, lowest_bit, matches, scratch, word_at
+from onlinectr.native.jit import I64, U32, U64, inline, kernel
+from onlinectr.native.vectors import prefetch
+
+TILE = 64  # rows, one for each bit of a mask
+NO_TEXT = ~U64(0)
+MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
+
+# A step reads one column. Those before LABEL fill a field. A cell that can't be read makes a bad row, except that
+# LOOSE_BIN takes it for a missing number, and LOOSE_HOUR for a category.
+VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, SKIP = range(10)
+STEP = np.dtype(
+    [
+        *((name, "u4") for name in ("kind", "column", "field", "number", "seed", "shift")),
+        ("aliases", "u4", 4),  # for VALUE: a hash and the one that replaces it, twice
+    ]
+)
+VALID, MINUS_ONE = -1, -2  # in place of a step that failed; the second is for a valid row with the label -1
+
+
+class Recipe(NamedTuple):
+    steps: Array  # STEP, with CLICKS before IMPRESSIONS, and a column's LOOSE_BIN just before its VALUE
+    point: int  # a decimal mark that is allowed beside the full stop
+    time_style: int
+    negative_rate: float
+    normalisation: int  # as in `Schema`
+
+
+class Encoded(NamedTuple):
+    """The arrays of `Batch`."""
+
+    hashes: Array
+    numbers: Array
+    labels: Array  # on entry, 0 or a label that --positive has already decided
+    weights: Array
+    times: Array  # on entry, NaN or a time that strptime has already parsed
+    errors: Array  # int32 [rows]: the step that failed, VALID or MINUS_ONE
+    counts: Array  # float64 [rows, 2]: clicks and impressions as written; without rows unless the log is aggregated
+
+
+@kernel
+def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded) -> int:
+    """Fill `out`, and return the number of rows that aren't VALID. `starts` and `ends` are C-contiguous."""
+    firsts, sizes, seeds, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
+    numbers, hashes, plain = scratch(TILE, np.float64), scratch(TILE, U32), scratch(PLAIN_SIZE, np.uint8)
+    clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
+    unusual, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
+    for top in range(0, len(starts), TILE):
+        rows, formatted = min(TILE, len(starts) - top), U64(0)
+        errors = out.errors[top : top + rows]
+        for i in range(rows):
+            clicks[i] = out.labels[U64(top + i)]
+        for i in range(rows):
+            counts[i], weights[i], errors[i] = 1, 1, VALID
+        for index in range(len(recipe.steps)):
+            step = recipe.steps[index]
+            kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
+            if kind == SKIP:
+                continue
+            _prefetch_rows(data, starts, ends, out.hashes, top + TILE + index * share, share)
+            for i in range(rows):
+                start, end = cell_bounds(starts, ends, top + i, column)
+                words[i], sizes[i] = word_at(data, start), end - start
+            categories = U64(0)  # cells of LOOSE_HOUR that are no times
+            if kind != VALUE:
+                for i in range(rows):
+                    firsts[i] = starts[U64(top + i), column]
+                timed = (kind == HOUR) | (kind == LOOSE_HOUR)
+                if timed:
+                    _read_times(data, firsts, sizes, recipe, out.times[top : top + rows], numbers)
+                    formatted = U64(0)
+                else:
+                    formatted = _read_numbers(data, firsts, sizes, words, rows, kind, recipe, numbers)
+                    formatted *= U64(kind == LOOSE_BIN)
+                if kind >= LABEL:
+                    outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
+                    _check_outcomes(numbers, rows, kind, step.number, clicks, outcomes)
+                invalid = False
+                for i in range(rows):
+                    invalid |= numbers[i] == INVALID
+                for i in range(rows if invalid else 0):
+                    if numbers[i] == INVALID:
+                        numbers[i], start = math.nan, I64(firsts[i])
+                        if kind == LOOSE_HOUR and not _is_ambiguous_time(data, start, start + sizes[i]):
+                            categories, out.times[U64(top + i)] = categories | U64(1) << U64(i), math.nan
+                        elif kind != LOOSE_BIN and errors[i] == VALID:
+                            errors[i] = index
+                if kind >= LABEL:
+                    continue
+                for i in range(rows):
+                    words[i], sizes[i] = bin_of(numbers[i], shift), CODE_SIZE * (numbers[i] == numbers[i])
+                if timed:
+                    for i in range(rows):
+                        words[i] = hour_of(numbers[i])
+                else:
+                    number = step.number
+                    for i in range(rows):
+                        out.numbers[U64(top + i), number] = numbers[i]
+            pending = _hash_short(words, sizes, rows, seed, hashes)
+            if kind == VALUE and count_bits(pending) > TILE // 4:
+                for i in range(TILE):
+                    seeds[i] = seed
+                pending &= ~hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)
+            pending = pending | formatted if kind == VALUE else categories
+            known, known_hash = NO_TEXT, U32(0)
+            while pending:
+                i, pending = lowest_bit(pending), pending & (pending - U64(1))
+                start, end = cell_bounds(starts, ends, top + i, column)
+                short = _short_text(data, start, end)
+                if (short == known) & (short != NO_TEXT):
+                    hashes[U64(i)] = known_hash
+                    continue
+                size = write_plain(data, start, end, recipe.point, plain) if formatted >> U64(i) & U64(1) else 0
+                text, start, end = (plain, 0, size) if size > 0 else (data, start, end)
+                known, known_hash = short, hash_value(text, start, end, seed, recipe.point)
+                hashes[U64(i)] = known_hash
+            if kind == VALUE:
+                true, one, false, zero = step.aliases[0], step.aliases[1], step.aliases[2], step.aliases[3]
+                for i in range(TILE):
+                    hashes[i] = one if hashes[i] == true else zero if hashes[i] == false else hashes[i]
+                formatted = U64(0)
+            for i in range(rows):
+                out.hashes[U64(top + i), field] = hashes[i]
+        for i in range(rows if len(out.counts) else 0):
+            out.counts[U64(top + i), 0], out.counts[U64(top + i), 1] = clicks[i], counts[i]
+        for i in range(rows):
+            errors[i] = MINUS_ONE if (errors[i] == VALID) & (clicks[i] < 0) else errors[i]
+            unusual += errors[i] != VALID
+        for i in range(rows):
+            clicked = min(max(clicks[i], 0.0), counts[i])
+            real = clicked + (counts[i] - clicked) / recipe.negative_rate
+            out.labels[U64(top + i)] = clicked / real if real > 0 else 0
+            out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
+    return unusual
+
+
+@inline
+def _check_outcomes(numbers: Array, rows: int, kind: int, default: int, clicks: Array, outcomes: Array) -> None:
+    """Copy labels, counts or weights to `outcomes`, after marking those that are out of range as INVALID.
+
+    An empty count is 0, and an empty weight the `default` unless that is 0. Fewer impressions than clicks must be
+    written, and whole, since 2.196 may stand for 2,196.
+    """
+    least, optional = -1.0 if kind == LABEL else 0.0, (kind == CLICKS) | (kind == IMPRESSIONS) | (default > 0)
+    for i in range(rows):
+        number = float(default) if optional & (numbers[i] != numbers[i]) else numbers[i]
+        doubtful = (kind == IMPRESSIONS) & (number < clicks[i]) & (numbers[i] != np.floor(number))
+        outcomes[i] = numbers[i] = number if (least <= number <= MAX_WEIGHT) & ~doubtful else INVALID
+
+
+@inline
+def _prefetch_rows(data: Array, starts: Array, ends: Array, hashes: Array, first: int, rows: int) -> None:
+    """Prefetch some rows. The hardware prefetcher can't follow a column-by-column access pattern."""
+    last = first + rows
+    if last < len(starts):
+        for at in range(first * starts.shape[1], last * starts.shape[1], 16):
+            prefetch(starts, at)
+            prefetch(ends, at)
+            prefetch(hashes, at - first * (starts.shape[1] - hashes.shape[1]))
+        for at in range(I64(starts[first, 0]), min(I64(starts[last, 0]), starts[first, 0] + 2048), 64):
+            prefetch(data, at)
+
+
+@inline
+def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int, int]:
+    at = U64(row * starts.shape[1] + column)  # one index for both saves an instruction in the hottest loop
+    return I64(starts.flat[at]), I64(ends.flat[at])
+
+
+@inline
+def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
+    """Hash each cell as if it were short and already normalised. Returns a mask of those that may not be."""
+    halves, pending = words.view(U32), scratch(TILE, np.uint8)
+    for i in range(rows):
+        low_pad, high_pad = padding(sizes[i])
+        low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
+        pending[i] = may_need_normalising(low, high, sizes[i])
+        hashes[i] = hash_last_word(seed, U32(low ^ low_pad), U32(high ^ high_pad), sizes[i], sizes[i])
+    return mask_of(pending, rows)
+
+
+@inline
+def hash_long(data: Array, starts: Array, sizes: Array, seeds: Array, point: int, hashes: Array) -> U64:
+    """Hash cells in parallel, eight bytes at a time. Returns a mask of the long ones whose hashes are final."""
+    firsts, lasts = scratch(TILE, U32), scratch(TILE, U32)
+    words, done, rows = scratch(TILE, U64), scratch(TILE, np.uint8), len(starts)
+    halves, total, longest = words.view(U32), 0, 0
+    for i in range(rows):
+        hashes[i], lasts[i] = seeds[i], before_last_word(sizes[i])
+        total, longest = total + lasts[i], max(longest, lasts[i])
+    longest = min(longest, 3 * total // rows)  # one very long cell would hold up the whole tile
+    for i in range(rows):
+        firsts[i] = start = starts[i]
+        done[i] = is_long_and_normal(data, start, start + I64(sizes[i]), point) & (lasts[i] <= longest)
+    for at in range(0, longest, 8):
+        for i in range(rows):
+            words[i] = word_at(data, I64(firsts[i]) + min(at, I64(lasts[i])))
+        for i in range(rows):
+            absorbed = absorb_word(hashes[i], halves[2 * i], halves[2 * i + 1])
+            hashes[i] = absorbed if U32(at) < lasts[i] else hashes[i]
+    for i in range(rows):
+        words[i] = word_at(data, I64(firsts[i]) + I64(lasts[i]))
+    for i in range(rows):
+        rest = U32(sizes[i] - lasts[i])
+        low_pad, high_pad = padding(rest)
+        low, high = U32(halves[2 * i] & ~low_pad), U32(halves[2 * i + 1] & ~high_pad)
+        hashes[i] = hash_last_word(hashes[i], low, high, rest, sizes[i])
+    return mask_of(done, rows)
+
+
+@inline
+def padding(size: U32) -> tuple[U32, U32]:
+    """Ones in those bytes of a word's two halves that lie past `size`."""
+    pad = U32(U32(0xFFFFFFFF) << U32(U32(size << U32(3)) & U32(31)))
+    return U32(0) if size >= U32(4) else pad, U32(0) if size >= U32(8) else pad if size >= U32(4) else U32(0xFFFFFFFF)
+
+
+@inline
+def mask_of(flags: Array, rows: int) -> U64:
+    return matches(flags, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
+
+
+@inline
+def _read_numbers(
+    data: Array, starts: Array, sizes: Array, words: Array, rows: int, kind: int, recipe: Recipe, numbers: Array
+) -> U64:
+    """Returns a mask of the numbers that may not be written in their shortest form."""
+    slow, plain, formatted = scratch(TILE, np.uint8), scratch(PLAIN_SIZE, np.uint8), U64(0)
+    lenient = (kind == CLICKS) | (kind == IMPRESSIONS) | ((kind < LABEL) & (recipe.normalisation > 1))
+    for i in range(rows):
+        number, digits = short_number(words[i], sizes[i])
+        numbers[i], slow[i] = number, not (digits & ((kind != LABEL) | (number <= 1)))
+    rest, point, known, known_row = mask_of(slow, rows), recipe.point, NO_TEXT, U64(0)
+    while rest:
+        i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
+        start, end = I64(starts[i]), I64(starts[i]) + sizes[i]
+        short = _short_text(data, start, end)
+        if (short == known) & (short != NO_TEXT):
+            numbers[i], formatted = numbers[known_row], formatted | (formatted >> known_row & U64(1)) << i
+            continue
+        known, known_row = short, i
+        number = parse_label(data, start, end, point) if kind == LABEL else parse_number(data, start, end, point)
+        size = write_plain(data, start, end, point, plain) if lenient & (number == INVALID) else -1
+        if size >= 0:
+            number, formatted = parse_number(plain, I64(0), size, I64(POINT)), formatted | U64(1) << i
+        elif lenient and abs(number) < INVALID and number != np.floor(number):
+            formatted |= U64(byte_at(data, end - 1) <= ZERO) << i  # it ends in a zero or in padding
+        numbers[i] = number
+    return formatted
+
+
+@inline
+def _short_text(data: Array, start: int, end: int) -> U64:
+    """A cell of under eight bytes as one integer, so that a run of cells such as 0.0 is read once; else NO_TEXT."""
+    return short_word(data, start, end) | U64(end - start) << U64(56) if end - start < 8 else NO_TEXT
+
+
+@inline
+def _read_times(data: Array, starts: Array, sizes: Array, recipe: Recipe, out: Array, times: Array) -> None:
+    time, known, known_size = math.nan, I64(0), I64(0)
+    for i in range(len(out)):
+        start, size = I64(starts[i]), I64(sizes[i])
+        if out[i] == out[i]:
+            time, known_size = out[i], -1
+        elif size != known_size or not same_text(data, start, known, size):  # times repeat
+            time = read_time(data, start, start + size, recipe.time_style, recipe.normalisation > 1)
+            known, known_size = start, size
+        out[i] = times[i] = time
+
+
+@inline
+def _is_ambiguous_time(data: Array, start: int, end: int) -> bool:
+    """Whether a cell that isn't read as a time would be in some other style, as 01/02/2014 would."""
+    found = False
+    for style in range(SPREADSHEET):
+        found |= read_time(data, start, end, style, True) != INVALID
+    return found
+
+
+@inline
+def same_text(data: Array, one: int, other: int, size: int) -> bool:
+    while size > 8:
+        size -= 8
+        if word_at(data, one + size) != word_at(data, other + size):
+            return False
+    return short_word(data, one, one + size) == short_word(data, other, other + size)

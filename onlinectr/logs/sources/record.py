@@ -1,0 +1,188 @@
+"""The record of which files a model has learned, and how far. Rotation, followed folders and `--resume` all use it.
+
+A file is known by checksums of its text, so it may be renamed, copied, compressed or added to. No text is stored.
+"""
+
+import operator
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from onlinectr.batch import Array, Place
+from onlinectr.logs.sources.content import Content
+from onlinectr.logs.sources.excerpt import End, Start, checksums
+from onlinectr.logs.sources.logs import Stamp
+from onlinectr.support.notes import Note, Notes, restoring, stored
+
+MOST_FILES = 50_000
+CHANCE_BYTES = 512  # two files may begin with so many of the same bytes by chance
+BANNER_BYTES = 1 << 14  # or with so many, if they have no row yet
+PACKED = struct.Struct("<2I28s q2I q 2q I Q2q 4?")  # a Position's fields, in order
+
+
+@dataclass(eq=False, slots=True)
+class Position:
+    """How far one file has been learned, and the checksums that identify it."""
+
+    start: Start
+    end: End = End()  # of the text that has been read
+    line: int = 0  # the last that has been learned; in Parquet, a row
+    header: Place = Place()  # of the header in force, if a later one has replaced the first
+    partition: int = 0  # a checksum of the values that the file's path gives to its rows
+    stamp: Stamp = Stamp(0, 0, 0)  # only the inode is set until all of the file has been read
+    partly: bool = False  # rows between `line` and `end` were read but not learned, as when they were held out
+    followed: bool = False  # it was read as a file of a followed log
+    live: bool = False  # it was that log's newest file when last seen
+    foreign: bool = False  # it lay beside a followed log without being taken for part of it, and wasn't learned
+
+    @property
+    def size(self) -> int:
+        return self.end.offset
+
+    @property
+    def place(self) -> Place:
+        return Place(self.size, self.line)
+
+    @property
+    def inode(self) -> int:
+        return self.stamp.inode
+
+    def move(self, place: Place, tail: bytes, inode: int) -> None:
+        """`tail` is the text just before the place, or as much of it as is at hand."""
+        self.end, self.line, self.stamp, self.partly = End.of(place.offset, tail), place.line, Stamp(inode, 0, 0), False
+
+    def packed(self) -> bytes:
+        flags = self.partly, self.followed, self.live, self.foreign
+        return PACKED.pack(*self.start, *self.end, self.line, *self.header, self.partition, *self.stamp, *flags)
+
+    @classmethod
+    def unpacked(cls, row: tuple[Any, ...]) -> Self:
+        return cls(Start(*row[:3]), End(*row[3:6]), row[6], Place(*row[7:9]), row[9], Stamp(*row[10:13]), *row[13:])
+
+
+class Match(NamedTuple):
+    """A file that is known, or that is at least the start of one."""
+
+    position: Position
+    size: int = 0  # the position's, if the file had all of that text when they were compared
+    longer: bool = False
+    in_line: bool = False  # that text ends without a line end
+
+    @property
+    def whole(self) -> bool:
+        return self.size == self.position.size
+
+    @property
+    def unread(self) -> bool:
+        return self.whole and not self.position.foreign and (self.longer or self.position.partly)
+
+    def start(self, content: Content) -> Place:
+        """Where the rows that haven't been learned begin."""
+        position = self.position
+        if content.parquet:
+            return Place(position.line, position.line)
+        if position.partly:
+            return Place(content.after_lines(0, position.line), position.line)
+        return Place(content.after_lines(position.size, 1), position.line) if self.in_line else position.place
+
+
+@dataclass
+class RecordState:
+    floor: int = stored("floor", 0)  # the latest modification time among the files that the record has dropped
+    deleted: int = stored("deleted", 0)  # the same for a followed log's files, which are dropped once they are gone
+    began: int = stored("began", 0)  # when a log was first followed
+    paths: list[str] = stored("paths", list)  # where that log's files have been found, relative to its folder
+    others: list[str] = stored("others", list)  # the words with which the names of other logs there begin
+    titles: list[str] = stored("titles", list)  # its latest columns, for a next file that has no header
+    torn: bool = stored("torn", False)  # whether its latest file ends in half a row
+    revision: int = stored("revision", 0)  # rises whenever a follower has something new to save
+
+
+class FileRecord:
+    """Positions in the order in which their files were begun. A model has it as a note and an array called `name`."""
+
+    def __init__(self, name: str = "files", state: RecordState | None = None) -> None:
+        self.name, self.state = name, state or RecordState()
+        self.positions: list[Position] = []
+        self._by_first: dict[int, dict[bytes, list[Position]]] = defaultdict(dict)  # by the first size and checksum
+
+    @classmethod
+    def load(cls, notes: Notes, extras: dict[str, Array], name: str = "files") -> Self:
+        record = cls(name, Note(name, RecordState).read(notes))
+        with restoring("the model's record of files"):
+            packed = bytes(extras.get(name, b""))
+            if len(packed) % PACKED.size:
+                raise ValueError("it has the wrong size")
+            record.keep(map(Position.unpacked, PACKED.iter_unpack(packed)))
+        return record
+
+    def note(self) -> Notes:
+        return Note(self.name, RecordState).entry(self.state)
+
+    def arrays(self) -> dict[str, Array]:
+        return {self.name: np.frombuffer(b"".join(map(Position.packed, self.positions)), np.uint8)}
+
+    def add(self, position: Position) -> Position:
+        self.positions.append(position)
+        self._by_first[position.start.first].setdefault(position.start.checksums[:4], []).append(position)
+        return position
+
+    def keep(self, positions: Iterable[Position]) -> None:
+        """Drop all the others."""
+        kept, self.positions = list(positions), []
+        self._by_first.clear()
+        for position in kept:
+            self.add(position)
+
+    def trim(self) -> None:
+        """Call this only while no file waits to be read, since those that are older than the floor never will be."""
+        if len(self.positions) > MOST_FILES:
+            count = len(self.positions) - MOST_FILES * 9 // 10
+            dropped = (one.stamp.modified for one in self.positions[:count] if not one.foreign)
+            self.state.floor = max([self.state.floor, *dropped])
+            self.keep(self.positions[count:])
+
+    def by_stamp(self) -> dict[Stamp, Match]:
+        """The files that have been read to their ends, which needn't be opened while they are unchanged."""
+        return {one.stamp: Match(one, one.size) for one in self.positions if one.stamp.modified}
+
+    def is_too_old(self, stamp: Stamp) -> bool:
+        return 0 < stamp.modified <= self.state.floor
+
+    def candidates(self, head: bytes) -> Iterator[tuple[Position, int]]:
+        """The files that begin as `head` does, each with the number of bytes for which that could be checked."""
+        for first, positions in self._by_first.items():
+            for position in positions.get(checksums(head, [first]), ()) if first <= len(head) else ():
+                sizes = [size for size in position.start.sizes() if size <= len(head)]
+                if position.start.checksums.startswith(checksums(head, sizes)):
+                    yield position, sizes[-1]
+
+    def matches(self, content: Content, inode: int, partition: int = 0, present: Container[Stamp] = ()) -> list[Match]:
+        """What a file may be, the likeliest first. `present` has the stamps of the files beside it."""
+        found = []
+        for position, checked in self.candidates(content.head):
+            if position.partition != partition or not (match := compare(position, content)):
+                continue
+            if position.foreign:
+                by_chance = match.longer and checked < BANNER_BYTES
+            else:
+                by_chance = checked < CHANCE_BYTES and (not match.whole or position.stamp in present)
+            if not by_chance or position.inode == inode:
+                found.append(((match.whole, not position.foreign, position.inode == inode, position.size), match))
+        return [match for _, match in sorted(found, key=operator.itemgetter(0))][::-1]
+
+
+def compare(position: Position, content: Content) -> Match | None:
+    """Check the end of what was read, in a file that begins alike."""
+    start = position.size - max(position.end.size, 1)
+    text, size = content.at(start, position.size + 1), position.size - start
+    if len(text) < size:
+        return None if content.parquet else Match(position)
+    if position.end.size and zlib.crc32(text[:size]) != position.end.checksum:
+        return None
+    return Match(position, position.size, len(text) > size, text[size - 1] not in b"\r\n\0}")

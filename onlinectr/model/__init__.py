@@ -1,0 +1,1 @@
+"""The model: its features, learners, file, migrations and exports."""

@@ -1,0 +1,44 @@
+"""`export`: a linear model as JSON that any language can score. docs/export.md has the format."""
+
+import functools
+from typing import BinaryIO, cast
+
+import orjson
+
+from onlinectr.errors import UsageError
+from onlinectr.model.learners.contract import Linear
+from onlinectr.model.model import Model
+from onlinectr.model.terms import nonlinear
+
+FORMAT = 2
+dumps = functools.partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def check(model: Model) -> None:
+    if names := nonlinear(model):
+        raise UsageError(
+            f"this model has {' and '.join(names)}, whose predictions are no sum of weights; "
+            "to export, fit the default model, or --learner ftrl, adpredictor or sgd"
+        )
+
+
+def export(model: Model, out: BinaryIO) -> None:
+    """One JSON object, with a line for each field and each member."""
+    prior_logit, ensemble, comma = model.features.prior.current(), model.ensemble, b"\n"
+    fields = (
+        {"name": field.name, "kind": field.kind} | transform.export(i)
+        for transform in model.features.transforms
+        for i, field in enumerate(transform.fields)
+    )
+    out.write(b'{"format":%d,"bits":%d,"base":%s,\n' % (FORMAT, model.options.bits, dumps(prior_logit)))
+    out.write(b'"intercept":%s,\n' % dumps(ensemble.intercept()))
+    served = {model.schema.title(name): value for name, value in model.schema.serve_as.items()}
+    out.write(b'"serve_as":%s,\n' % dumps(served))
+    out.write(b'"fields":[\n' + b",\n".join(map(dumps, fields)) + b'],\n"members":[')
+    shares = ensemble.setting_shares()
+    for name, learner in ensemble.members.learners.items():
+        for share, setting in zip(shares[name], cast(Linear, learner).export(prior_logit), strict=True):
+            if share or "coefficients" in setting:
+                out.writelines([comma, dumps({"learner": name, "share": share} | setting)])
+                comma = b",\n"
+    out.write(b"]}\n")

@@ -1,0 +1,92 @@
+"""The learners that the options ask for as one model: one alone, or any number under a head."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.model.features.examples import Examples
+from onlinectr.model.features.pipeline import Features
+from onlinectr.model.learners.head.head import Head
+from onlinectr.model.learners.head.trainer import Trainer
+from onlinectr.model.learners.maths import sigmoid
+from onlinectr.model.learners.members import Members, Outputs
+from onlinectr.native.bytes import scratch
+from onlinectr.native.jit import kernel
+from onlinectr.native.replay import Run, call
+from onlinectr.native.vectors import LANES, load, store
+from onlinectr.options.learning import Learning
+
+
+class Scores(NamedTuple):
+    probabilities: Array  # float32 [rows], strictly between 0 and 1
+    members: Array  # float32 [len(Ensemble.names), rows]: each learner's own, or the model's if it is the only one
+    variance: Array  # float32 [rows]: the variance of the logit
+
+
+class Ensemble:
+    def __init__(self, options: Learning, features: Features) -> None:
+        self.members = Members(options, features)
+        self.names = self.members.names
+        self.head = Head(self.members) if options.mixed else None
+        self.trainer = Trainer(self.head) if self.head else None
+        self.boosted = bool(self.head and self.head.boosting)
+        self.repeating = False  # whether the rows have been learned before, and so can't train the head
+
+    def learn(self, batch: Batch, examples: Examples, run: Run = call) -> Scores:
+        """Score each row, then learn from it."""
+        if self.members.core:
+            self.members.core.counting = not self.repeating
+        if self.trainer and not self.repeating:
+            outputs = self.trainer.learn(batch, examples, run, inputs=self.boosted)
+        else:
+            outputs = self.members.score(examples, run, learn=True, inputs=self.boosted)
+        return self.scores(examples, outputs, examples.weights, run)
+
+    def predict(self, examples: Examples, run: Run = call) -> Scores:
+        outputs = self.members.score(examples, run, learn=False, inputs=self.boosted)
+        return self.scores(examples, outputs, np.zeros(examples.rows, np.float32), run)
+
+    def scores(self, examples: Examples, outputs: Outputs, weights: Array, run: Run) -> Scores:
+        if self.head:
+            probabilities = self.head.probabilities(examples, outputs, weights, run)
+        else:
+            run(to_probabilities, probabilities := outputs.logits.ravel())
+        if len(self.names) == 1:
+            return Scores(probabilities, probabilities[None], outputs.variance)
+        shares, members = self.setting_shares(), np.empty((len(self.names), examples.rows), np.float32)
+        for name, own in zip(self.names, members, strict=True):
+            run(np.copyto, own, outputs.logits[:, self.members.columns[name]][:, shares[name].argmax()])
+        run(to_probabilities, members.ravel())
+        return Scores(probabilities, members, outputs.variance)
+
+    def setting_shares(self) -> dict[str, Array]:
+        """For each learner, the share of each of its settings. What they leave of 1 goes to the prior logit."""
+        shares = self.head.weights[1:] if self.head else np.ones(1, np.float32)
+        return {name: shares[columns] for name, columns in self.members.columns.items()}
+
+    def intercept(self) -> float:
+        return self.head.intercept() if self.head else 0.0
+
+    def shares(self) -> dict[str, float]:
+        """A learner that is the only one stands for the whole model."""
+        shares = self.setting_shares()
+        return {name: float(shares[name].sum()) if len(self.names) > 1 else 1.0 for name in self.names}
+
+    def arrays(self) -> dict[str, Array]:
+        """The live state that predictions depend on."""
+        head = {f"head.{name}": array for name, array in self.head.arrays().items()} if self.head else {}
+        return self.members.arrays() | head
+
+
+@kernel
+def to_probabilities(logits: Array) -> None:
+    """The sigmoid, in place. The last few also go through a whole vector, since scalar code would round differently."""
+    whole, rest = len(logits) // LANES * LANES, scratch(LANES, np.float32)
+    for at in range(0, whole, LANES):
+        store(logits, at, sigmoid(load(logits, at)))
+    for j in range(LANES):
+        rest[j] = logits[whole + j] if whole + j < len(logits) else 0
+    store(rest, 0, sigmoid(load(rest, 0)))
+    for at in range(whole, len(logits)):
+        logits[at] = rest[at - whole]

@@ -1,0 +1,214 @@
+"""Gradient-boosted trees on top of the head, for `--learner all`.
+
+They read the head's logit, its inputs, some summaries of those, and the row's numbers. A tree is oblivious: all nodes
+of one level ask the same question, so a row's leaf is a few comparisons away and no branch is mispredicted. Each level
+takes the best of a few random questions (Geurts et al. 2006, "Extremely randomized trees"), which keeps them smooth.
+
+Each stretch of the sample is given its own intercept, or the trees would learn to tell good days from bad ones. How
+much of their sum to add is judged on the rows that came after each earlier fit.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from onlinectr.batch import Array
+from onlinectr.model.learners.contract import random_words
+from onlinectr.model.learners.head.regression import Rows
+from onlinectr.model.learners.head.sample import DRAW, POSITION, RATE, Sample
+from onlinectr.model.learners.linear.counting import INPUTS
+from onlinectr.native.jit import U64, kernel
+from onlinectr.native.replay import Run, call
+from onlinectr.native.vectors import LANES, load, splat, store, where
+from onlinectr.support.cores import each, pieces
+
+DEPTH, STEP, PENALTY = 6, 0.12, 10.0
+TREES, LONG_LOG = 100, 2**20  # past so many rows there are half as many trees, since each row pays for them
+BINS, TRIES, CUTS = 32, 12, 2  # a level tries so many columns, and so many thresholds of each
+MAX_ROWS, ASKED_ROWS = 2**15, 2**13  # that give the leaves, and that choose one tree's questions
+PARALLEL_ROWS = 2**11  # from which a second thread pays
+BLOCK = 64  # rows whose leaves are found together
+STRETCHES, STRETCH_PENALTY = 32, 25.0
+SHARE, SHARE_PRECISION, RETAINED = 0.6, 10.0, 0.8  # the share before any evidence; what a fit keeps of earlier evidence
+MIN_SHARE = 0.01
+SLOPE, CURVATURE, USED_SHARE, FITTED_AT = range(4)
+SUMMARIES = 1 + INPUTS + 2  # the logit, the sum of each kind of input, and the least and greatest log-odds ratio
+
+
+class Trees(NamedTuple):
+    columns: Array  # int64 [trees, DEPTH]
+    thresholds: Array  # float32 [trees, DEPTH]
+    leaves: Array  # float32 [trees, 2^DEPTH]
+
+    @classmethod
+    def empty(cls, trees: int = 0) -> Self:
+        shape = trees, DEPTH
+        return cls(np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros((trees, 2**DEPTH), np.float32))
+
+    def add(self, sources: "Sources", sums: Array, run: Run = call) -> None:
+        """Add each row's leaves to its sum, which may be its logit among the sources."""
+
+        def add_to(rows: slice) -> None:
+            own = Sources(*(array[rows] for array in sources))
+            run(add_leaves, *self, own, own.table(BLOCK), np.empty(BLOCK, np.float32), sums[rows])
+
+        each(add_to, pieces(len(sums), 2 if run is call and len(sums) >= PARALLEL_ROWS else 1))
+
+
+class Sources(NamedTuple):
+    """What the trees' columns are made of."""
+
+    logits: Array
+    priors: Array
+    inputs: Array
+    numbers: Array
+
+    def table(self, rows: int) -> Array:
+        return np.empty((SUMMARIES + self.inputs.shape[1] + self.numbers.shape[1], rows), np.float32)
+
+
+def levelled(rows: Rows, logits: Array) -> Array:
+    """The logits, with an intercept for each stretch of rows."""
+    stretches, (g, h) = np.arange(len(logits)) * STRETCHES // len(logits), rows.residuals(logits)
+    return logits + (np.bincount(stretches, g) / (np.bincount(stretches, h) + STRETCH_PENALTY))[stretches].astype("f")
+
+
+class Boosting:
+    def __init__(self, first: int) -> None:
+        """`first` is where the inputs begin among the regression's columns."""
+        self.first = first
+        self.trees = Trees.empty()  # their leaves include the share
+        self.state = np.array([0, 0, SHARE, 0.0])
+
+    def judge(self, rows: Rows, coefficients: Array, sample: Sample, dispersion: float) -> None:
+        """Add what the rows since the last fit say of the share: the log-likelihood's slope and curvature at 0."""
+        self.state[[SLOPE, CURVATURE]] *= RETAINED
+        if len(self.trees.leaves) and len(later := np.flatnonzero(sample[POSITION] > self.state[FITTED_AT])):
+            rows, sources = read(rows, coefficients, sample, later, self.first)
+            self.trees.add(sources, sums := np.zeros(len(later), np.float32))
+            (g, h), sums = rows.residuals(sources.logits), sums / self.state[USED_SHARE]
+            self.state[[SLOPE, CURVATURE]] += np.array([(g * sums).sum(), (h * sums * sums).sum()]) / dispersion
+
+    def refit(self, rows: Rows, coefficients: Array, sample: Sample, dispersion: float) -> None:
+        slope, curvature = self.state[[SLOPE, CURVATURE]]
+        share = min(max((slope + SHARE * SHARE_PRECISION) / (curvature + SHARE_PRECISION), MIN_SHARE), 1)
+        self.state[USED_SHARE], self.state[FITTED_AT] = share, sample[POSITION][-1]
+        chosen = np.flatnonzero(sample[DRAW] * len(sample) < sample[RATE] * MAX_ROWS)
+        rows, sources = read(rows, coefficients, sample, chosen, self.first)
+        trees = fit(sources, rows, rows.recency / np.float32(dispersion), int(self.state[FITTED_AT]))
+        self.trees = trees._replace(leaves=trees.leaves * np.float32(share))
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: array.ravel() for name, array in self.trees._asdict().items()} | {"judgement": self.state}
+
+    def restore(self, saved: Mapping[str, Array], columns: int) -> None:
+        """`columns` is how many inputs and numbers a row has."""
+        self.trees, self.state[:] = Trees.empty(len(saved["columns"]) // DEPTH), saved["judgement"]
+        for name, array in self.trees._asdict().items():
+            array[:] = saved[name].reshape(array.shape)
+        if ((self.trees.columns < 0) | (self.trees.columns >= SUMMARIES + columns)).any():
+            raise ValueError("a tree asks for a column that there isn't")
+
+
+def read(rows: Rows, coefficients: Array, sample: Sample, chosen: Array, first: int) -> tuple[Rows, Sources]:
+    """Some of the sample's rows."""
+    rows = rows.take(chosen)
+    logits, inputs = rows.logits(coefficients), np.ascontiguousarray(rows.x[:, first:])
+    return rows, Sources(logits, np.full_like(logits, rows.offset), inputs, sample.numbers[chosen])
+
+
+def fit(sources: Sources, rows: Rows, weights: Array, seen: int) -> Trees:
+    """The rows' `x` is not used. The log has had `seen` rows, which also seeds the questions."""
+    count, size = len(weights), TREES // (1 + (seen > LONG_LOG))
+    write_columns(sources, 0, table := sources.table(count))
+    ordered = np.sort(np.nan_to_num(table[:, :: count // 2048 + 1], nan=-3e38))
+    edges = ordered.take(np.arange(1, BINS + 1) * (ordered.shape[1] - 1) // BINS, 1)
+    bins = np.zeros(table.shape, np.uint8)  # how many of its column's edges a number is above, the last edge aside
+    for own, numbers, thresholds in zip(bins, table, edges, strict=True):
+        np.add.reduce(numbers > thresholds[:-1, None], out=own)
+    varied = np.append(0, np.flatnonzero(edges[:, 0] < edges[:, -1]))
+
+    draws = random_words(size * DEPTH * TRIES * (1 + CUTS), seen)
+    questions = (draws >> 33).astype(np.int64).reshape(size, DEPTH, TRIES, 1 + CUTS)
+    questions[..., 0], questions[..., 1:] = varied[questions[..., 0] % len(varied)], questions[..., 1:] % (BINS - 1)
+    questions[:, :, 0, 0] = 0  # the head's logit is always among those tried
+
+    trees, logits, cuts = Trees.empty(size), levelled(rows, sources.logits), np.empty(DEPTH, np.int64)
+    nodes, sums, stride = np.empty(count, np.uint8), np.empty((2**DEPTH, BINS, 2), np.float32), -(-count // ASKED_ROWS)
+    for i, (columns, thresholds, leaves) in enumerate(zip(*trees, strict=True)):
+        g, h = (weights * part for part in rows.residuals(logits))
+        grow(bins, (g, h, PENALTY / stride, i % stride, stride), questions[i], (nodes, sums), columns, cuts)
+        thresholds[:] = edges[columns, cuts]
+        leaves[:] = STEP * np.bincount(nodes, g, len(leaves)) / (np.bincount(nodes, h, len(leaves)) + PENALTY)
+        logits += leaves.take(nodes)
+    return trees
+
+
+@kernel
+def write_columns(sources: Sources, first: int, table: Array) -> None:
+    """Fill a table of [columns, rows], from this row of the sources on."""
+    for r in range(min(table.shape[1], len(sources.logits) - first)):
+        inputs, numbers = sources.inputs[first + r], sources.numbers[first + r]
+        terms = ratios = novelties = least = most = np.float32(0)
+        for i in range(U64(0), U64(len(inputs)), U64(INPUTS)):
+            ratio = inputs[i + U64(1)]
+            terms, ratios, novelties = terms + inputs[i], ratios + ratio, novelties + inputs[i + U64(2)]
+            least, most = ratio if ratio < least else least, ratio if ratio > most else most
+        logit = sources.logits[first + r] - sources.priors[first + r]
+        for i, summary in enumerate((logit, terms, ratios, novelties, least, most)):
+            table[i, r] = summary
+        for i in range(len(inputs)):
+            table[U64(SUMMARIES + i), r] = inputs[i]
+        for i in range(len(numbers)):
+            table[U64(SUMMARIES + len(inputs) + i), r] = numbers[i]
+
+
+@kernel
+def add_leaves(
+    columns: Array, thresholds: Array, leaves: Array, sources: Sources, table: Array, nodes: Array, sums: Array
+) -> None:
+    """A missing number is above no threshold."""
+    for first in range(0, len(sums), BLOCK):
+        write_columns(sources, first, table)
+        rows = min(BLOCK, len(sums) - first)
+        for tree in range(len(leaves)):
+            for r in range(0, rows, LANES):
+                node = splat(0)
+                for level in range(DEPTH):
+                    above = load(table, columns[tree, level] * BLOCK + r) > thresholds[tree, level]
+                    node = 2 * node + where(above, 1, 0)
+                store(nodes, r, node)
+            for r in range(rows):
+                sums[U64(first + r)] += leaves[tree, np.uint32(np.int32(nodes[r]))]
+
+
+@kernel
+def grow(bins: Array, residuals: tuple, questions: Array, work: tuple, columns: Array, cuts: Array) -> None:
+    """Choose one tree's questions on every `stride`-th row, and leave each row's leaf in `nodes`."""
+    (g, h, penalty, first, stride), (nodes, sums) = residuals, work
+    for r in range(len(nodes)):
+        nodes[r] = 0
+    for level in range(DEPTH):
+        best = -1.0
+        for attempt in range(questions.shape[1]):
+            own = bins[questions[level, attempt, 0]]
+            for node in range(1 << level):
+                for i in range(BINS):
+                    sums[node, i, 0] = sums[node, i, 1] = 0
+            for r in range(U64(first), U64(len(nodes)), U64(stride)):
+                sums[nodes[r], own[r], 0] += g[r]
+                sums[nodes[r], own[r], 1] += h[r]
+            for cut in questions[level, attempt, 1:]:
+                gain = 0.0
+                for node in range(1 << level):
+                    for side in range(2):
+                        total_g = total_h = 0.0
+                        for i in range(cut + 1 if side else 0, BINS if side else cut + 1):
+                            total_g, total_h = total_g + sums[node, i, 0], total_h + sums[node, i, 1]
+                        gain += total_g * total_g / (total_h + penalty)
+                if gain > best:
+                    best, columns[level], cuts[level] = gain, questions[level, attempt, 0], cut
+        own = bins[columns[level]]
+        for r in range(len(nodes)):
+            nodes[r] = 2 * nodes[r] + (own[r] > cuts[level])

@@ -1,0 +1,151 @@
+"""A model: its schema, features and learners, and its progressive metrics."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import UsageError
+from onlinectr.logs.columns.masking import masked
+from onlinectr.model.features.crosses import without_columns
+from onlinectr.model.features.horizon import Horizon
+from onlinectr.model.features.pipeline import NEW, Features, Origin
+from onlinectr.model.features.transform import time_column
+from onlinectr.model.learners.ensemble import Ensemble, Scores
+from onlinectr.model.learners.inheriting import inherit
+from onlinectr.model.scorecard import Scorecard
+from onlinectr.native.replay import Run, call
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Layout
+from onlinectr.schema import Schema
+from onlinectr.support.notes import Notes
+
+LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
+
+
+class Model:
+    """`predict` and `step` can be recorded, and repeated on new rows in the same arrays (`native/replay.py`).
+
+    A recording gives `room`, the most features that a row's lists may add. It holds while `revision` stays the same.
+    """
+
+    def __init__(self, layout: Layout, schema: Schema, options: Learning, origin: Origin = NEW) -> None:
+        self.layout = layout
+        self.schema = schema
+        self.options = options
+        self.features = Features(schema, options, origin)
+        self.ensemble = Ensemble(options, self.features)
+        self.horizon = Horizon(options.horizon_span, self.features.slots) if options.mixed or options.count else None
+        if self.horizon and self.horizon.timed:
+            time_column(schema, "--horizon as a duration")
+        self.progressive = Scorecard(self.ensemble.names)
+        self.revision, self.changing = 0, self.features.changing
+        # What a run needs in order to continue where it stopped: typed notes, and arrays. Both are saved by name.
+        self.notes: Notes = {}
+        self.extras: dict[str, Array] = {}
+        self.before_change: Model | None = None  # what is saved in its place until it learns: see `resuming.py`
+
+    def __copy__(self) -> "Model":
+        """A model that shares this one's parts. Without this, `copy` would save and load it, as `pickle` does."""
+        twin = object.__new__(Model)
+        vars(twin).update(vars(self))
+        return twin
+
+    @property
+    def base_rate(self) -> float:
+        """The click rate of the rows learned."""
+        return self.progressive.whole.rate
+
+    @property
+    def learned_slots(self) -> Array:
+        """A table with zeros in the slots of values that were never learned. It has no rows if no learner has one."""
+        arrays = self.ensemble.members.arrays()
+        tables = (table for name, table in arrays.items() if name.endswith(LINEAR_TABLES))
+        return next(tables, np.zeros((0, 1), np.float32))
+
+    def learn(self, batch: Batch) -> Scores:
+        """Score each row, then learn from it."""
+        parts, rest = [], masked(batch, self.schema)
+        while self.horizon and (rows := self.horizon.advance(rest)):
+            parts.append(self.step(rest[:rows]))
+            self.end_epoch()
+            rest = rest[rows:]
+        if len(rest) or not parts:
+            parts.append(self.step(rest))
+        scores = Scores(*(np.concatenate(own, -1) for own in zip(*parts, strict=True))) if parts[1:] else parts[0]
+        self.progressive.add(batch, scores.probabilities, scores.members)
+        return scores
+
+    def step(self, batch: Batch, run: Run = call, room: int = 0) -> Scores:
+        """The part of `learn` for rows of one epoch, which the horizon has counted."""
+        if len(batch):
+            self.before_change = None
+        examples = self.features.learn(batch, run, room)
+        if self.horizon:
+            self.horizon.note(examples, run)
+        return self.ensemble.learn(batch, examples, run)
+
+    def end_epoch(self) -> None:
+        assert self.horizon
+        slots = self.horizon.end_epoch()
+        if self.ensemble.trainer and not self.ensemble.repeating:
+            self.revision += self.ensemble.trainer.end_epoch(slots, self.horizon.rows, self.horizon.longest())
+        self.features.end_epoch(slots)
+
+    def predict(self, batch: Batch, run: Run = call, room: int = 0) -> Scores:
+        """Safe beside a thread that learns: the calls are planned for one set of crosses, and then made."""
+        calls: list[tuple] = []
+        with self.changing:
+            batch = masked(batch, self.schema, run)
+            scores = self.ensemble.predict(self.features.apply(batch, run, room), lambda *one: calls.append(one))
+        for one in calls:
+            run(*one)
+        return scores
+
+    def drop(self, columns: Iterable[str]) -> None:
+        """Ignore these columns from now on. Predictions stay near what they were with the columns missing."""
+        schema = self.schema.ignoring(columns)
+        if not schema.features:
+            raise UsageError("the model would have no column left to learn from")
+        self.change(schema, without_columns(self.options, self.features.fields, set(schema.ignored)))
+
+    def change(self, schema: Schema, options: Learning) -> None:
+        """Take other columns or feature options, and keep what was learned of each field whose name stays the same."""
+        new = Model(self.layout, schema, options, self.features.origin_of(Features(schema, options)))
+        new.features.inherit(self.features)
+        inherit(new.ensemble, self.ensemble)
+        if new.horizon and self.horizon:
+            new.horizon.position[:], new.horizon.clock[:] = self.horizon.position, self.horizon.clock
+            new.horizon.end_epoch()  # so that the head's new sample has a whole epoch before it is fitted
+            new.horizon.forget_journal()
+        with self.changing:
+            new.features.changing, self.before_change = self.changing, None
+            self.schema, self.options, self.revision = schema, options, self.revision + 1
+            self.features, self.ensemble, self.horizon = new.features, new.ensemble, new.horizon
+
+    @contextlib.contextmanager
+    def another_pass(self) -> Iterator[None]:
+        """For learning the same rows again. None may count its own future, so the head is left as it is."""
+        self.features.rewind()
+        if self.horizon:
+            self.horizon.rewind()
+        self.ensemble.repeating = True
+        try:
+            yield
+        finally:
+            self.ensemble.repeating = False
+            if self.horizon:
+                self.horizon.forget_journal()
+
+    def live_arrays(self) -> dict[str, Array]:
+        """The arrays that each row changes in place, and that loading copies into."""
+        parts = {"features": self.features.arrays(), "learners": self.ensemble.arrays()}
+        parts |= {"progressive": self.progressive.arrays(), "horizon": self.horizon.arrays() if self.horizon else {}}
+        return {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+
+    def arrays(self) -> dict[str, Array]:
+        """All that learning changes. `model/restoring.py` makes a model of them."""
+        training = self.ensemble.trainer.arrays() if self.ensemble.trainer else {}
+        origin = {"origin": np.array([self.features.initial, *self.features.serials], np.int64)}
+        return self.live_arrays() | origin | {f"training.{name}": array for name, array in training.items()}

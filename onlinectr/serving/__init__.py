@@ -1,0 +1,1 @@
+"""Scoring with little delay: single rows, requests, reloading and HTTP."""

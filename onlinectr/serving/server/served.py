@@ -1,0 +1,64 @@
+"""One checkpoint, ready for requests."""
+
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+
+from onlinectr.analysis.summary import columns
+from onlinectr.batch import Array, Batch
+from onlinectr.checks.column_monitor import ColumnMonitor
+from onlinectr.logs.outputs.prometheus import Metric, column_metrics, labelled
+from onlinectr.model.store import Checkpoint
+from onlinectr.serving.scoring.exploring import sample
+from onlinectr.serving.scoring.prepared import PreparedModel
+from onlinectr.serving.server.counters import Metrics
+
+MEASURED = 4  # rows of each tile that go into the columns' rates
+
+
+class ServedModel:
+    """Making one is all the slow work, so that is done beside the requests. Only the event loop uses it afterwards."""
+
+    def __init__(self, metrics: Metrics, checkpoint: Checkpoint) -> None:
+        model, self.id, self.saved = checkpoint
+        self.metrics, self.table = metrics, model.learned_slots
+        self.monitor = monitor = ColumnMonitor.for_scoring(model.schema, model.extras)
+        model.extras.clear()
+        self.prepared = PreparedModel(model, "the request")
+        self.prepared.watch = functools.partial(measure, monitor, self.table)
+        self.prepared.warm()
+        self.description = {
+            "id": self.id,
+            "rows": model.progressive.whole.rows,
+            "learners": model.ensemble.names,
+            "columns": columns(model.schema),
+        }
+        monitor.rates = metrics.rates_of(monitor.titles)
+        metrics.add_load(good=True)
+
+    def predict(self, body: bytes) -> bytes:
+        probabilities, variances, own = self.prepared.answer(body)
+        answer, request = {"probabilities": probabilities, "model": self.id}, self.prepared.request
+        seed = request.seed
+        if request.explores:
+            answer["samples"] = sample(probabilities, variances, np.random.default_rng(seed), own)
+        self.metrics.add_scores(probabilities)
+        return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    def describe(self) -> dict[str, Any]:
+        return self.description | {"age_seconds": max(time.time() - self.saved, 0), "saved": self.saved}
+
+    def __iter__(self) -> Iterator[Metric]:
+        described = self.describe()
+        yield Metric("model_info", "The checkpoint in use.", labelled("id", {self.id: 1}))
+        yield Metric("model_age_seconds", "How long ago it was saved.", {"": described["age_seconds"]})
+        yield Metric("model_rows", "The rows that it has learned.", {"": described["rows"]})
+        yield from column_metrics(self.monitor.recent_rates(self.table))
+
+
+def measure(monitor: ColumnMonitor, table: Array, batch: Batch, count: int) -> None:
+    monitor.measure(batch, table, count, 1 + count // MEASURED)

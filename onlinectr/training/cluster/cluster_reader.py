@@ -1,0 +1,90 @@
+"""Logs that workers decode, parse and hash, and that one consumer takes in order."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, cast
+
+from onlinectr.batch import Batch
+from onlinectr.errors import OnlinectrError
+from onlinectr.logs.formats.format import Format, Keys
+from onlinectr.logs.reading.prefetch import prefetched
+from onlinectr.logs.reading.reader import Reader
+from onlinectr.logs.sources.logs import Log
+from onlinectr.model import store
+from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.model import Model
+from onlinectr.model.steps import Scorer
+from onlinectr.training.cluster.connection import connect, shared
+from onlinectr.training.cluster.tasks import Chunk, Job, Piece, next_chunk
+
+CHUNKS_AHEAD = 8  # for each open log; this bounds the workers' memory
+BATCHES_AHEAD = 16  # fetched while the learner works
+BYTES_PER_CHUNK = 1 << 21  # at the very least, so that a small log isn't given tasks that would find nothing
+
+
+class Chain:
+    """The tasks of one log that have been asked for and not yet taken."""
+
+    def __init__(self, client: Any, log: Log, job: Job, model: Any, priority: int) -> None:
+        self.client, self.log, self.arguments, self.priority = client, log, (log, job, model), priority
+        self.last: Any = Chunk()
+        self.pending: deque[Any] = deque()
+        for _ in range(min((log.size or 0) // BYTES_PER_CHUNK + 1, CHUNKS_AHEAD)):
+            self.extend()
+
+    def extend(self) -> None:
+        self.last = self.client.submit(next_chunk, self.last, *self.arguments, pure=False, priority=self.priority)
+        self.pending.append(self.last)
+
+    def __iter__(self) -> Iterator[Format | Piece]:
+        while True:
+            chunk = self.pending.popleft().result()
+            if not chunk.ended:
+                self.extend()
+            self.log.consumed, self.log.fingerprint = chunk.consumed, chunk.fingerprint
+            for event in chunk.events:
+                if isinstance(event, OnlinectrError):
+                    raise event
+                yield event
+            if chunk.ended:
+                return
+
+
+class ClusterReader(Reader):
+    """Finds the columns locally, from the first rows, and has the workers parse the logs."""
+
+    model: Model | None = None
+
+    def __init__(self, address: str, logs: Iterable[Log], *rest: Any, **options: Any) -> None:
+        self.address, self.logs = address, shared(logs)
+        super().__init__(self.logs, *rest, **options)
+
+    def parsed(self) -> Generator[Format | tuple[Batch, Keys], None, None]:
+        schema = self.schema
+        self.close()
+        with connect(self.address) as client:
+            events = self.events(client, Job(self.layout, schema, self._labelled, self._keep_cells))
+            for event in prefetched(events, BATCHES_AHEAD):
+                if isinstance(event, Piece):
+                    self.last, event = event, (event.batch, event.keys)
+                yield event
+
+    def events(self, client: Any, job: Job) -> Generator[Any, None, None]:
+        model = self.model and client.submit(store.loads, store.dumps(self.model), pure=False)
+        chains: deque[Chain] = deque()
+        for number, log in enumerate(self.logs):
+            chains.append(Chain(client, log, job, model, -number))
+            if len(chains) > sum(client.nthreads().values()):
+                yield from chains.popleft()
+        while chains:
+            yield from chains.popleft()
+
+    def scorer(self, model: Model) -> Scorer:
+        """Have the workers score each batch too. The scorer answers for the valid rows of the batch just yielded."""
+        self.model = model
+
+        def score(rows: Batch) -> Scores:
+            scores = cast(Scores, self.last.scores)
+            return scores if len(scores.probabilities) == len(rows) else model.predict(rows)  # totals were left out
+
+        return score

@@ -1,0 +1,53 @@
+"""A live run's metrics in Prometheus' text format, as node_exporter's textfile collector reads it."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from onlinectr.logs.outputs.files import replacing
+from onlinectr.logs.outputs.prometheus import Metric, column_metrics, exposition, labelled
+
+METRICS = {
+    "logloss": "Log loss of the predictions made before learning.",
+    "ne": "Log loss over that of a constant click rate.",
+    "auc": "Area under the ROC curve.",
+    "brier": "Mean squared error.",
+    "ece": "Expected calibration error.",
+    "calibration": "Predicted over observed clicks.",
+}
+OUTCOMES = ("matched", "late", "doubled", "orphan", "rejected")
+
+
+def metrics_of(summary: dict[str, Any]) -> Iterator[Metric]:
+    statuses = {status: summary["rows"][status] for status in ("trained", "skipped", "rejected")}
+    yield Metric("rows_total", "Rows read, by what became of them.", labelled("fate", statuses))
+    yield Metric("clicks_total", "Clicks learned.", {"": summary["progressive"]["clicks"]})
+    for name, text in METRICS.items():
+        windows = {"all": summary["progressive"][name], "recent": summary["recent"][name]}
+        yield Metric(name, text, labelled("window", windows))
+    for kind in ("observed", "predicted"):
+        windows = {window: rates[kind] for window, rates in summary["click_rates"].items()}
+        yield Metric(f"{kind}_click_rate", f"The {kind} click rate of the rows learned.", labelled("window", windows))
+    yield Metric("flagged_rows_total", "Rows flagged as noise.", {"": summary["noise"]["flagged"]})
+    change = {"": summary["noise"]["rate_change"]}
+    yield Metric("click_rate_change", "Observed over expected clicks in a flagged stretch, or else 1.", change)
+    if guard := summary.get("guard"):
+        yield Metric("paused", "1 while the click feed looks dead.", {"": guard["paused"]})
+        yield Metric("pauses_total", "Times that the click feed has looked dead.", {"": guard["pauses"]})
+    if join := summary.get("join"):
+        outcomes = labelled("outcome", {name: join[name] for name in OUTCOMES})
+        yield Metric("joined_clicks", "Rows of the click log, by what became of them.", outcomes)
+        yield Metric("waiting_impressions", "Impressions within their wait.", {"": join["waiting_impressions"]})
+        yield Metric("join_paused", "1 while clicks don't match their impressions.", {"": join["paused"]})
+    for event, text in {"row": "a row was last read", "checkpoint": "the model was last saved"}.items():
+        yield Metric(f"last_{event}_timestamp_seconds", f"When {text}.", {"": summary["timing"][f"last_{event}"]})
+    if (log_time := summary["timing"]["log_time"]) is not None:
+        yield Metric("log_timestamp_seconds", "The log's own time at the last row read.", {"": log_time})
+        yield Metric("lag_seconds", "How far that time is behind the clock.", {"": time.time() - log_time})
+    yield from column_metrics(summary["column_rates"])
+
+
+def write(path: str, summary: dict[str, Any], model: str) -> None:
+    """Replace the file in one step, so that no scrape sees half of it."""
+    with replacing(path) as draft:
+        draft.write_bytes(exposition(metrics_of(summary), model))

@@ -1,0 +1,124 @@
+"""Loads a saved model for more training, and applies or refuses the options that differ from those it remembers."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onlinectr.errors import UsageError
+from onlinectr.logs.sources.logs import Log
+from onlinectr.model import store
+from onlinectr.model.model import Model
+from onlinectr.options.config import Config
+from onlinectr.options.declare import flag
+from onlinectr.options.learning import Learning
+from onlinectr.options.reading import Roles
+from onlinectr.schema import Schema, normalise
+from onlinectr.support.notes import Note, stored
+from onlinectr.support.wording import listed
+from onlinectr.training.stages.new_columns import FEATURE_ROLES, new_columns, with_new_columns
+from onlinectr.training.stages.run_schema import check_unlearned
+
+log = logging.getLogger(__name__)
+
+CHANGEABLE = ("half_life", "horizon")  # beside new columns, new crosses, --ignore and --negative-rate
+
+
+@dataclass
+class Change:
+    """What a model was last changed to. The change is saved like this until the model learns its next row."""
+
+    rows: int = stored("rows")  # that the model had learned
+    schema: Schema = stored("schema")
+    options: dict[str, Any] = stored("options")
+
+
+CHANGE = Note("change", Change)
+
+
+def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> Model:
+    """The saved model, changed as the options ask. `logs` are looked at only to see how a new column is written."""
+    model = store.load(path)
+    if (earlier := CHANGE.read(model.notes)) and earlier.rows == model.progressive.whole.rows:
+        change(model, earlier.schema, Learning.pick(earlier.options))
+    else:
+        model.notes.pop(CHANGE.key, None)
+    roles = config.roles.among(model.schema.columns)
+    changes = ignore(model, roles.ignore)
+    schema, options = model.schema, changed_options(path, model, config)
+    if added := new_columns(schema, roles):
+        schema = with_new_columns(model, added, config, logs())
+        changes.append(f"with the new column{'s' * (len(added) > 1)} {listed(map(schema.title, added))}")
+    if "negative_rate" in config.explicit and roles.negative_rate != schema.negative_rate:
+        changes.append(f"with --negative-rate {roles.negative_rate:g} in place of {schema.negative_rate:g}")
+        schema = replace(schema, negative_rate=roles.negative_rate)
+    check_roles(path, schema, config)
+    for name in CHANGEABLE:
+        if (new := getattr(options, name)) != (old := getattr(model.options, name)):
+            changes.append(f"with {flag(name)} {new}" + f" in place of {old}" * (old is not None))
+    if crosses := options.cross[len(model.options.cross) :]:
+        changes.append(f"with --cross {','.join(crosses)}")
+    if (schema, options) != (model.schema, model.options):
+        change(model, schema, options)
+    if changes:
+        log.info("%s keeps what it has learned, and continues %s", path, "; ".join(changes))
+    return model
+
+
+def change(model: Model, schema: Schema, options: Learning) -> None:
+    """Until it learns a row, the model is saved as it was, so that its predictions stay exactly the same."""
+    before = model.before_change or copy.copy(model)
+    model.change(schema, options)
+    model.before_change = before
+    model.notes |= CHANGE.entry(Change(model.progressive.whole.rows, schema, options.stated()))
+
+
+def ignore(model: Model, titles: Sequence[str]) -> list[str]:
+    """Drop columns at once, since one may be a leak. Returns what changed."""
+    dropped = [title for title in titles if normalise(title) in model.schema.features]
+    if dropped:
+        model.drop(dropped)
+        model.notes.pop(CHANGE.key, None)
+    model.schema = model.schema.ignoring(title for title in titles if normalise(title) not in model.schema.columns)
+    return [f"without {listed(dropped)}"] * bool(dropped)
+
+
+def changed_options(path: str, model: Model, config: Config) -> Learning:
+    """A stated cross is added to the model's own."""
+    kept, stated = model.options, config.options(Learning)
+    if model.features.own_linear and "all" in stated.get("learner", ()):  # format 1 has it spelled out
+        del stated["learner"]
+    crosses = dict.fromkeys((*kept.cross, *stated.pop("cross", ())))
+    changed = {name: stated.pop(name) for name in CHANGEABLE if name in stated}
+    for name, value in stated.items():
+        own = getattr(kept, name)  # the migration from format 1 moves beta by its last bit
+        if not (math.isclose(value, own) if isinstance(own, float) else value == own):
+            raise conflict(path, name, own)
+    return replace(kept, **changed, cross=tuple(crosses))
+
+
+def check_roles(path: str, schema: Schema, config: Config) -> None:
+    roles = config.roles.among(schema.columns)
+    for role in config.options(Roles).keys() - {"baseline", "group", "serve_as", "keep_leaks"}:
+        stated, kept = getattr(roles, role), getattr(schema, "ignored" if role == "ignore" else role)
+        if role == "positive":
+            agrees = set(map(normalise, stated)) == set(kept)
+        elif role in (*FEATURE_ROLES, "ignore"):
+            agrees = set(map(normalise, stated)) <= set(kept)
+        else:
+            agrees = kept == (normalise(stated) if isinstance(stated, str) else stated)
+        if not agrees:
+            raise conflict(path, role, kept)
+    if not roles.serving_values().items() <= schema.serve_as.items():
+        raise conflict(path, "serve_as", tuple(map("=".join, schema.serve_as.items())))
+    check_unlearned(path, schema, config)
+
+
+def conflict(path: str, name: str, kept: object) -> UsageError:
+    value = ",".join(map(str, kept)) if isinstance(kept, tuple) else f"{kept:.12g}" if isinstance(kept, float) else kept
+    had = "without it" if value in (None, "") or value is False else f"with {flag(name)} {value}"
+    return UsageError(
+        f"{flag(name)} conflicts with {path}, which was trained {had}; leave it out, or train a new model"
+    )

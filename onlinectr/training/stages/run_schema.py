@@ -1,0 +1,92 @@
+"""A model's schema, and the schema that one run reads by.
+
+The columns of `--baseline` and `--group` belong to a run, and the model keeps them only as ignored columns. The values
+of `--serve-as` belong to the model, and only a run that scores uses them.
+"""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from onlinectr.batch import Batch, Cells, Place
+from onlinectr.errors import UsageError
+from onlinectr.logs.encoding.time_formats import TimeFormat
+from onlinectr.logs.formats.format import Format, Located
+from onlinectr.logs.reading.encoding_plan import EncodingPlan
+from onlinectr.model.model import Model
+from onlinectr.model.steps import Callback, Step, Summary
+from onlinectr.native.bytes import PADDING
+from onlinectr.options.column_names import IDS, find_names
+from onlinectr.options.config import Config
+from onlinectr.options.reading import Layout
+from onlinectr.schema import Schema, normalise
+from onlinectr.support.wording import listed, quoted
+
+log = logging.getLogger(__name__)
+
+
+def for_run(schema: Schema, config: Config, scoring: bool) -> Schema:
+    roles = config.roles
+    baseline, group = (normalise(name) if name else None for name in (roles.baseline, roles.group))
+    if baseline in (schema.label, schema.weight, schema.impressions) and baseline:
+        raise UsageError(f"--baseline: {quoted(schema.title(baseline))} is the label or a weight, not a prediction")
+    if scoring and baseline in schema.features:
+        log.warning("the model has learned %s as a feature, so it can't replace that baseline", quoted(baseline or ""))
+    others = {name: title for name, title in ((baseline, roles.baseline), (group, roles.group)) if name and title}
+    return replace(
+        schema,
+        baseline=baseline,
+        group=group,
+        ignored=tuple(sorted(others.keys() - schema.columns | set(schema.ignored))),
+        titles=others | schema.titles,
+        serve_as=schema.serve_as if scoring else {},
+        negative_rate=roles.negative_rate if "negative_rate" in config.explicit else schema.negative_rate,
+    )
+
+
+def for_model(schema: Schema, config: Config) -> Schema:
+    """The schema of a new model, from that of the run that makes it."""
+    if schema.group and not schema.id and find_names(IDS, [schema.group]):
+        schema = replace(schema, id=schema.group, ignored=tuple(sorted(set(schema.ignored) - {schema.group})))
+    schema = replace(schema, baseline=None, group=None, serve_as=config.roles.serving_values())
+    schema = replace(schema, keep_leaks=config.roles.keep_leaks)
+    if unknown := sorted(schema.serve_as.keys() - schema.features):
+        features = listed(map(schema.title, schema.features))
+        raise UsageError(f"--serve-as: {listed(unknown)} is not a feature. The features are {features}")
+    if schema.serve_as:
+        for fault in served_row(schema, config.layout).faults.values():
+            raise UsageError(f"--serve-as {fault.reason}")
+    return schema
+
+
+def served_row(schema: Schema, layout: Layout) -> Batch:
+    """A row with only the values of `--serve-as`."""
+    time_format, empty = TimeFormat.of(layout.time_format, schema.time_style), np.zeros((1, len(schema.features)), "i4")
+    plan = EncodingPlan.of(Format("", schema.features), schema, time_format, labelled=False, keep_cells=False)
+    cells = Cells(schema.features, schema.features, np.zeros(PADDING, np.uint8), empty, empty)
+    return plan.batch(Located(cells, np.ones(1, np.int64), Place(), lambda _: b""))
+
+
+class ServedValueCheck(Callback):
+    """Warns of a value of `--serve-as` that no training row has, as when it is misspelled."""
+
+    def __init__(self, model: Model) -> None:
+        schema, (hashes,) = model.schema, served_row(model.schema, model.layout).hashes
+        self.unseen = {at: hashes[at] for at, field in enumerate(schema.fields) if field.column in schema.serve_as}
+
+    def trained(self, step: Step) -> None:
+        self.unseen = {at: hashed for at, hashed in self.unseen.items() if hashed not in step.rows.hashes[:, at]}
+
+    def finish(self, model: Model, summary: Summary) -> None:
+        for column in sorted({model.schema.fields[at].column for at in self.unseen}):
+            entry = f"{model.schema.title(column)}={model.schema.serve_as[column]}"
+            log.warning("--serve-as: no training row has %s, so the model has not learned its effect", entry)
+
+
+def check_unlearned(path: str, schema: Schema, config: Config) -> None:
+    """Refuse to go on training a model that learns the column of `--baseline`, or that of `--group` unasked."""
+    for name, (role, *_) in config.roles.by_column().items():
+        if name in schema.features and (role == "baseline" or (role == "group" and name in schema.guessed)):
+            keep = ", or give it a role too, such as --categorical, to go on learning it" * (role == "group")
+            raise UsageError(f"--{role}: {path} learns {quoted(schema.title(name))}. Train a new model{keep}")

@@ -1,0 +1,132 @@
+import csv
+import resource
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bench.planting import Planted, simulated
+from onlinectr.model import store
+from tests.conftest import COMMAND
+
+SMALL = "--bits", 16, "--json"
+
+
+@pytest.fixture
+def noisy(samples):
+    return samples / "noisy_avazu_like.csv"
+
+
+def flagged(path="noise.csv"):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_planted_bots_and_an_outage_are_flagged_and_dropped(cli):
+    log = Planted(simulated(20_000, 0.17, 1), 1)
+    log.bots(range(20_000), 0.95)
+    log.feed(range(15_000, 17_000), 0)
+    log.write(Path("log.csv"))
+    noise = cli("fit", "log.csv", "--holdout-day", 10, "--denoise", "--noise-out", "noise.csv", *SMALL).json["noise"]
+    rows = flagged()
+    found, truth = {int(row["line"]) - 2 for row in rows}, {row for row in log.rows if row < 18_000}
+    assert len(found & truth) > 0.95 * max(len(found), len(truth))
+    assert noise["flagged"] == noise["dropped"] == len(rows)
+    assert {source["column"] for source in noise["sources"]} == {"device_ip"} and len(noise["stretches"]) == 1
+    worst = noise["sources"][0]
+    assert worst["rows"] == sum(row["device_ip"] == worst["value"] for row in rows)
+    assert all(",".join(list(row.values())[4:]) + "\n" == log.lines[int(row["line"]) - 2].decode() for row in rows)
+
+
+def test_the_second_model_is_that_of_the_log_without_the_flagged_rows(cli, noisy):
+    options = "--holdout-day", 10, *SMALL
+    cli("fit", noisy, "--denoise", "--keep", "second", "--noise-out", "noise.csv", "--model", "second", *options)
+    dropped = {int(row["line"]) for row in flagged()}
+    Path("kept.csv").write_text("".join(line for at, line in enumerate(noisy.open(), 1) if at not in dropped))
+    cli("fit", "kept.csv", "--model", "plain", *options)
+    for name in "second", "plain":  # each marks its place in its own log
+        model = store.load(name)
+        model.notes, model.extras = {}, {}
+        store.save(model, name)
+    assert Path("second").read_bytes() == Path("plain").read_bytes()
+
+
+def test_a_plain_fit_reports_stretches_but_seeks_no_source(cli, noisy):
+    noise = cli("fit", noisy, *SMALL).json["noise"]
+    assert len(noise["stretches"]) == 1 and noise["sources_found"] is None and noise["dropped"] == 0
+
+
+def test_a_clean_log_loses_next_to_nothing(cli, sample):
+    summary = cli("fit", sample, "--denoise", *SMALL).json
+    assert summary["noise"]["dropped"] == 0 and summary["holdout"]["chose"] == []
+
+
+def test_an_install_logs_best_apps_are_no_bots(cli, public_data):
+    log = public_data / "real/talkingdata.csv"
+    assert (
+        cli("fit", log, "--label", "is_attributed", "--noise-out", "noise.csv", *SMALL).json["noise"]["sources"] == []
+    )
+
+
+def write(name, truth, **columns):
+    labels = np.random.default_rng(0).random(len(truth)) < truth
+    pd.DataFrame({"click": labels.astype(int), **columns}).to_csv(name, index=False)
+    return name
+
+
+@pytest.mark.parametrize("others", ["falling", "level"])
+def test_the_first_position_is_no_bot(cli, others):
+    position = np.arange(25_000) % 25 + 1
+    truth = np.where(position == 1, 0.4, 0.15 / position if others == "falling" else 0.02)
+    log = write("log.csv", truth, position=position, user_id=np.arange(25_000) // 25)
+    noise = cli("fit", log, "--denoise", *SMALL).json["noise"]
+    assert noise["sources"] == [] and noise["kept"] == "first"
+
+
+@pytest.mark.parametrize(("until", "kept"), [(17_000, "second"), (20_000, "first")])
+def test_a_model_that_is_worse_on_the_whole_holdout_is_not_kept(cli, until, kept):
+    log = Planted(simulated(20_000, 0.17, 1), 1)
+    log.bots(range(until), 0.95)
+    noise = cli("fit", log.write(Path("log.csv")), "--denoise", *SMALL).json["noise"]
+    assert noise["sources_found"] == 10 and noise["kept"] == kept
+    assert noise[kept]["logloss"] <= noise["first"]["logloss"] and ("--keep second" in noise["why"]) == (
+        kept == "first"
+    )
+
+
+def test_the_published_method_flatters_and_loses(cli, sample):
+    noise = cli("fit", sample, "--holdout-day", 10, "--denoise", "--noise-threshold", 0.5, *SMALL).json["noise"]
+    assert noise["kept"] == "first" and noise["second"]["logloss"] > 1.3 * noise["first"]["logloss"]
+    assert noise["first"]["auc_unflagged"] > 0.95 > noise["first"]["auc"]
+
+
+def test_without_a_holdout_the_last_tenth_decides_and_is_learned(cli, noisy):
+    piped = cli("fit", "--denoise", "--keep", "first", "--model", "piped", *SMALL, stdin=noisy.read_bytes()).json
+    assert piped["holdout"]["rows"] == 600 and piped["holdout"]["learned"]
+    cli("fit", noisy, "--model", "plain", *SMALL)
+    assert Path("piped").read_bytes() == Path("plain").read_bytes()
+
+
+def test_a_full_spool_is_a_clear_error(noisy, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    done = subprocess.run(
+        [*COMMAND, "fit", "--denoise"],
+        input=noisy.read_bytes(),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+        capture_output=True,
+    )
+    assert done.returncode == 1 and b"TMPDIR" in done.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("start", "keep"), [(19_000, []), (17_000, ["--keep", "second"])])
+def test_an_outage_in_the_last_tenth_is_not_learned(cli, start, keep):
+    log = Planted(simulated(20_000, 0.17, 1), 1)
+    log.write(Path("genuine.csv"), range(18_000, 20_000))
+    log.feed(range(start, 20_000), 0)
+    result = cli("fit", log.write(Path("log.csv")), "--denoise", *keep, "--model", "m", *SMALL)
+    assert "outage" in result.err and result.json["holdout"]["rows"] == 2000
+    cli("fit", log.write(Path("before.csv"), range(start)), "--model", "exact", *SMALL)
+    ours, exact = (cli("eval", "--model", name, "genuine.csv", "--json").json["holdout"] for name in ("m", "exact"))
+    assert ours["calibration"] == pytest.approx(exact["calibration"], rel=0.05)

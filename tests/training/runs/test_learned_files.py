@@ -1,0 +1,117 @@
+"""`--resume` learns no row of a file twice."""
+
+import gzip
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import onlinectr
+from onlinectr.logs.sources import record
+from tests.training.live.following import HEADER, ROWS, append, ids, learned, rows
+
+A = Path("a.csv")
+
+
+def fit(cli, *words, **more):
+    again = ["--resume"] * Path("m").exists()
+    return cli("fit", *words, "--model", "m", "--bits", 12, "--predictions", "p.csv", "--json", *again, **more)
+
+
+@pytest.mark.parametrize("options", [(), ("--holdout-last", 200), ("--holdout-day", 2)], ids=str)
+def test_a_job_that_is_run_again_changes_nothing(cli, sample, options):
+    fit(cli, sample, *options)
+    before = Path("m").read_bytes(), Path("p.csv").read_bytes()
+    again = fit(cli, sample, *options)
+    assert again.json["rows"]["read"] == 0 and "already learned" in again.err
+    assert (Path("m").read_bytes(), Path("p.csv").read_bytes()) == before
+
+
+def test_shuffled_files_are_recorded_too(cli):
+    A.write_bytes(HEADER + rows(0, 1200))
+    Path("b.csv").write_bytes(HEADER + rows(1200, 1300))
+    cli("fit", A, "b.csv", "--shuffle", "--model", "m", "--bits", 12)
+    append("b.csv", rows(1300, 1400))
+    fit(cli, A, "b.csv")
+    assert learned() == ids((1300, 1400))
+
+
+def test_a_file_is_known_when_it_is_renamed_compressed_cut_or_piped(cli):
+    A.write_bytes(text := HEADER + rows(0, 3000))
+    fit(cli, A)
+    Path("b.gz").write_bytes(gzip.compress(text))
+    Path("start.csv").write_bytes(HEADER + rows(0, 50))
+    Path("new.csv").write_bytes(HEADER + rows(3000, 3100))
+    assert "2 files" in fit(cli, "b.gz", "start.csv", "new.csv").err
+    assert learned() == ids((3000, 3100))
+    assert fit(cli, stdin=text + rows(3100, 3200)).json["progressive"]["rows"] == 3200
+    assert learned() == ids((3100, 3200))
+
+
+def test_a_file_that_only_begins_alike_is_new(cli):
+    A.write_bytes(HEADER + rows(0, 2000))
+    fit(cli, A)
+    A.write_bytes(HEADER + rows(0, 1500) + rows(3000, 4000))
+    assert fit(cli, A).json["rows"]["trained"] == 2500
+
+
+@pytest.mark.parametrize("cut, first", [(0, 1200), (1, 1200), (40, 1199)], ids=["whole", "no line end", "half a row"])
+def test_a_file_that_has_grown_is_learned_from_where_it_ended(cli, cut, first):
+    text, size = HEADER + rows(0, 1300), len(HEADER + rows(0, 1200)) - cut
+    A.write_bytes(text[:size])
+    fit(cli, A)
+    assert fit(cli, A).json["rows"]["trained"] == 0
+    append(A, text[size:] + b"bad\n")
+    assert "a.csv, line 1302" in fit(cli, A).err
+    assert learned()[:-1] == ids((first, 1300))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_rows_that_were_held_out_are_learned_by_the_next_run(cli, name):
+    A.write_bytes(HEADER + rows(0, 1500))
+    frame = pd.read_csv(A, dtype=str)
+    frame.to_parquet(name) if name.endswith("parquet") else frame.to_csv(name, index=False)
+    fit(cli, name, "--holdout-last", 300)
+    fit(cli, name)
+    assert learned() == ids((1200, 1500))
+    assert "already learned" in fit(cli, name).err
+    assert onlinectr.fit(name, model="m", resume=True).progressive["rows"] == 1500
+
+
+def test_a_folder_is_learned_file_by_file_with_a_bounded_record(cli, monkeypatch):
+    monkeypatch.setattr(record, "MOST_FILES", 10)
+    Path("logs").mkdir()
+    for number in range(30):
+        (path := Path(f"logs/{number}.gz")).write_bytes(gzip.compress(HEADER + rows(100 * number, 100 * number + 100)))
+        os.utime(path, (number + 1, number + 1))
+        if number % 10 == 9:
+            fit(cli, "logs")
+            assert learned() == ids((100 * number - 900, 100 * number + 100))
+    assert "doesn't reach back to 21 files" in fit(cli, "logs").err
+
+
+def test_small_files_with_the_same_rows_are_not_copies(cli):
+    for name in ("x/1.csv", "x/2.csv", "x/3.csv"):
+        Path("x").mkdir(exist_ok=True)
+        Path(name).write_text("click,site\n1,a\n0,b\n")
+        assert fit(cli, "x").json["rows"]["trained"] == 2
+
+
+def test_files_are_put_in_time_order_for_a_hold_out_of_the_last_rows(cli):
+    for hour in (1, 2, 10):
+        text = "".join(
+            f"{hour}-{row},{row % 5 == 0:d},2024-03-01 {hour:02}:{row // 10:02},s{row % 7}\n" for row in range(600)
+        )
+        Path(f"hour={hour}.csv").write_text("id,click,time,site\n" + text)
+    for order, options in ((10, 2, 1), ()), ((1, 10, 2), ("--ignore", "time")):
+        result = fit(cli, *(f"hour={hour}.csv" for hour in order), "--holdout-last", 600, *options)
+        assert "time order" in result.err and learned()[::600] == [b"1-0", b"2-0", b"10-0"]
+        Path("m").unlink()
+
+
+def test_files_that_cover_the_same_times_stay_in_the_order_given(cli):
+    Path("train.csv").write_bytes(HEADER + b"".join(ROWS[1::2]))
+    Path("test.csv").write_bytes(HEADER + b"".join(ROWS[::2]))
+    fit(cli, "train.csv", "test.csv", "--holdout-last", 4000)
+    assert learned()[0] == ids((1, 2))[0]
