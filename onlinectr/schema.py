@@ -47,7 +47,7 @@ class Schema:
     titles: dict[str, str] = stored("titles", dict, compare=False)  # each name as the log wrote it
     time_style: str = stored("time_style", "plain")  # how to read a time that could mean two things
     loose_time: bool = stored("loose_time", False)  # the first rows had no time, so the column may hold other values
-    normalisation: int = stored("normalisation", 2)  # the version of the rules in docs/hashing.md
+    normalisation: int = stored("normalisation", 3)  # the version of the rules in docs/hashing.md
     separators: dict[str, str] = stored("separators", dict)  # by multi-valued column: one beside , ; and |
     stop_words: dict[str, list[str]] = stored("stop_words", dict)  # by text column: the tokens that are no features
     sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features

@@ -17,7 +17,7 @@ def tidy(cell):
         return b"1" if cell.lower() == b"true" else b"0"
     if len(cell) <= 32 and (whole := re.fullmatch(rb"(-?\d+)\.0+", cell)):
         return whole[1]
-    if len(cell) <= 32 and re.fullmatch(rb"-?\d+(\.\d*)?[eE][-+]\d\d?", cell):
+    if len(cell) <= 32 and re.fullmatch(rb"-?(\d+(\.\d*)?[eE][-+]|\d\.\d+[eE])\d\d?", cell):
         return format(Decimal(cell.decode()).normalize(), "f").encode()
     return cell
 

@@ -16,6 +16,7 @@ CELLS = st.one_of(
     st.text("0123456789.-+eE ", max_size=10),
     st.from_regex(r" ?-?[0-9]{1,9}(\.0{1,3}|\.[0-9]{1,3}[eE][-+]0?[0-9]|e\+0[0-9]) ?", fullmatch=True),
     st.from_regex(r"-?[0019]{1,4}(\.[0015]{0,4})?e[-+][0-9]{1,3}", fullmatch=True),
+    st.from_regex(r"-?[0129]{1,2}\.[0159]{0,9}[eE][0-9]{1,3}", fullmatch=True),
     st.sampled_from([*map(bytes.decode, naive.MISSING), "True", "TRUE", "true", "False", "FALSE", "Falsey", "none"]),
 )
 
@@ -171,3 +172,13 @@ def test_a_model_of_format_1_hashes_as_it_did():
     assert result.column("x") == [naive.hashed("x", text) for text in (b"true", b"1.50", b"$3")]
     assert result.numbers == [[None], [1.5], [None]]
     assert result.column("time#hour")[0] == naive.hour_hash("time", 22)
+
+
+@pytest.mark.parametrize("role", ["categorical", "multi"])
+def test_an_id_as_java_writes_a_double_is_that_id_except_in_an_older_model(role):
+    plain, java = ["23456785", "-120000000000"] * 40, ["2.3456785E7", "-1.2E11"] * 40
+    expected = one_column("x", plain, **{role: "x"})
+    assert one_column("x", java, **{role: "x"}) == expected
+    older = one_column("x", java, schema=dataclasses.replace(expected.schema, normalisation=2))
+    found = older.lists[0][0][1] if role == "multi" else older.column("x")[0]
+    assert found == naive.hashed("x", b"2.3456785E7")

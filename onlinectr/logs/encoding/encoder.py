@@ -139,7 +139,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     continue
                 size = write_plain(data, start, end, recipe.point, plain) if formatted >> U64(i) & U64(1) else 0
                 text, start, end = (plain, 0, size) if size > 0 else (data, start, end)
-                known, known_hash = short, hash_value(text, start, end, seed, recipe.point)
+                known, known_hash = short, hash_value(text, start, end, seed, recipe.point, recipe.normalisation)
                 hashes[U64(i)] = known_hash
             if kind == VALUE:
                 true, one, false, zero = step.aliases[0], step.aliases[1], step.aliases[2], step.aliases[3]

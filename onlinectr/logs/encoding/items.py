@@ -11,7 +11,7 @@ from onlinectr.native.jit import I64, U32, U64, inline, kernel
 
 
 @kernel
-def hash_items(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
+def hash_items(data: Array, starts: Array, ends: Array, version: int, hashes: Array) -> None:
     """Replace each seed in `hashes` by the `hash_value` of its text."""
     sizes, seeds, long_hashes = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32)
     for top in range(0, len(starts), TILE):
@@ -22,8 +22,10 @@ def hash_items(data: Array, starts: Array, ends: Array, hashes: Array) -> None:
         long = hash_long(data, firsts, sizes, seeds, POINT, long_hashes) if count_bits(pending) > TILE // 4 else U64(0)
         while pending:
             i, pending = U64(lowest_bit(pending)), pending & (pending - U64(1))
-            done = long >> i & U64(1)
-            own[i] = long_hashes[i] if done else hash_value(data, I64(firsts[i]), I64(lasts[i]), seeds[i], I64(POINT))
+            if long >> i & U64(1):
+                own[i] = long_hashes[i]
+            else:
+                own[i] = hash_value(data, I64(firsts[i]), I64(lasts[i]), seeds[i], I64(POINT), version)
 
 
 @inline

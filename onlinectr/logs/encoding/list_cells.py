@@ -17,12 +17,14 @@ from onlinectr.logs.encoding.sparse_cells import (
 )
 from onlinectr.logs.encoding.values import SPACE, trim
 from onlinectr.native.bytes import byte_at
-from onlinectr.native.jit import U64, inline, kernel
+from onlinectr.native.jit import I64, U64, inline, kernel
 from onlinectr.native.replay import Run
 from onlinectr.native.scanning import OVERSHOOT
 
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
-LIST = np.dtype([("column", "u4"), ("seed", "u4"), ("separator", "u1"), ("syntax", "u1")], align=True)
+LIST = np.dtype(
+    [("column", "u4"), ("seed", "u4"), ("separator", "u1"), ("syntax", "u1"), ("normalisation", "u1")], align=True
+)
 # A cell holds a list, features as in `sparse.py`, features that all have values, or a list only if it is in brackets.
 PLAIN_LIST, FEATURES, VALUED_FEATURES, LIST_OR_FEATURES = range(4)
 RUN = 512  # items that are hashed together, while their text is in the cache
@@ -68,6 +70,7 @@ def split_lists(
     """`out` is the arrays of `Lists`. The items that aren't `hashed` yet have their text's bounds in `bounds`."""
     firsts, hashes, owners, values = out
     hashed = count = firsts[0] = 0
+    version = I64(columns[0].normalisation)
     for row in range(len(starts)):
         items = bounds[0], bounds[1], hashes[hashed:], values[hashed:]
         for owner in range(len(columns)):
@@ -86,7 +89,7 @@ def split_lists(
                     owners[U64(index + step)] = owner
         firsts[row + 1] = hashed + count
         if count >= RUN or row + 1 == len(starts):
-            hash_items(data, bounds[0][:count], bounds[1][:count], hashes[hashed : hashed + count])
+            hash_items(data, bounds[0][:count], bounds[1][:count], version, hashes[hashed : hashed + count])
             hashed, count = hashed + count, 0
     return hashed
 

@@ -13,6 +13,7 @@ from onlinectr.native.jit import I64, U32, U64, inline, kernel
 SPACE, PLUS, MINUS, POINT, ZERO, E = b" +-.0e"
 LOWER = 0x20  # the bit that makes a letter lower case
 
+NEWEST = 3  # the version of the rules for normalising a category; a model keeps the one that it began with
 MISSING_WORDS = (b"null", b"NULL", b"NA", b"N/A", b"n/a", b"#N/A", b"<NA>", b"NaN", b"nan", b"NaT", b"None", b"\\N")
 INVALID = math.inf  # the result for a cell that can't be parsed; a missing one gives NaN
 LONGEST_NUMBER = 32  # a longer category is never normalised as a number
@@ -153,29 +154,31 @@ def is_long_and_normal(data: Array, start: int, end: int, point: int) -> bool:
     """True only if a cell is over eight bytes and `hash_value` would hash it as it is. It is branch-free."""
     size, end = end - start, max(end, start + 3)
     padded = (byte_at(data, start) <= SPACE) | (byte_at(data, end - 1) <= SPACE)
-    return (size > 8) & ~padded & ((size > LONGEST_NUMBER) | ~_may_be_rewritten(data, end, point))
+    return (size > 8) & ~padded & ((size > LONGEST_NUMBER) | ~_may_be_rewritten(data, start, end, point))
 
 
 @kernel
-def hash_value(data: Array, start: int, end: int, seed: U32, point: int) -> U32:
-    """The hash of a category, normalised as docs/hashing.md describes."""
+def hash_value(data: Array, start: int, end: int, seed: U32, point: int, version: int) -> U32:
+    """The hash of a category, normalised by that version of the rules in docs/hashing.md."""
     start, end = trim(data, start, end)
     buffer, size = scratch(BUFFER_SIZE, np.uint8), 0
     if end - start <= 5 and _is_among(short_word(data, start, end), BOOLEANS):
         size = end - start
         for index in range(size):
             buffer[index] = byte_at(data, start + index) | LOWER
-    elif 2 < end - start <= LONGEST_NUMBER and _may_be_rewritten(data, end, point):
-        size = _rewrite_number(data, start, end, point, buffer)
+    elif 2 < end - start <= LONGEST_NUMBER and _may_be_rewritten(data, start, end, point):
+        size = _rewrite_number(data, start, end, point, version, buffer)
     return hash_text(buffer if size else data, 0 if size else start, size or end, seed)
 
 
 @inline
-def _may_be_rewritten(data: Array, end: int, point: int) -> bool:
-    """A branch-free filter that rules out most text: a cell must end in 0 or in what could be a signed exponent."""
+def _may_be_rewritten(data: Array, start: int, end: int, point: int) -> bool:
+    """A branch-free filter that rules out most text: a cell must end in 0 or in what could be an exponent."""
     near, far = byte_at(data, end - 2), byte_at(data, end - 3)
     signed = (near == PLUS) | (near == MINUS) | (far == PLUS) | (far == MINUS)
-    return (byte_at(data, end - 1) == ZERO) | signed | (point != POINT)
+    pointed = (byte_at(data, start + 1) == POINT) | (byte_at(data, start + 2) == POINT)
+    unsigned = pointed & ((near | LOWER == E) | (far | LOWER == E))
+    return (byte_at(data, end - 1) == ZERO) | signed | unsigned | (point != POINT)
 
 
 @inline
@@ -190,7 +193,7 @@ def skip_digits(data: Array, at: int, end: int) -> int:
 
 
 @inline
-def _rewrite_number(data: Array, start: int, end: int, point: int, out: Array) -> int:
+def _rewrite_number(data: Array, start: int, end: int, point: int, version: int, out: Array) -> int:
     """Write a number in its canonical form and return the size, or 0 if the cell needs no change."""
     first = start + (byte_at(data, start) == MINUS)
     mark = skip_digits(data, first, end)
@@ -208,15 +211,18 @@ def _rewrite_number(data: Array, start: int, end: int, point: int, out: Array) -
         if high == digits and (digits == units or byte_at(data, mark) == POINT):
             return 0
     else:
-        sign, size = byte_at(data, stop + 1), end - stop - 2
-        if byte_at(data, stop) | LOWER != E or not ((sign == PLUS) | (sign == MINUS)) or not 1 <= size <= 2:
+        sign = byte_at(data, stop + 1)
+        signed = (sign == PLUS) | (sign == MINUS)
+        as_in_java = (version >= 3) & (units == 1) & (digits > 1)  # 2.5E7, unlike the hexadecimal id 12e45
+        size = end - stop - 1 - signed  # of the exponent
+        if byte_at(data, stop) | LOWER != E or not (signed | as_in_java) or not 1 <= size <= 2:
             return 0
-        if skip_digits(data, stop + 2, end) < end:
+        if skip_digits(data, end - size, end) < end:
             return 0
         while low < high and byte_at(data, first + low + (low >= units)) == ZERO:
             low += 1
         exponent = byte_at(data, end - 1) - ZERO + 10 * (size - 1) * (byte_at(data, end - 2) - ZERO)
-        units = units + (exponent if sign == PLUS else -exponent) if high else 1
+        units = units + (-exponent if sign == MINUS else exponent) if high else 1
         low, high = min(low, units - 1), max(high, units)
     out[0], size = MINUS, first - start
     for index in range(low, high):

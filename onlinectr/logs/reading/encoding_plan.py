@@ -90,8 +90,7 @@ class EncodingPlan:
             float(schema.negative_rate) if labelled else 1.0,
             schema.normalisation,
         )
-        syntaxes = {name: format.list_syntax(name in schema.sparse) for name in schema.multi}
-        lists = [(place[c], seed_of(c), ord(schema.separators.get(c, ",")), syntaxes[c]) for c in schema.multi]
+        lists = [_list_column(name, place[name], format, schema) for name in schema.multi]
         text = [
             text_column(name, schema.stop_words[name], place[name], schema.fields.index(Field(name, "value")), owner)
             for owner, name in enumerate(schema.text, len(schema.multi))
@@ -189,6 +188,12 @@ class EncodingPlan:
 def _prepared(format: Format, schema: Schema, keep_cells: bool) -> Format:
     format = format.for_schema(schema)
     return format if keep_cells else format.needing(schema.needed)
+
+
+def _list_column(name: str, column: int, format: Format, schema: Schema) -> tuple[int, ...]:
+    """A LIST."""
+    separator = ord(schema.separators.get(name, ","))
+    return column, seed_of(name), separator, format.list_syntax(name in schema.sparse), schema.normalisation
 
 
 def _layout(format: Format) -> tuple[object, ...]:
