@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 Array = np.ndarray
-Rows = slice | Array  # a run of rows, a mask, or rising indices
+RowSelection = slice | Array  # a run of rows, a mask, or rising indices
 # Those of a batch that have an entry for each row. The last two may be None.
 Arrangement = tuple[tuple[str, ...], ...]  # the names of the columns of a batch's hashes, numbers and lists
 ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", "baselines", "requests"
 
 
-def pick(array: Array, rows: Rows) -> Any:
+def pick(array: Array, rows: RowSelection) -> Any:
     """`array[rows]`. For the indices of a matrix's rows, `take` is several times quicker."""
     return array[rows] if isinstance(rows, slice) or rows.dtype == bool else array.take(rows, axis=0)
 
@@ -43,7 +43,7 @@ class Cells:
     starts: Array  # int32 [rows, columns]
     ends: Array  # int32 [rows, columns]
 
-    def __getitem__(self, rows: Rows) -> Self:
+    def __getitem__(self, rows: RowSelection) -> Self:
         return replace(self, starts=pick(self.starts, rows), ends=pick(self.ends, rows))
 
     def cell(self, row: int, column: str) -> bytes:
@@ -80,7 +80,7 @@ class Lists:
         starts = np.append(0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum())
         return cls(starts, *map(np.concatenate, zip(*(part._items(slice(None)) for part in parts), strict=True)))
 
-    def __getitem__(self, rows: Rows) -> "Lists":
+    def __getitem__(self, rows: RowSelection) -> "Lists":
         firsts, sizes = self.starts[:-1][rows], np.diff(self.starts)[rows]
         starts = np.concatenate(([0], np.cumsum(sizes)))
         items = np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
@@ -93,7 +93,7 @@ class Lists:
     def arrays(self) -> tuple[Array, ...]:
         return self.starts, self.hashes, self.columns, self.values
 
-    def _items(self, items: Rows) -> tuple[Array, Array, Array]:
+    def _items(self, items: RowSelection) -> tuple[Array, Array, Array]:
         return self.hashes[items], self.columns[items], self.values[items]
 
 
@@ -126,7 +126,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: Rows) -> Self:
+    def __getitem__(self, rows: RowSelection) -> Self:
         """Some of the rows. `end` stays that of the whole batch."""
         kept = np.arange(len(self))[rows].tolist() if self.faults else []
         arrays: dict[str, Any] = {name: pick(array, rows) for name, array in self.arrays().items()}

@@ -45,7 +45,7 @@ WARNINGS = (
     "%s: next to none of the latest rows has a value for %s, unlike earlier rows. Has a key been renamed or dropped?",
     "%s: next to none of the latest values of %s was seen in earlier rows. Has their spelling changed?",
 )
-Rows = tuple[Array, ...]  # a batch's hashes, and the starts, hashes and columns of its lists
+HashedRows = tuple[Array, ...]  # a batch's hashes, and the starts, hashes and columns of its lists
 
 
 class ColumnMonitor:
@@ -101,13 +101,13 @@ class ColumnMonitor:
         }
 
 
-def rows_of(batch: Batch) -> Rows:
+def rows_of(batch: Batch) -> HashedRows:
     lists = batch.lists or NO_LISTS
     return batch.hashes, lists.starts, lists.hashes, lists.columns
 
 
 @inline
-def first_value(rows: Rows, row: int, source: int) -> U32:
+def first_value(rows: HashedRows, row: int, source: int) -> U32:
     """A field's hash or, for a negative `source`, that of the first item in the list `~source`: 0 if there is none."""
     hashes, starts, items, lists = rows
     if source >= 0:
@@ -144,7 +144,7 @@ def step(own: Array, found: bool, weight: float, usual: float) -> bool:
 
 
 @kernel
-def watch_rows(position: Array, sketches: Array, cusums: Array, runs: Array, sources: Array, rows: Rows) -> int:
+def watch_rows(position: Array, sketches: Array, cusums: Array, runs: Array, sources: Array, rows: HashedRows) -> int:
     """Returns the first row at which an alarm is raised, or -1."""
     alarm = -1
     while position[NEXT_ROW] < position[ROWS] + len(rows[0]):
@@ -176,7 +176,9 @@ def watch_rows(position: Array, sketches: Array, cusums: Array, runs: Array, sou
 
 
 @kernel
-def measure_rows(rates: Array, sketches: Array, sources: Array, rows: Rows, table: Array, count: int, gap: int) -> None:
+def measure_rows(
+    rates: Array, sketches: Array, sources: Array, rows: HashedRows, table: Array, count: int, gap: int
+) -> None:
     """A value is unseen if its slot in the table is all zeros, unless the sketch has counted it more than once."""
     row = jittered(gap, I64(rates[0, SAMPLES]) + 7) >> 1
     while row < count:

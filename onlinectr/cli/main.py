@@ -40,9 +40,18 @@ def unraisable(event: "sys.UnraisableHookArgs") -> None:
     sys.__unraisablehook__(event)
 
 
+def keep_freed_memory() -> None:
+    """Make glibc keep freed memory for reuse, which it does up to the size of the largest block that it has freed.
+
+    Otherwise each batch's arrays would go back to the system, and the next batch's would cost a page fault every 4 kB.
+    """
+    bytes(31 << 20)  # glibc ignores blocks of over 32 MiB
+
+
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on our cores
     gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
+    keep_freed_memory()
     sys.unraisablehook = unraisable
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # closed by whoever started us

@@ -9,7 +9,7 @@ import click
 
 from onlinectr.errors import UsageError
 from onlinectr.options.config import EXCLUSIVE, OPTIONS, Config, Sections, check_names, names_in
-from onlinectr.options.declare import DURATION, Names, convert, flag
+from onlinectr.options.declare import DURATION, NameList, convert, flag
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 model_option = click.option("--model", "model_path", required=True, metavar="PATH", help="The model to use.")
@@ -22,7 +22,7 @@ def parameter(field: dataclasses.Field) -> click.Option:
         return click.Option([flag(field.name) + negation], is_flag=True, default=None, help=text)
     if field.default not in (None, ()):
         text += f"  [default: {field.default}{' seconds' * (kind is DURATION)}]"
-    metavar, many = field.metadata["metavar"], isinstance(kind, Names)
+    metavar, many = field.metadata["metavar"], isinstance(kind, NameList)
     return click.Option([flag(field.name)], type=kind, metavar=metavar, multiple=many, help=text)
 
 

@@ -17,7 +17,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
 import numba
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
@@ -28,6 +27,7 @@ log = logging.getLogger(__name__)
 PACKAGE = Path(__file__).parent.parent
 INSTALLED = PACKAGE / "__pycache__"  # where `onlinectr compile` puts kernels, for every user
 NO_CACHE = OSError, RuntimeError  # platformdirs raises RuntimeError for a user without a home folder
+CHECKSUM_BYTES = hashlib.sha256().digest_size
 IMPORT = re.compile(rb"^from onlinectr\.([\w.]+) import", re.MULTILINE)
 
 
@@ -46,23 +46,16 @@ def own_folder() -> Path:
 def shared_folder() -> Path:
     """From now on, keep kernels where the most users will find them. Raises an error if that can't be written."""
     installed = not numba.config.CACHE_DIR and os.access(PACKAGE, os.W_OK)
-    (folder := (INSTALLED if installed else own_folder()).absolute()).mkdir(parents=True, exist_ok=True)
+    folder = (INSTALLED if installed else own_folder()).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
     os.environ["NUMBA_CACHE_DIR"] = numba.config.CACHE_DIR = str(folder)
     return folder
 
 
-def rebuilt(context: Any, library: Any, description: Any, *rest: Any) -> Any:
-    """A saved kernel. Its bitcode is slow to parse, so a stub stands in until a new kernel links to it."""
-    name, kind, (machine_code, bitcode) = library
-    symbols = description.llvm_func_name, description.llvm_cpython_wrapper_name  # numba looks up only those in the stub
-    stub = llvm.parse_assembly("".join(f'define void @"{one}"() {{ ret void }}' for one in symbols)).as_bitcode()
-    result = compiler.CompileResult._rebuild(context, (name, kind, (machine_code, stub)), description, *rest)
-    result.library._get_module_for_linking = functools.cache(lambda: llvm.parse_bitcode(bitcode))
-    return result
-
-
 class KernelCache(NullCache):
+    """The compiled versions of one function. numba calls `load_overload` and `save_overload`."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
@@ -70,9 +63,10 @@ class KernelCache(NullCache):
         for folder in own_folder, lambda: INSTALLED:
             with contextlib.suppress(*NO_CACHE):
                 entry = (folder() / self.name(signature, context.codegen())).read_bytes()
-                if entry[:32] == hashlib.sha256(entry[32:]).digest():
-                    return rebuilt(context, *pickle.loads(entry[32:]))
-        log.info("compiling for this machine, which only a first run needs")
+                checksum, payload = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
+                if checksum == hashlib.sha256(payload).digest():
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        log.info("compiling code that this run needs and the cache lacks")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -34,14 +34,32 @@ class Call(NamedTuple):
 
 
 def prepare(function: Any, arguments: tuple[Any, ...]) -> Call:
-    """Working out the arguments' types in Python is slow, so a stub's address stands for the types that it passes."""
-    fill_frame(arguments, frame := np.zeros(FRAME_WORDS, np.int64))
-    if (stub := frame[STUB]) not in (targets := vars(function).setdefault("targets", {})):
-        function.compile(kinds := tuple(function.typeof_pyval(arguments)))
-        compiled = function.overloads[kinds]
-        targets[stub] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    """Unpack a kernel's arguments into a frame, for `chained` to call."""
+    frame = np.zeros(FRAME_WORDS, np.int64)
+    fill_frame(arguments, frame)
+    # Working out the arguments' types in Python is slow. Each combination of types has its own stub, so the stub's
+    # address serves as their key.
+    stub = checked(frame[STUB], function)
+    targets = vars(function).setdefault("targets", {})
+    if stub not in targets:
+        targets[stub] = checked(native_address(function, arguments), function)
     frame[TARGET] = targets[stub]
     return Call(frame, arguments)
+
+
+def native_address(function: Any, arguments: tuple[Any, ...]) -> int:
+    """Where a kernel's machine code for such arguments starts. It is 0 if numba can't find the code."""
+    argument_types = tuple(function.typeof_pyval(arguments))
+    function.compile(argument_types)
+    compiled = function.overloads[argument_types]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def checked(address: int, function: Any) -> int:
+    """An address that will be jumped to. A null one would crash the process."""
+    if not address:
+        raise RuntimeError(f"numba gave no machine code for the kernel {function.__name__}")
+    return address
 
 
 def prepare_copy(out: np.ndarray, source: np.ndarray) -> Call:
@@ -53,6 +71,7 @@ def prepare_copy(out: np.ndarray, source: np.ndarray) -> Call:
 
 
 def chained(calls: Sequence[Call]) -> Callable[[], None]:
+    """A function that makes the calls in order."""
     frames = np.array([one.frame.ctypes.data for one in calls], np.int64)
     chain = functools.partial(call_all.compile((types.int64[::1],)), frames)  # type: ignore[attr-defined]
     vars(chain)["calls"] = calls  # keeps their memory alive

@@ -6,10 +6,11 @@ and costs less to call. The caller owns every array. Kernels must import from ot
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numba
 import numpy as np
+from numba.core.registry import CPUDispatcher
 
 from onlinectr.native.cache import KernelCache
 from onlinectr.native.compiler import InlineCompiler, KernelCompiler
@@ -35,9 +36,18 @@ def kernel(function: Callable[..., Any]) -> Compiled:
     return dispatcher
 
 
+class InlineFunction(CPUDispatcher):
+    """A function that has no machine code of its own, and so can be called only from compiled code."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(f"{self.__name__} is @inline, so only a kernel can call it")
+
+
 def inline(function: Callable[..., Any]) -> Compiled:
-    """Compile a function into the kernels that call it. Python must not call it."""
-    return compiled(function, pipeline_class=InlineCompiler, forceinline=True, no_cpython_wrapper=True)
+    """Compile a function into the kernels that call it."""
+    dispatcher = compiled(function, pipeline_class=InlineCompiler, forceinline=True, no_cpython_wrapper=True)
+    dispatcher.__class__ = InlineFunction
+    return dispatcher
 
 
 if TYPE_CHECKING:

@@ -36,8 +36,8 @@ class Recording:
     def __call__(self, function: Any, *arguments: Any) -> None:
         if hasattr(function, "typeof_pyval"):
             self.calls.append(prepare(function, arguments))
-        elif function is np.copyto and is_small_copy(out := arguments[0], source := np.asarray(arguments[1])):
-            self.calls.append(prepare_copy(out, source))
+        elif function is np.copyto and is_small_copy(arguments[0], np.asarray(arguments[1])):
+            self.calls.append(prepare_copy(arguments[0], np.asarray(arguments[1])))
         else:
             self.calls.append(functools.partial(function, *arguments))
 

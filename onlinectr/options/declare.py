@@ -15,7 +15,7 @@ from onlinectr.errors import UsageError
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-class Names(click.ParamType):
+class NameList(click.ParamType):
     """Names, as a line of CSV or in a list. On the command line the option may also be repeated."""
 
     name = "names"
@@ -29,7 +29,7 @@ class Names(click.ParamType):
         return tuple(map(str, value))
 
 
-class Assignments(Names):
+class Assignments(NameList):
     """Entries such as position=1: comma-separated, in a list or in a mapping."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ class Duration(click.ParamType):
         return min(span)
 
 
-NAMES, FILE, SPAN, DURATION = Names(), File(dir_okay=False), RowsOrDuration(), Duration()
+NAMES, FILE, SPAN, DURATION = NameList(), File(dir_okay=False), RowsOrDuration(), Duration()
 
 
 def option(default: Any, kind: click.ParamType, help: str, metavar: str | None = None) -> Any:

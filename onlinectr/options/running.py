@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import FILE, NAMES, Group, Names, option
+from onlinectr.options.declare import FILE, NAMES, Group, NameList, option
 
 MOST_COLUMNS = 32  # of --by
 
@@ -36,7 +36,7 @@ class TimeRange(NamedTuple):
     stop: float
 
 
-class TimeRanges(Names):
+class TimeRanges(NameList):
     """FROM..TO, in ISO 8601. Either may be left out. A time without a zone is read as the log's are, as UTC."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, ...]:

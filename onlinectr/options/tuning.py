@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import FILE, Group, Names, option
+from onlinectr.options.declare import FILE, Group, NameList, option
 from onlinectr.options.learning import Learning
 
 MOST_SETTINGS = 64
 
 
-class ValueList(Names):
+class ValueList(NameList):
     """Several values for one option of `Learning`."""
 
     def __init__(self, of: str) -> None:

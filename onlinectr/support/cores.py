@@ -35,19 +35,16 @@ def quotas() -> Iterator[int]:
 
 
 @functools.cache
-def helpers() -> ThreadPoolExecutor:
-    """The threads are kept, since a new one tends to start on its parent's core."""
+def helpers(process_id: int) -> ThreadPoolExecutor:
+    """A pool for each process, since a fork copies no thread. It is kept, as new threads start on a busy core."""
     return ThreadPoolExecutor(usable_cores() - 1, "helper")
-
-
-os.register_at_fork(after_in_child=helpers.cache_clear)
 
 
 def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -> list[R]:
     """The function of each item. Other threads take what they can of all but the first, and this one the rest."""
     if not at_once or usable_cores() == 1:
         return [function(item) for item in items]
-    futures = [helpers().submit(function, item) for item in items[1:]]
+    futures = [helpers(os.getpid()).submit(function, item) for item in items[1:]]
     try:
         results = [function(items[0])]
         return results + [

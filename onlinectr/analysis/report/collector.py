@@ -4,7 +4,7 @@ import contextlib
 from pathlib import PurePath
 from typing import Any
 
-from onlinectr.analysis.report.page_content import Content
+from onlinectr.analysis.report.page_content import PageContent
 from onlinectr.analysis.report.process import RenderProcess
 from onlinectr.analysis.report.regions import Plane
 from onlinectr.analysis.report.series import BaselineHistory, History, ranking
@@ -54,7 +54,7 @@ class Reporter(Callback):
 
     def finish(self, model: Model, summary: Summary) -> None:
         tally = self.held if self.held.rows else self.training
-        content = Content(
+        content = PageContent(
             logs=[PurePath(log).name for log in self.logs],
             summary=summary | {"columns": columns(model.schema)},
             options={"learner": model.ensemble.names, "bits": model.options.bits}

@@ -1,4 +1,4 @@
-"""Renders the HTML page. Run as a program, it reads a pickled `Content` from standard input and writes HTML."""
+"""Renders the HTML page. Run as a program, it reads a pickled `PageContent` from standard input and writes HTML."""
 
 import gc
 import os
@@ -14,7 +14,7 @@ from markupsafe import Markup
 from onlinectr.analysis.report import charts
 from onlinectr.analysis.report import comparison_tables as comparing
 from onlinectr.analysis.report import summary_tables as tables
-from onlinectr.analysis.report.page_content import Content, Ranking
+from onlinectr.analysis.report.page_content import PageContent, Ranking
 from onlinectr.support.wording import counted, metric_text, printable, shortened
 
 MOST_CHARTS = 7
@@ -47,7 +47,7 @@ def verdict(summary: dict[str, Any]) -> str:
     return f"{rows}, the model's log loss is {loss} a constant click rate's, {clicks}."
 
 
-def history_charts(content: Content) -> Iterator[Chart]:
+def history_charts(content: PageContent) -> Iterator[Chart]:
     losses, clicks = content.losses, content.clicks
     held = [("area", charts.HELD, "hold-out")]
     noise = content.summary.get("noise") or {}
@@ -67,7 +67,7 @@ def history_charts(content: Content) -> Iterator[Chart]:
         yield Chart(f"Clicks by {period}", caption, legend, charts.draw_clicks, (clicks,))
 
 
-def comparison_charts(content: Content) -> Iterator[Chart]:
+def comparison_charts(content: PageContent) -> Iterator[Chart]:
     baseline, days = content.summary.get("baseline"), content.summary.get("backtest")
     incumbent = [("line", charts.BASELINE, shortened(baseline["name"]))] if baseline else []
     if baseline and content.differences:
@@ -95,7 +95,7 @@ def ranking_charts(summary: dict[str, Any], ranking: Ranking, other: Ranking | N
         yield Chart("ROC", "How well clicks are ranked above non-clicks.", legend, charts.draw_roc, (ranking, other))
 
 
-def all_charts(content: Content) -> Iterator[Chart]:
+def all_charts(content: PageContent) -> Iterator[Chart]:
     yield from comparison_charts(content)
     yield from history_charts(content)
     if content.ranking:
@@ -124,7 +124,7 @@ class Page:
         self.blanks = [charts.blank() for _ in range(MOST_CHARTS)]
         charts.svg(self.blanks[-1])  # loads the fonts
 
-    def render(self, content: Content) -> str:
+    def render(self, content: PageContent) -> str:
         drawn = []
         for chart, axes in zip(all_charts(content), self.blanks, strict=False):
             chart.draw(axes, *chart.data)

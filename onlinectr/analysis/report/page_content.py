@@ -49,7 +49,7 @@ class Regions(NamedTuple):
     alone: bool  # the model has no other feature
 
 
-class Content(NamedTuple):
+class PageContent(NamedTuple):
     logs: list[str]
     summary: dict[str, Any]
     options: dict[str, Any]

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Self
 
-from onlinectr.analysis.report.page_content import Content
+from onlinectr.analysis.report.page_content import PageContent
 from onlinectr.errors import OutputError
 from onlinectr.logs.outputs.files import create
 
@@ -22,7 +22,7 @@ class RenderProcess:
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-        self.content: Content | None = None
+        self.content: PageContent | None = None
         if not os.access(self.path if self.path.exists() else self.path.parent, os.W_OK):
             raise OutputError(f"can't write {path}: permission denied")
         self.process = subprocess.Popen(
@@ -43,10 +43,10 @@ class RenderProcess:
             if self.content and isinstance(error, OutputError | None):
                 self.draw(self.content)
 
-    def write(self, content: Content) -> None:
+    def write(self, content: PageContent) -> None:
         self.content = content
 
-    def draw(self, content: Content) -> None:
+    def draw(self, content: PageContent) -> None:
         page, complaint = self.process.communicate(pickle.dumps(content))
         if self.process.returncode:
             cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]

@@ -51,7 +51,7 @@ class Event(Enum):
     LASTED = auto()  # for so long that it is the new normal
 
 
-class Change(NamedTuple):
+class RateChange(NamedTuple):
     event: Event
     stretch: Stretch
     row: int  # of the batch, at which it was found
@@ -59,7 +59,7 @@ class Change(NamedTuple):
     is_noise: bool  # as far as can be told by now
 
 
-def warn(change: Change, batch: Batch) -> None:
+def warn(change: RateChange, batch: Batch) -> None:
     """Report a rise or fall that is learned all the same."""
     stretch, where = change.stretch, f"{batch.source}, line {batch.lines[change.row]}"
     if not change.is_noise:
@@ -113,7 +113,7 @@ class ChangeDetector:
     def rows(self) -> int:
         return int(self.now[ROW])
 
-    def scan(self, batch: Batch, counted: Array | None = None, flags: Array | None = None) -> Iterator[Change]:
+    def scan(self, batch: Batch, counted: Array | None = None, flags: Array | None = None) -> Iterator[RateChange]:
         """Take in a batch, of which only the `counted` rows are evidence. Rows of a stretch are set in `flags`."""
         batch, counts = rearranged(batch, self.schema), trials(batch, self.schema)
         counts = counts if counted is None else np.where(counted, counts, np.float32(0))
@@ -137,13 +137,13 @@ class ChangeDetector:
         times, expected = (start[TIME], stop[TIME]), shown * float(test["expected_rate"])
         return Stretch(int(start[ROW]), int(stop[ROW]), *times, clicks, shown, expected, at == DEAD)
 
-    def change(self, event: Event, at: int, row: int) -> Change:
+    def change(self, event: Event, at: int, row: int) -> RateChange:
         stretch = self.stretch(at)
         told = any(one.is_outage and one.overlaps(stretch) for one in self.ended)
         natural = told or stretch.rows > LONGEST * self.rows or is_swing(stretch, [*self.ended, stretch])
-        return Change(event, stretch, row, int(self.tests[at]["since"]), stretch.is_outage or not natural)
+        return RateChange(event, stretch, row, int(self.tests[at]["since"]), stretch.is_outage or not natural)
 
-    def review(self, at: int, row: int) -> Iterator[Change]:
+    def review(self, at: int, row: int) -> Iterator[RateChange]:
         """Judge a suspicion by the field that best accounts for it."""
         test, own, stretch = self.tests[at], TESTS[at], self.stretch(at)
         peak, proved = float(test["peak"] / test["scale"]), test["status"] == PROVED
@@ -182,7 +182,7 @@ class ChangeDetector:
         open_question = lasting & (expected > stretch.expected / 500) & (evidence > FAULTY)
         return bool((evidence > HEALTHY).any()), bool(open_question.any())
 
-    def end(self, at: int, row: int) -> Iterator[Change]:
+    def end(self, at: int, row: int) -> Iterator[RateChange]:
         test = self.tests[at]
         if test["status"] == LIKELY:
             after = self.now - test["stop"]
@@ -196,7 +196,7 @@ class ChangeDetector:
         self.calm(at)
         yield change
 
-    def adopt(self, at: int, row: int) -> Iterator[Change]:
+    def adopt(self, at: int, row: int) -> Iterator[RateChange]:
         """Start again, with the rate that has lasted as the usual one."""
         if self.tests[at]["status"] == PROVED:
             yield self.change(Event.LASTED, at, row)
@@ -217,7 +217,7 @@ class ChangeDetector:
         test["status"], test["event"], test["review"] = CALM, cusum.NOTHING, TESTS[at].likely
         test["evidence"] = test["flagging"] = 0
 
-    def finish(self) -> Iterator[Change]:
+    def finish(self) -> Iterator[RateChange]:
         """Decide on a suspected outage now, since no more rows will come."""
         if self.tests[DEAD]["status"] == LIKELY:
             self.tests[DEAD]["status"] = PROVED

@@ -8,15 +8,15 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.noise.changes import ChangeDetector, Event
-from onlinectr.checks.noise.reference import Rows, sample_size
-from onlinectr.checks.noise.sources import Source, SourceIndex, Sources, proved
+from onlinectr.checks.noise.reference import SampledRows, sample_size
+from onlinectr.checks.noise.sources import Source, SourceCounter, SourceIndex, proved
 from onlinectr.checks.noise.stretches import Stretch, noise_among
 from onlinectr.checks.noise.unlikely_rows import RowFlags, trials
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.scorecard import count
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Routed, Status
-from onlinectr.support.sampling import Sample
+from onlinectr.support.sampling import RowSample
 from onlinectr.support.spool import Tape
 
 REASONS = ("", "row", "stretch", "source")  # where several apply, the last is given
@@ -39,8 +39,8 @@ class NoiseDetector:
         self.rows = RowFlags(schema, threshold)
         self.changes = ChangeDetector(schema)
         self.ended: list[Stretch] = []
-        self.sources = Sources(schema) if thorough else None
-        self.sample = Sample(sample_size(schema))
+        self.sources = SourceCounter(schema) if thorough else None
+        self.sample = RowSample(sample_size(schema))
         self.seen = 0
         self.unlikely = Tape(np.int64)  # the numbers of the flagged rows
         self.tape = Tape()  # each row's prediction, negated where the row is flagged
@@ -66,7 +66,7 @@ class NoiseDetector:
         if not self.sources:
             return [], self.stretches()
         (numbers, rows), stretches = self.sample.rows(), self.stretches()
-        sample = Rows(numbers, rows.hashes, rows.labels, trials(rows, self.schema))
+        sample = SampledRows(numbers, rows.hashes, rows.labels, trials(rows, self.schema))
         if not (suspects := self.sources.suspects(sample)):
             return [], stretches
         innocent = ~SourceIndex(suspects).mask(sample.hashes)
@@ -77,11 +77,11 @@ class NoiseDetector:
         return sources, [stretch for stretch in stretches if stands_without_sources(stretch, sample, genuine)]
 
 
-def sampled(stretch: Stretch, sample: Rows) -> slice:
+def sampled(stretch: Stretch, sample: SampledRows) -> slice:
     return slice(*np.searchsorted(sample.numbers, [stretch.start, stretch.stop]))
 
 
-def stands_without_sources(stretch: Stretch, sample: Rows, genuine: Array) -> bool:
+def stands_without_sources(stretch: Stretch, sample: SampledRows, genuine: Array) -> bool:
     """A burst of bots is their doing alone, and the other rows of that time are sound."""
     rows = sampled(stretch, sample)
     counts, genuine = sample.counts[rows].astype(float), genuine[rows]

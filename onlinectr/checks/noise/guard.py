@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.checks.noise.changes import Change, ChangeDetector, Event, warn
+from onlinectr.checks.noise.changes import ChangeDetector, Event, RateChange, warn
 from onlinectr.errors import UsageError
 from onlinectr.model.model import Model
 from onlinectr.options.config import Config
@@ -93,7 +93,7 @@ class Guard(NoGuard):
                 self.take(change, self.waiting[-1].batch)
         yield from self.release(self.detector.rows)
 
-    def take(self, change: Change, batch: Batch) -> None:
+    def take(self, change: RateChange, batch: Batch) -> None:
         stretch, where = change.stretch, f"{batch.source}, line {batch.lines[change.row]}"
         if not stretch.is_outage:
             warn(change, batch)

@@ -17,7 +17,7 @@ from onlinectr.schema import Schema
 MOST_CELLS = 3 << 19
 
 
-class Rows(NamedTuple):
+class SampledRows(NamedTuple):
     numbers: Array  # among the training rows, from 0
     hashes: Array
     labels: Array

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.checks.noise.reference import Rows
+from onlinectr.checks.noise.reference import SampledRows
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
 from onlinectr.schema import Schema
@@ -90,7 +90,7 @@ class SourceIndex:
         return mask
 
 
-class Sources:
+class SourceCounter:
     def __init__(self, schema: Schema) -> None:
         self.fields = np.array([at for at, field in enumerate(schema.fields) if field.kind == "value"], np.uint64)
         self.counters = np.zeros(SLOTS, COUNTER)
@@ -98,7 +98,7 @@ class Sources:
     def add(self, batch: Batch, counts: Array) -> None:
         count_values(self.counters, batch.hashes, self.fields, batch.labels, counts)
 
-    def suspects(self, sample: Rows) -> list[Source]:
+    def suspects(self, sample: SampledRows) -> list[Source]:
         """The values that click far beyond the log as a whole."""
         rate = ((sample.labels * sample.counts).sum(dtype=float) + 1) / (sample.counts.sum(dtype=float) + 2)
         counters = self.counters[self.counters["trials"] >= FEWEST_ROWS]
@@ -126,7 +126,7 @@ def is_varied(counters: Array, suspect: Array, values: int) -> bool:
     return bool(suspect.sum() > values / 100 and excess > SPREAD * expected.sum())
 
 
-def is_segment(sample: Rows, field: int, value: int, values: Sequence[int]) -> bool:
+def is_segment(sample: SampledRows, field: int, value: int, values: Sequence[int]) -> bool:
     """Whether a value is a kind of traffic, such as a placement: steady all through the log, and shared by many users.
 
     `values` has each field's number of values. The field with the most, short of one for each row, stands for users.
@@ -141,7 +141,7 @@ def is_segment(sample: Rows, field: int, value: int, values: Sequence[int]) -> b
     return len(np.unique(sample.hashes[own, users])) >= min(MANY_USERS, own.sum() / 2)
 
 
-def proved(suspects: Sequence[Source], sample: Rows, expected: Array) -> list[Source]:
+def proved(suspects: Sequence[Source], sample: SampledRows, expected: Array) -> list[Source]:
     """The suspects that the rest of their rows' values don't account for. `expected` is for each sampled row."""
     if not suspects:
         return []

@@ -62,7 +62,7 @@ class FirstRows:
 
     def add(self, format: Format, block: Any) -> None:
         if not (self.rows or self.full_sample):
-            format.count_keys(block, 1, first := KeyCounts(self.keys.stated))
+            format.count_keys(block, 1, first := KeyCounts(self.keys.named))
             self.wanted = 1 if self._is_all_stated(format.for_keys(first).names) else self.wanted
         format.count_keys(block, self.wanted - self.rows, self.keys)
         located = format.locate(block)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from onlinectr.batch import Cells, Place
 from onlinectr.errors import DataError
 from onlinectr.logs.formats.arrowcells import locate_cells
-from onlinectr.logs.formats.arrownested import Leaf, has_keys, leaves
+from onlinectr.logs.formats.arrownested import ArrowLeaf, has_keys, leaves
 from onlinectr.logs.formats.format import Format, KeyCounts, Keys, Located
 from onlinectr.logs.formats.limits import check_width
 from onlinectr.schema import Schema, normalise
@@ -41,7 +41,7 @@ class Arrow(Format):
         return bool(self.nested)
 
     def count_keys(self, block: Records, rows: int, counts: KeyCounts) -> None:
-        for leaf in self._leaves(block.batch[:rows], counts.stated, counts.parents):
+        for leaf in self._leaves(block.batch[:rows], counts.named, counts.parents):
             values = leaf.counts(0) * leaf.in_list
             counts.add(leaf.title, int(np.count_nonzero(values)), int(np.count_nonzero(values > 1)))
         check_width(self.source, len(counts.columns))
@@ -96,10 +96,10 @@ class Arrow(Format):
                 found.setdefault(leaf.title, block.before + 1 + int(left_out.argmax()))
         return columns, replace(keys, absent=frozenset(filter(self._is_nested, names - columns.keys())))
 
-    def _leaves(self, batch: pa.RecordBatch, whole: Collection[str], parents: set[str]) -> Iterator[Leaf]:
+    def _leaves(self, batch: pa.RecordBatch, whole: Collection[str], parents: set[str]) -> Iterator[ArrowLeaf]:
         for title, column in _flattened(batch.schema.names, batch) if self.nested else ():
             if has_keys(column.type):
-                yield from leaves(Leaf(title, column, np.arange(len(column))), whole, parents)
+                yield from leaves(ArrowLeaf(title, column, np.arange(len(column))), whole, parents)
 
 
 def is_within(name: str, parent: str) -> bool:

@@ -11,7 +11,7 @@ from onlinectr.logs.formats.arrowtext import as_lists, as_text, is_list, sizes_o
 from onlinectr.schema import normalise
 
 
-class Leaf(NamedTuple):
+class ArrowLeaf(NamedTuple):
     """The values at one dotted name."""
 
     title: str
@@ -43,7 +43,7 @@ def has_keys(kind: pa.DataType) -> bool:
     return has_keys(kind.value_type) if is_list(kind) else pa.types.is_struct(kind) or pa.types.is_map(kind)
 
 
-def leaves(leaf: Leaf, whole: Collection[str], parents: set[str]) -> Iterator[Leaf]:
+def leaves(leaf: ArrowLeaf, whole: Collection[str], parents: set[str]) -> Iterator[ArrowLeaf]:
     """The leaves under a value. Lists and maps are added to `parents`, unless they are kept `whole`."""
     kind, name = leaf.values.type, normalise(leaf.title)
     if pa.types.is_struct(kind):
@@ -61,11 +61,11 @@ def leaves(leaf: Leaf, whole: Collection[str], parents: set[str]) -> Iterator[Le
         yield from leaves(child, whole, parents)
 
 
-def _items(leaf: Leaf) -> Leaf:
+def _items(leaf: ArrowLeaf) -> ArrowLeaf:
     return leaf._replace(values=leaf.values.flatten(), rows=np.repeat(leaf.rows, sizes_of(leaf.values)))
 
 
-def _by_key(leaf: Leaf) -> Iterator[Leaf]:
+def _by_key(leaf: ArrowLeaf) -> Iterator[ArrowLeaf]:
     kind = leaf.values.type
     pairs = _items(leaf._replace(values=leaf.values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))))
     keys, values = pairs.values.flatten()
@@ -78,4 +78,4 @@ def _by_key(leaf: Leaf) -> Iterator[Leaf]:
     ends = np.bincount(codes, minlength=len(titles)).cumsum()
     for at in groups.values():
         own = order[ends[at - 1] if at else 0 : ends[at]]
-        yield Leaf(f"{leaf.title}.{titles[at]}", values.take(own), pairs.rows[own], leaf.in_list)
+        yield ArrowLeaf(f"{leaf.title}.{titles[at]}", values.take(own), pairs.rows[own], leaf.in_list)

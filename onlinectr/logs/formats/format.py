@@ -31,7 +31,7 @@ class Keys:
 class KeyCounts:
     """The keys of a log's first rows, from which its columns are chosen. Names are normalised."""
 
-    stated: Collection[str] = ()  # the columns that options name
+    named: Collection[str] = ()  # the columns that options name
     titles: dict[str, str] = field(default_factory=dict)
     rows: Counter[str] = field(default_factory=Counter)  # how many rows have each key
     several: Counter[str] = field(default_factory=Counter)  # how many of those have more than one plain value for it

@@ -41,7 +41,7 @@ class JsonLines(KeyedLines):
         for row in range(min(rows, len(located.lines))):
             if row not in located.errors:
                 listed: dict[str, int] = {}
-                for title, value, in_list in _leaves(located.row_text(row), counts.stated, counts.parents):
+                for title, value, in_list in _leaves(located.row_text(row), counts.named, counts.parents):
                     listed[title] = listed.get(title, 0) + (in_list and value is not None)
                 seen.update(listed.items())
         for (title, values), having in seen.items():
@@ -73,7 +73,7 @@ class JsonLines(KeyedLines):
         return "the line is not a JSON object"
 
 
-class Leaf(NamedTuple):
+class JsonLeaf(NamedTuple):
     title: str  # dotted
     value: Any  # a scalar, or a list that is one cell
     in_list: bool
@@ -83,10 +83,10 @@ class Leaf(NamedTuple):
 DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, strict=False)
 
 
-def _leaves(line: bytes, whole: Collection[str], parents: set[str]) -> Iterator[Leaf]:
+def _leaves(line: bytes, whole: Collection[str], parents: set[str]) -> Iterator[JsonLeaf]:
     """The values of a line that the kernel accepted. Lists of objects are added to `parents`, unless kept `whole`."""
 
-    def visit(title: str, value: Any, in_list: bool) -> Iterator[Leaf]:
+    def visit(title: str, value: Any, in_list: bool) -> Iterator[JsonLeaf]:
         if isinstance(value, tuple):
             yield from members(f"{title}.", value, in_list)
         elif isinstance(value, list) and _has_objects(value) and normalise(title) not in whole:
@@ -94,9 +94,9 @@ def _leaves(line: bytes, whole: Collection[str], parents: set[str]) -> Iterator[
             for item in value:
                 yield from visit(title, item, True)
         else:
-            yield Leaf(title, value, in_list)
+            yield JsonLeaf(title, value, in_list)
 
-    def members(prefix: str, pairs: tuple[tuple[str, Any], ...], in_list: bool) -> Iterator[Leaf]:
+    def members(prefix: str, pairs: tuple[tuple[str, Any], ...], in_list: bool) -> Iterator[JsonLeaf]:
         for key, value in pairs:
             yield from visit(prefix + key.strip().encode(errors="replace").decode(), value, in_list)
 

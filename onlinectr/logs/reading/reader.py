@@ -10,8 +10,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError
 from onlinectr.logs.columns.first_rows import FirstRows
@@ -37,10 +35,6 @@ from onlinectr.support.cores import usable_cores
 LOOK_AHEAD = 4  # batches, beside one for each thread
 HUNGRY = 2  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
 MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
-
-# Once glibc has freed so large an array, it keeps as much for reuse. Otherwise each block's arrays would be returned to
-# the system, and cost a page fault for every 4 kB of the next block's.
-np.empty(31 << 20, np.uint8)
 
 Piece = tuple[Table, Partition, Any]  # a table with one of its blocks, or with None just after its header
 Parsed = tuple[Batch, Keys]

@@ -58,7 +58,7 @@ def serves_ranges(files: Any, path: str) -> bool:
 
 
 class Remote(io.RawIOBase):
-    """An fsspec file, which must not end before its stated size."""
+    """An fsspec file, which must not end before the size in its listing."""
 
     def __init__(self, file: Any, size: int | None, ranges: bool) -> None:
         self.file, self.size, self.ranges = file, size or 0, ranges

@@ -11,54 +11,54 @@ from onlinectr.native.jit import U64, inline, kernel
 from onlinectr.native.replay import Run
 
 
-def for_stated(plan: EncodingPlan, stated: Array, run: Run) -> EncodingPlan:
-    """A plan that skips the columns that no row has a key for. `stated` is as for `place_rows`."""
+def for_present(plan: EncodingPlan, present: Array, run: Run) -> EncodingPlan:
+    """A plan that skips the columns that no row has a key for. `present` is as for `place_rows`."""
     steps = plan.recipe.steps.copy()
-    run(skip_steps, plan.recipe.steps, stated[-1], steps)
+    run(skip_steps, plan.recipe.steps, present[-1], steps)
     return replace(plan, recipe=plan.recipe._replace(steps=steps))
 
 
-def inherit(batch: Batch, context: Batch, plan: EncodingPlan, stated: Array, run: Run) -> Batch:
+def inherit(batch: Batch, context: Batch, plan: EncodingPlan, present: Array, run: Run) -> Batch:
     """The rows, with the context's value wherever they have no key."""
     own, shared = ((rows.hashes, rows.numbers, rows.times) for rows in (batch, context))
-    run(inherit_fields, plan.recipe.steps, stated, shared, own)
+    run(inherit_fields, plan.recipe.steps, present, shared, own)
     if not (batch.lists and context.lists):
         return batch
     lists = Lists.unfilled(len(batch), len(batch.lists.hashes) + len(batch) * len(context.lists.hashes))
     columns = np.append(plan.lists["column"], plan.text["column"])
-    run(inherit_items, columns, stated, context.lists.arrays(), batch.lists.arrays(), lists.arrays())
+    run(inherit_items, columns, present, context.lists.arrays(), batch.lists.arrays(), lists.arrays())
     return replace(batch, lists=lists)
 
 
 @kernel
-def skip_steps(steps: Array, stated: Array, out: Array) -> None:
+def skip_steps(steps: Array, present: Array, out: Array) -> None:
     for at in range(len(steps)):
-        out[at].kind = steps[at].kind if stated[steps[at].column] else SKIP
+        out[at].kind = steps[at].kind if present[steps[at].column] else SKIP
 
 
 @kernel
-def inherit_fields(steps: Array, stated: Array, context: tuple[Array, ...], out: tuple[Array, ...]) -> None:
+def inherit_fields(steps: Array, present: Array, context: tuple[Array, ...], out: tuple[Array, ...]) -> None:
     hashes, numbers, times = out
     for step in steps:
         column, field, number, kind = U64(step.column), U64(step.field), U64(step.number), step.kind
         hashed = context[0][0, field]
         for r in range(U64(len(hashes))):
-            hashes[r, field] = hashes[r, field] if stated[r, column] else hashed
+            hashes[r, field] = hashes[r, field] if present[r, column] else hashed
         for r in range(len(hashes) if kind in (BIN, LOOSE_BIN) else 0):
-            numbers[r, number] = numbers[r, number] if stated[r, column] else context[1][0, number]
+            numbers[r, number] = numbers[r, number] if present[r, column] else context[1][0, number]
         for r in range(len(hashes) if kind in (HOUR, LOOSE_HOUR) else 0):
-            times[r] = times[r] if stated[r, column] else context[2][0]
+            times[r] = times[r] if present[r, column] else context[2][0]
 
 
 @kernel
-def inherit_items(columns: Array, stated: Array, context: tuple, own: tuple, out: tuple) -> None:
+def inherit_items(columns: Array, present: Array, context: tuple, own: tuple, out: tuple) -> None:
     """The last three are the arrays of `Lists`, and `columns` has each list's place among the cells."""
     count = out[0][0] = 0
     for r in range(len(own[0]) - 1):
         mine, shared = own[0][r], 0
         for owner in range(len(columns)):
-            count, mine = _take(own, mine, own[0][r + 1], owner, stated[r, columns[owner]], out, count)
-            count, shared = _take(context, shared, context[0][1], owner, not stated[r, columns[owner]], out, count)
+            count, mine = _take(own, mine, own[0][r + 1], owner, present[r, columns[owner]], out, count)
+            count, shared = _take(context, shared, context[0][1], owner, not present[r, columns[owner]], out, count)
         out[0][r + 1] = count
 
 

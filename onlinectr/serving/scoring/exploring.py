@@ -43,27 +43,27 @@ def sample(probabilities: Array, variances: Array, random: np.random.Generator, 
     return (odds / (odds + (1 - probabilities))).clip(LEAST, 1 - LEAST).astype(np.float32)
 
 
-def own_variance(model: Model, batch: Batch, columns: Sequence[str], stated: Array, run: Run, room: int) -> Array:
-    """Each row's variance from the features that depend on a column that is `stated`."""
+def own_variance(model: Model, batch: Batch, columns: Sequence[str], present: Array, run: Run, room: int) -> Array:
+    """Each row's variance from the features that depend on a column that is `present`."""
     with model.changing:
         features, members, place = model.features, model.ensemble.members, {name: at for at, name in enumerate(columns)}
         parts = [[features.fields[at] for at in field.parts] or [field] for field in features.fields]
         sources = np.array([([place[part.column] for part in own] * MAX_PARTS)[:MAX_PARTS] for own in parts])
         examples = features.apply(masked(batch, model.schema, run), run, room)
         own = examples._replace(values=np.zeros(len(examples.values), np.float32))
-        run(keep_stated, examples, sources, stated, own.values)
+        run(keep_present, examples, sources, present, own.values)
         return members.learners[members.variance_source].predict(own, run).variance
 
 
 @kernel
-def keep_stated(examples: Examples, sources: Array, stated: Array, out: Array) -> None:
-    """Copy the values, with 0 for a field that has no stated column among its `sources`. The bias stays."""
+def keep_present(examples: Examples, sources: Array, present: Array, out: Array) -> None:
+    """Copy the values, with 0 for a field that has no column present among its `sources`. The bias stays."""
     for r in range(len(examples.sizes) if examples.step else 1):
         (_, values, fields), start = row(examples, r), examples.starts[r]
         for j in range(len(values)):
             kept = fields[j] == 0
             for column in sources[max(fields[j] - 1, 0)]:
-                kept |= stated[column]
+                kept |= present[column]
             out[start + j] = values[j] * kept
         for j in range(len(values), -(-len(values) // LANES) * LANES):
             out[start + j] = 0

@@ -88,10 +88,10 @@ class Request:
     def seed(self) -> int | None:
         return self.option("seed", SEED) if self.state[SEED] else None
 
-    def move_quantities(self, starts: Array, ends: Array, stated: Array, owner: int, keys: Array) -> None:
+    def move_quantities(self, starts: Array, ends: Array, present: Array, owner: int, keys: Array) -> None:
         """Follows `place_rows`. A row that has a key for a sparse column overrides its numeric columns too."""
         self.state[FREE] = move_quantities(self.data, starts, ends, owner, keys, self.state[FREE])
-        stated[:, keys["column"][keys["column"] >= 0]] |= stated[:, owner, None]
+        present[:, keys["column"][keys["column"] >= 0]] |= present[:, owner, None]
 
     def option(self, key: str, at: int) -> Any:
         value = self.text[self.state[at] : self.state[ENDS + at]]
@@ -177,24 +177,24 @@ def _walk_list(data: Array, at: int, keys: Array, values: Array, used: int, rows
 
 @kernel
 def place_rows(
-    data: Array, values: Array, rows: Array, state: Array, starts: Array, ends: Array, stated: Array
+    data: Array, values: Array, rows: Array, state: Array, starts: Array, ends: Array, present: Array
 ) -> None:
     """Set the cells of the request's next rows. Those past its last row are empty.
 
-    `stated` says which cells each row has a key for, and then which any has. The request's SHAPE is a digest of the
+    `present` says which cells each row has a key for, and then which any has. The request's SHAPE is a digest of the
     keys that are unknown or absent in its first two rows.
     """
-    for column in range(stated.shape[1]):
-        stated[len(starts), column] = False
+    for column in range(present.shape[1]):
+        present[len(starts), column] = False
     for r in range(len(starts)):
         at = state[NEXT_ROW]
         own = values[rows[at, 0] : rows[at, 1]] if rows[at, 0] >= 0 else values[:0]
         digest, state[FREE] = place_values(data, own, starts[r], ends[r], state[FREE])
-        for column in range(stated.shape[1]):
-            stated[r, column] = ends[r, column] != 0
-            stated[len(starts), column] |= stated[r, column]
+        for column in range(present.shape[1]):
+            present[r, column] = ends[r, column] != 0
+            present[len(starts), column] |= present[r, column]
         if at < 2:
-            for column in range(stated.shape[1]):
-                digest = digest * U64(0x9E3779B97F4A7C15) + U64(stated[r, column])
+            for column in range(present.shape[1]):
+                digest = digest * U64(0x9E3779B97F4A7C15) + U64(present[r, column])
             state[SHAPE] = state[SHAPE] * 31 * at + I64(digest)
         state[NEXT_ROW] += rows[at, 0] >= 0

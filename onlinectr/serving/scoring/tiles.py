@@ -15,7 +15,7 @@ from onlinectr.model.model import Model
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Recording, bound
 from onlinectr.serving.scoring.batches import PreparedBatch
-from onlinectr.serving.scoring.context import for_stated, inherit
+from onlinectr.serving.scoring.context import for_present, inherit
 from onlinectr.serving.scoring.exploring import own_variance
 from onlinectr.serving.scoring.requests import Request, place_rows
 
@@ -29,22 +29,22 @@ class Tile(PreparedBatch):
         self.plan, self.rows = plan, rows
         starts, ends = np.zeros((2, rows, len(plan.format.names)), np.int32)
         self.cells = Cells(plan.format.names, plan.format.titles, request.data, starts, ends)
-        self.stated = np.zeros((rows + 1, starts.shape[1]), bool)
+        self.present = np.zeros((rows + 1, starts.shape[1]), bool)
         run = Recording()
-        run(place_rows, *request.arrays, starts, ends, self.stated)
+        run(place_rows, *request.arrays, starts, ends, self.present)
         for owner, keys in plan.quantities.items():
-            run(request.move_quantities, starts, ends, self.stated, owner, keys)
+            run(request.move_quantities, starts, ends, self.present, owner, keys)
         if plan.defaults:
             table = default_cells(plan.format.names, plan.defaults, request.EXTRA)[1]
             run(fill_defaults, request.data, starts, ends, table)
         if len(plan.lists):
             run(require_room, bound(most_items, starts, ends, plan.lists), room)
-        encoder = for_stated(plan, self.stated, run) if context else plan
+        encoder = for_present(plan, self.present, run) if context else plan
         self.encoded, lists, self.list_errors = encoder.encode(self.cells, run, room)
         self.first_error = run.result_of(first_error, self.encoded.errors, self.list_errors)
         batch = Batch(plan.format.source, np.ones(rows, np.int64), *self.encoded[:5], lists)
         batch = replace(batch, arrangement=plan.schema.arrangement)
-        super().__init__(model, inherit(batch, context.batch, plan, self.stated, run) if context else batch, room)
+        super().__init__(model, inherit(batch, context.batch, plan, self.present, run) if context else batch, room)
         self.encoding, self.explored = (
             run.replay,
             -1,
@@ -61,7 +61,7 @@ class Tile(PreparedBatch):
         """The part of each row's variance that comes from the columns that these rows have keys for."""
         if self.explored != self.model.revision:
             self.explored, run = self.model.revision, Recording()
-            self.variance = own_variance(self.model, self.batch, self.cells.names, self.stated[-1], run, self.room)
+            self.variance = own_variance(self.model, self.batch, self.cells.names, self.present[-1], run, self.room)
             self.exploring = run
         self.exploring.replay()
         return self.variance

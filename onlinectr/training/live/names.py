@@ -20,7 +20,7 @@ MOST_PATHS = 16
 MOST_OTHERS = 256
 
 
-class Names:
+class RotatedNames:
     """`paths` has one file for each folder and form of name that this log has had. It and `others` are added to."""
 
     def __init__(self, path: str, paths: list[str], others: list[str]) -> None:

@@ -16,8 +16,8 @@ from onlinectr.logs.sources.logs import Stamp
 from onlinectr.logs.sources.record import CHANCE_BYTES, FileRecord, Match, Position
 from onlinectr.training.live.follower import Entry, Follower
 from onlinectr.training.live.log_files import Handle, LogFile
-from onlinectr.training.live.names import Names
-from onlinectr.training.live.scan import Found, Scan, mark
+from onlinectr.training.live.names import RotatedNames
+from onlinectr.training.live.scan import FoundFile, Scan, mark
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,10 @@ class RenameRace(Exception):
 class LogFollower(Follower):
     def __init__(self, path: str, record: FileRecord, outputs: Collection[str]) -> None:
         super().__init__(path, record, outputs)
-        self.names = Names(path, record.state.paths, record.state.others)
-        self._queue: deque[Found] = deque()  # the rotated files that the last scan found to have more rows
-        self._rotated: list[Found] = []  # all that it found
-        self._live: Found | None = None
+        self.names = RotatedNames(path, record.state.paths, record.state.others)
+        self._queue: deque[FoundFile] = deque()  # the rotated files that the last scan found to have more rows
+        self._rotated: list[FoundFile] = []  # all that it found
+        self._live: FoundFile | None = None
         self._held: dict[int, Handle] = {}  # files that have been live, by inode
         self._gone: set[Position] = set()
         self._stamp: Stamp | None = None
@@ -72,7 +72,7 @@ class LogFollower(Follower):
             self._close_old()
         return entry
 
-    def _is_unrotated(self, live: Found) -> bool:
+    def _is_unrotated(self, live: FoundFile) -> bool:
         if not (before := self._live) or not live.position:
             return False
         return live.position is before.position and live.stamp.inode == before.stamp.inode
@@ -98,12 +98,12 @@ class LogFollower(Follower):
             if file.stamp != one.stamp and not (fresh and file.stamp.inode == one.stamp.inode):
                 break
             match = next((match for match in self._matches(file) if not match.position.foreign), None)
-            if entry := self._entry(Found(one.name, file.stamp, match, file)):
+            if entry := self._entry(FoundFile(one.name, file.stamp, match, file)):
                 return entry
         self._queue.clear()
         return None
 
-    def _entry(self, one: Found, live: bool = False) -> Entry | None:
+    def _entry(self, one: FoundFile, live: bool = False) -> Entry | None:
         """None if the file has nothing to read."""
         if live and one.position:
             one.position.followed = one.position.live = True
@@ -138,7 +138,7 @@ class LogFollower(Follower):
     def _latest(self) -> Position | None:
         return next((one for one in reversed(self.record.positions) if one.followed), None)
 
-    def _scan(self) -> list[Found]:
+    def _scan(self) -> list[FoundFile]:
         """The rotated files at one moment, the oldest first."""
         while True:
             try:
@@ -163,7 +163,7 @@ class LogFollower(Follower):
             self._forget({one.position for one in (*found, self._live) if one})
         return rotated
 
-    def _look(self) -> tuple[Found | None, list[Found]]:
+    def _look(self) -> tuple[FoundFile | None, list[FoundFile]]:
         """The live file, and the others that may have rows."""
         if live := self._open_live():
             self.names.add_target(os.path.realpath(self.path))
@@ -207,7 +207,7 @@ class LogFollower(Follower):
         """Other files may come and go at any rate without disturbing a scan."""
         return self._is_named(name) or any(one.inode == inode and one.followed for one in self.record.positions)
 
-    def _is_live(self, stamp: Stamp, live: Found | None) -> bool:
+    def _is_live(self, stamp: Stamp, live: FoundFile | None) -> bool:
         """Whether another name is the live file's too, as where the log is a link to today's file."""
         if not live or stamp.inode != live.stamp.inode:
             return False
@@ -216,7 +216,7 @@ class LogFollower(Follower):
                 return True
         raise RenameRace
 
-    def _open_live(self) -> Found | None:
+    def _open_live(self) -> FoundFile | None:
         try:
             handle = Handle(self.path)
         except FileNotFoundError:
@@ -230,7 +230,7 @@ class LogFollower(Follower):
             raise DataError(f"{self.path} is compressed or Parquet, so it can't be followed; follow its folder")
         self._held.setdefault(file.stamp.inode, handle)
         matches = (match for match in self._matches(file) if match.whole and not match.position.foreign)
-        return Found(self.path, file.stamp, next(matches, None), file)
+        return FoundFile(self.path, file.stamp, next(matches, None), file)
 
     def _matches(self, file: LogFile) -> list[Match]:
         """A file that is like a foreign one is that file only if no other is."""
@@ -240,11 +240,11 @@ class LogFollower(Follower):
             if not match.position.foreign or (match.whole and match.position.stamp not in self._present)
         ]
 
-    def _identify(self, name: str, stamp: Stamp) -> Found | None:
+    def _identify(self, name: str, stamp: Stamp) -> FoundFile | None:
         """None for a file that holds no rows, or none that can be read."""
         handle = self._held.get(stamp.inode)
         if stamp in self._done:
-            return (match := self._done[stamp]) and Found(name, stamp, match)
+            return (match := self._done[stamp]) and FoundFile(name, stamp, match)
         try:
             file = LogFile(handle or Handle(name))
         except FileNotFoundError:
@@ -263,7 +263,7 @@ class LogFollower(Follower):
             if file.stamp.size > match.position.stamp.size and not file.compressed:  # it is being written
                 self.names.add_other(name)
             match = mark(match.position, file)
-        return Found(name, file.stamp, match, file if handle else None)
+        return FoundFile(name, file.stamp, match, file if handle else None)
 
     def _find_moved(self, position: Position) -> bool:
         for name in self.names.in_subfolders(position.inode):

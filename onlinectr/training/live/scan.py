@@ -13,13 +13,13 @@ from onlinectr.logs.sources.record import FileRecord, Match, Position
 from onlinectr.support.wording import counted
 from onlinectr.training.live.headers import has_rows, resembles
 from onlinectr.training.live.log_files import CHUNK_BYTES, Handle, LogFile
-from onlinectr.training.live.names import Names, age, number_of
+from onlinectr.training.live.names import RotatedNames, age, number_of
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Found:
+class FoundFile:
     """A file in one of the log's folders. It is kept open only if it is the live file, or has been."""
 
     name: str
@@ -38,7 +38,7 @@ class Found:
 class Scan:
     """Sorts the files that were `found` beside the `live` one. Each that isn't the log's is recorded as foreign."""
 
-    def __init__(self, record: FileRecord, names: Names, live: Found | None, found: list[Found]) -> None:
+    def __init__(self, record: FileRecord, names: RotatedNames, live: FoundFile | None, found: list[FoundFile]) -> None:
         self.record, self.names, self.live = record, names, live
         self.first = not record.state.began
         self.unrotated = bool(live and live.position)  # if so, no new file can be a rotated one
@@ -46,13 +46,13 @@ class Scan:
         self.own = [one for one in found if self._is_own(one)]
         self.unrelated = [one for one in found if one.match and not (one.match.position.foreign or self._is_own(one))]
 
-    def _is_own(self, one: Found) -> bool:
+    def _is_own(self, one: FoundFile) -> bool:
         """A file that a plain `fit` learned may have nothing to do with the log."""
         if not (position := one.position) or position.foreign:
             return False
         return position.followed or self.names.is_related(one.name) or self.names.is_in_series(one.name)
 
-    def rotated(self, trained: bool) -> list[Found]:
+    def rotated(self, trained: bool) -> list[FoundFile]:
         """The log's files but the live one, the oldest first. `trained` leaves out those from before the model's."""
         owners: set[Position | None] = {
             one.position for one in self.own if one.position and one.position.inode == one.stamp.inode
@@ -83,7 +83,7 @@ class Scan:
         order = {position: number for number, position in enumerate(self.record.positions)}
         return sorted(own, key=lambda one: order[one.match.position] if one.match else 0) + new
 
-    def _without_joined(self, own: list[Found]) -> list[Found]:
+    def _without_joined(self, own: list[FoundFile]) -> list[FoundFile]:
         """Someone may have joined rotated files into one, which then looks like the first of them with more rows.
 
         So a new file with an unfamiliar name can only continue the latest file, and only if nothing else does.
@@ -102,16 +102,16 @@ class Scan:
         self.unrelated += [one for one in others if one.position in found or (latest and one.position is not latest)]
         return [one for one in own if one not in self.unrelated]
 
-    def _is_original(self, one: Found) -> bool:
+    def _is_original(self, one: FoundFile) -> bool:
         assert one.position
         return one.position.inode == one.stamp.inode and one.position is not (self.live and self.live.position)
 
-    def _may_be_next(self, one: Found) -> bool:
+    def _may_be_next(self, one: FoundFile) -> bool:
         """Whether a link may be about to be pointed at this file."""
         newer = self.live and one.stamp.modified >= self.live.stamp.modified and os.path.islink(self.names.path)
         return bool(newer and self.names.is_in_series(one.name))
 
-    def _leave_out(self, one: Found, trained: bool) -> None:
+    def _leave_out(self, one: FoundFile, trained: bool) -> None:
         try:
             file = one.open()
         except (OSError, DataError):

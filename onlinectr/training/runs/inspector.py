@@ -19,7 +19,7 @@ from onlinectr.model.steps import OnProgress, Progress, Summary
 from onlinectr.model.terms import explained, nonlinear, strongest
 from onlinectr.options.config import Config
 from onlinectr.support.routing import Status
-from onlinectr.support.sampling import Sample
+from onlinectr.support.sampling import RowSample
 from onlinectr.training.stages.open_reader import open_reader
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 500
@@ -50,7 +50,7 @@ def examine(model: Model, logs: Sequence[Log], config: Config, on_progress: OnPr
         first = next(iter(open_reader(logs, config, model, labelled=False, keep_cells=True)), None)
         labelled = first is not None and schema.label in cells_of(first).names
         validator = validator_for(schema, config, files)
-        sample = Sample(int(most), schema.features)
+        sample = RowSample(int(most), schema.features)
         for routed in validator.route(open_reader(logs, config, model, labelled=labelled, keep_cells=True)):
             on_progress(Progress("sampling", logs, validator.rows))
             sample.add(routed.rows(Status.TRAINED))
