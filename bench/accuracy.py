@@ -7,8 +7,8 @@ lies in values too rare for any learner.
 import click
 
 from bench.harness import log, onlinectr, run, table, true_loss
-from bench.shapes import SHAPES
-from bench.simulate import Simulation
+from tests.simulators.shapes import SHAPES
+from tests.simulators.simulation import Simulation
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})

@@ -14,12 +14,12 @@ import click
 import numpy as np
 
 from bench import harness
-from bench.simulate import Simulation
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.model.scorecard import PREDICTED
 from onlinectr.model.steps import Progress
 from onlinectr.options.config import Config
 from onlinectr.training.runs import fit as fitting
+from tests.simulators.simulation import Simulation
 
 
 class Mark(NamedTuple):

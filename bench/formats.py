@@ -15,7 +15,7 @@ from xopen import xopen
 from bench.harness import Command, log, measure, onlinectr, table
 from bench.paths import FRAME, FTRL, LEARN, piped, scanned
 from bench.paths import converted as converted_by_polars
-from bench.shapes import SHAPES
+from tests.simulators.shapes import SHAPES
 
 FORMS = "csv", "quoted.csv", "gz", "zst", "pipe", "jsonl", "parquet", "frame", "vw", "namespaces.vw"
 ROWS = {"avazu": 10_000_000, "criteo": 10_000_000, "wide": 3_000_000}  # so that each file fits in the page cache

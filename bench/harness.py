@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.shapes import SHAPES
-from bench.simulate import Simulation
 from onlinectr.batch import Array
+from tests.simulators.shapes import SHAPES
+from tests.simulators.simulation import Simulation
 
 HERE = Path(__file__).parent
+SIMULATORS = HERE.parent / "tests" / "simulators"
 DATA = Path(os.environ.get("ONLINECTR_BENCH_DATA", HERE / "data"))
 Command = Sequence[object]
 
@@ -43,7 +44,7 @@ class Run(NamedTuple):
 
 def log(rows: int, shape: str = "avazu", form: str = "log", rate: float = 0.17, seed: int = 0) -> Path:
     """The file of a simulated log, written on first use. Its name changes with the generator's source."""
-    source = b"".join((HERE / f"{name}.py").read_bytes() for name in ("shapes", "world", "spelling"))
+    source = b"".join((SIMULATORS / f"{name}.py").read_bytes() for name in ("shapes", "world", "spelling"))
     suffix = "vw" if form == "vw" else SHAPES[shape]().suffix
     path = DATA / f"{shape}_{rows}_{rate}_{seed}_{form}_{hashlib.sha256(source).hexdigest()[:6]}.{suffix}"
     if not path.exists():

@@ -23,8 +23,8 @@ import click
 import numpy as np
 
 from bench.harness import log, log_loss, onlinectr, run, table
-from bench.rotating import Trial
-from bench.service import START, Ordeal, TwoLogs, Writer, lines, start, until, without_clicks
+from tests.simulators.rotating import Trial
+from tests.simulators.service import START, Ordeal, TwoLogs, Writer, lines, start, until, without_clicks
 
 
 @contextlib.contextmanager

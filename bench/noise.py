@@ -16,7 +16,6 @@ from unittest.mock import patch
 import click
 
 from bench import harness
-from bench.planting import Planted, simulated
 from onlinectr.checks.noise.flags import Findings, NoiseDetector
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.model.model import Model
@@ -25,6 +24,7 @@ from onlinectr.options.config import Config
 from onlinectr.training.runs import fit as fitting
 from onlinectr.training.runs import score as scoring
 from onlinectr.training.runs.denoise import choose
+from tests.simulators.planting import Planted, simulated
 
 
 def late_tenth(rows: int) -> range:

@@ -16,7 +16,7 @@ import polars
 from xopen import xopen
 
 from bench.harness import DATA, Command, log, measure, onlinectr, run, table, wabbit
-from bench.shapes import SHAPES
+from tests.simulators.shapes import SHAPES
 
 SCRATCH = DATA / "scratch"
 FTRL = "--learner", "ftrl"

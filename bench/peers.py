@@ -12,7 +12,7 @@ from typing import NamedTuple
 import click
 
 from bench.harness import Command, Run, log, measure, onlinectr, table, true_loss, wabbit
-from bench.simulate import Simulation
+from tests.simulators.simulation import Simulation
 
 ALPHA, BETA, L1, L2 = 0.1, 1.0, 1.0, 1.0
 AGREEMENT = 0.0005

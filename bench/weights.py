@@ -22,13 +22,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bench.harness import log, onlinectr, run, table
-from bench.simulate import Simulation
 from onlinectr.batch import Array, Batch
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.model.model import Model
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
+from tests.simulators.simulation import Simulation
 
 LEARNERS = {"default": (), "ftrl": ("ftrl",), "adpredictor": ("adpredictor",)}
 RATE = 0.01

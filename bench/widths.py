@@ -4,7 +4,7 @@ import click
 
 from bench.harness import Command, log, measure, onlinectr, table
 from bench.paths import FTRL, LEARN, SCRATCH, piped, quietly, trained
-from bench.shapes import SHAPES
+from tests.simulators.shapes import SHAPES
 
 
 def seconds(command: Command) -> float:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.planting import Planted, simulated
 from onlinectr.model import store
 from tests.conftest import COMMAND
+from tests.simulators.planting import Planted, simulated
 
 SMALL = "--bits", 16, "--json"
 

@@ -11,6 +11,7 @@ from tests.formats.make import run
 from tests.model.learners.made import log_loss
 
 HERE = Path(__file__).parent
+SIMULATORS = HERE.parent / "tests" / "simulators"
 
 
 def numbers(text):

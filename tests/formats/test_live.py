@@ -10,6 +10,7 @@ import pytest
 from tests.formats.make_live import MODEL, append, follow, predict
 
 HERE = Path(__file__).parent
+SIMULATORS = HERE.parent / "tests" / "simulators"
 
 
 def services(*names):

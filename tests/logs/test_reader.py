@@ -9,7 +9,6 @@ import threading
 import pytest
 from xopen import xopen
 
-from bench.service import until
 from onlinectr.batch import Place
 from onlinectr.errors import DataError
 from onlinectr.logs.encoding.time_formats import TimeFormat
@@ -21,6 +20,7 @@ from onlinectr.logs.sources.logs import logs_at
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.schema import Schema
 from tests.logs.reading import log_of, read
+from tests.simulators.service import until
 
 SCHEMA = Schema("click", categorical=("a",))
 SMALL = b"click,a\n" + b"".join(b"%d,x%d\n" % (n % 2, n) for n in range(3000))

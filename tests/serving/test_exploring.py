@@ -1,7 +1,7 @@
 import numpy as np
 
 import onlinectr
-from bench.exploring import clicks
+from tests.simulators.exploring import clicks
 
 
 def test_ranking_by_the_samples_earns_more_clicks_where_new_ads_keep_arriving():

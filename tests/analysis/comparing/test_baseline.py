@@ -8,8 +8,8 @@ from scipy import stats
 from sklearn.metrics import log_loss, roc_auc_score
 
 import onlinectr
-from bench.coverage import DAY
 from onlinectr.analysis.evaluation.paired import PairedSums, student_quantile
+from tests.simulators.coverage import DAY
 
 OPTIONS = "--baseline", "old", "--group", "page", "--bits", 14
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onlinectr
-from bench.positions import rank_correlations
 from tests.analysis.inspection.export_scorer import Scorer
+from tests.simulators.positions import rank_correlations
 
 
 @pytest.fixture(scope="module")

@@ -15,13 +15,13 @@ import psutil
 import pytest
 from distributed import Client
 
-from bench.simulate import Simulation
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.training.cluster import cluster_reader as reading
 from onlinectr.training.cluster import tasks as chunks
 from onlinectr.training.cluster.connection import local_cluster
+from tests.simulators.simulation import Simulation
 
 SMALL = "--bits", 16
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from bench.service import START, TwoLogs
 from onlinectr.logs.formats import blocks
 from onlinectr.model import store
 from onlinectr.training.join import journal, matching
+from tests.simulators.service import START, TwoLogs
 from tests.training.live.following import HEADER, ROWS, append, catch_up, ids, learned
 
 LOG, CLICKS = Path("live.log"), Path("clicks.log")

@@ -4,9 +4,9 @@ import contextlib
 import threading
 from pathlib import Path
 
-from bench.service import lines, until
 from onlinectr.options.config import Config
 from onlinectr.training.live import service
+from tests.simulators.service import lines, until
 
 HEADER, *ROWS = lines(8000)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from bench.folders import FolderTrial
-from bench.service import TwoLogs, lines
 from onlinectr.training.live import folder
+from tests.simulators.folders import FolderTrial
+from tests.simulators.service import TwoLogs, lines
 from tests.training.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from bench.service import start, until
 from onlinectr.model import store
 from onlinectr.training.live import pipe
+from tests.simulators.service import start, until
 from tests.training.live.following import HEADER, catch_up, ids, learned, rows, running
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from bench.service import START, TwoLogs, lines
 from onlinectr.training.join.journal import Journal
+from tests.simulators.service import START, TwoLogs, lines
 from tests.training.live.following import append, catch_up
 
 HEADER, *ROWS = lines(6000)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from bench.rotating import Trial
-from bench.service import until
 from onlinectr.logs.sources.record import FileRecord
 from onlinectr.model import store
 from onlinectr.training.live import rotation
+from tests.simulators.rotating import Trial
+from tests.simulators.service import until
 from tests.training.live.following import HEADER, append, catch_up, ids, learned, rows, running, wait_for
 
 LOG = Path("live.log")

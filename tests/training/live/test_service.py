@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
-from bench.service import Ordeal, start, until, without_clicks
 from onlinectr.errors import ModelError
 from onlinectr.model import store
+from tests.simulators.service import Ordeal, start, until, without_clicks
 from tests.training.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
 LOG = Path("live.log")

@@ -4,8 +4,7 @@ import io
 import numpy as np
 import pytest
 
-from bench import simulate
-from bench.simulate import Simulation
+from tests.simulators.simulation import FORMS, Simulation
 
 
 def text(simulation, form="log", start=0):
@@ -14,7 +13,7 @@ def text(simulation, form="log", start=0):
 
 def test_rows_depend_on_the_seed_and_not_on_chunks(monkeypatch):
     whole = text(Simulation(500))
-    monkeypatch.setattr(simulate, "CHUNK", 37)
+    monkeypatch.setattr("tests.simulators.simulation.CHUNK", 37)
     assert text(Simulation(500)) == whole != text(Simulation(500, seed=1))
     assert text(Simulation(500), start=490).splitlines()[1:] == whole.splitlines()[-10:]
 
@@ -40,7 +39,7 @@ def test_avazu_has_ten_days_and_an_id_for_each_row():
 )
 def test_every_form_holds_the_same_rows(shape, gap, columns, category):
     simulation = Simulation(200, shape)
-    log, unlabelled, wabbit = (text(simulation, form).splitlines()[-200:] for form in simulate.FORMS)
+    log, unlabelled, wabbit = (text(simulation, form).splitlines()[-200:] for form in FORMS)
     for line, bare, twin in zip(log, unlabelled, wabbit, strict=True):
         cells, words = line.split(gap), twin.split(" ")
         assert len(cells) == columns

@@ -1,5 +1,5 @@
 import onlinectr
-from bench.openrtb import simulate
+from tests.simulators.openrtb import simulate
 
 
 def test_raw_bid_requests_do_nearly_as_well_as_fields_extracted_by_hand():

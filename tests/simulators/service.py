@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench.simulate import Simulation
+from tests.simulators.simulation import Simulation
 
 COMMAND = [sys.executable, "-m", "onlinectr"]
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from bench.shapes import Column, Shape
-from bench.world import Rows, World, scramble
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline, kernel
+from tests.simulators.shapes import Column, Shape
+from tests.simulators.world import Rows, World, scramble
 
 PLAN = np.dtype([(name, uint32) for name in ("first", "span", "mask", "blocks", "salt")])
 TILE = 96  # lines

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from bench.shapes import DAYS, Column, Shape
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline, kernel
+from tests.simulators.shapes import DAYS, Column, Shape
 
 DRIFT = 0.6  # how far a weight moves in ten days, against its own size
 CYCLE = 0.15  # the daily swing of the logit

@@ -18,9 +18,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
-from bench.service import SIGNALS, start
 from onlinectr.options.config import Config
 from onlinectr.training.live import follower, rotation, service
+from tests.simulators.service import SIGNALS, start
 
 HEADER = b"id,click,site,agent\n"
 COMPRESSORS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lambda text: lzma.compress(text, preset=0)}
