@@ -1,6 +1,6 @@
-"""Write a new format's stopped services, once, from simulated rows: `python -m tests.formats.make_live ONLINECTR`.
+"""Write a format's stopped services, once, from simulated rows: `python -m tests.formats.make_live FORMAT ONLINECTR`.
 
-ONLINECTR is the released command that is to write them. For format 1 it was that of commit 9781ce4.
+ONLINECTR is the released command that is to write them: that of commit 9781ce4 for format 1, and of d4657df for 2.
 
 Each service has a folder, in which are:
 
@@ -13,13 +13,12 @@ Each service has a folder, in which are:
 import json
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from onlinectr.model.store import FORMAT
+from tests.formats.make import release
 
 MODEL = "live.safetensors"
 FOLLOW = f"fit --follow live.log --model {MODEL} --idle-exit 0 --json"
@@ -75,6 +74,13 @@ def paused():
     return "", {"live.log": HEADER + text(ROWS[:1100] + dead[1100:1500])}, {"live.log": text(dead[1500:1600])}
 
 
+def waiting():
+    """The last rows have no click, so the guard has them waiting, with their text. Then the clicks return."""
+    quiet = [(number, 0, *rest) for number, _, *rest in ROWS[1100:1150]]
+    stopped = {"live.log": HEADER + text(ROWS[:1100] + quiet)}
+    return "--predictions predictions.csv", stopped, {"live.log": text(ROWS[1150:1600])}
+
+
 def leaking():
     """A column is filled for just the clicks. It takes the rows from both sides of the stop to prove that."""
     rows = [(*row, "yes" * row[1]) for row in ROWS]
@@ -101,6 +107,7 @@ def joined(outputs=""):
 SERVICES = {
     "in_mid_log": in_mid_log(),
     "paused": paused(),
+    "waiting": waiting(),
     "leaking": leaking(),
     "joined": joined(),
     "joined_with_text": joined("--predictions predictions.csv --noise-out noise.csv --noise-threshold 0.15"),
@@ -135,12 +142,8 @@ def make(onlinectr, service, options, stopped, added):
     write(service / "expected", expected | {path.name: path.read_text() for path in Path().glob("*.csv")})
 
 
-def release(*words):
-    return subprocess.run([sys.argv[1], *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 if __name__ == "__main__":
-    folder = Path(__file__).resolve().with_name(str(FORMAT)) / "live"
+    folder = Path(__file__).resolve().with_name(sys.argv[1]) / "live"
     folder.mkdir()
     write(folder, {"requests.csv": HEADER.replace("\n", ",landed\n") + text((*row, "") for row in ROWS[-60:])})
     for name, files in SERVICES.items():

@@ -15,18 +15,17 @@ SIMULATORS = HERE.parent / "tests" / "simulators"
 
 
 def numbers(text):
-    return np.loadtxt(io.BytesIO(text), delimiter=",", skiprows=1, usecols=(1, 2))
+    return np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1, usecols=(1, 2))
 
 
 @pytest.mark.parametrize("model", sorted(HERE.glob("*/*.safetensors")), ids=lambda path: str(path.relative_to(HERE)))
-def test_a_released_model_predicts_as_it_did_and_learns_on(model, tmp_path, monkeypatch):
+def test_a_released_model_predicts_as_it_did_and_learns_on(model, cli):
     """Learning may differ from what it was, but must go on from what the model knew."""
-    monkeypatch.chdir(tmp_path)
-    frozen, resumed = map(numbers, run(model))
-    assert frozen == pytest.approx(numbers(model.with_suffix(".frozen").read_bytes()), rel=1e-5)
+    frozen, resumed = map(numbers, run(lambda *words: cli(*words).out, model))
+    assert frozen == pytest.approx(numbers(model.with_suffix(".frozen").read_text()), rel=1e-5)
     labels = np.loadtxt(model.with_name("rows.csv"), delimiter=",", skiprows=1, usecols=1)
     assert log_loss(resumed[:, 0], labels) < log_loss(frozen[:, 0], labels)
-    assert np.corrcoef(resumed[:, 0], numbers(model.with_suffix(".resumed").read_bytes())[:, 0])[0, 1] > 0.97
+    assert np.corrcoef(resumed[:, 0], numbers(model.with_suffix(".resumed").read_text())[:, 0])[0, 1] > 0.97
 
 
 def test_a_released_pickle_loads():
