@@ -21,8 +21,7 @@ from onlinectr.model.learners.members import LEARNERS
 from onlinectr.model.model import Model
 from onlinectr.options.reading import Roles
 from onlinectr.serving.scoring.prepared import PreparedModel
-from onlinectr.serving.server.counters import Metrics
-from onlinectr.serving.server.served import ServedModel
+from onlinectr.serving.server.scorers import load_scorer
 from onlinectr.training.row_learner import RowLearner
 
 Row = dict[str, Any]
@@ -56,8 +55,8 @@ def run_everything(run: Callable[[str], None]) -> None:
     write_logs(rows)
     for path, options in MODELS.items():
         run(f"fit {options} --bits 12 --model {path}")
-        ServedModel(Metrics(1), checkpoint := store.load_checkpoint(path))
-        record_learning(checkpoint.model)
+        load_scorer({"name": path}, workers=1)
+        record_learning(store.load(path))
     for line in COMMANDS:
         run(line)
     if importlib.util.find_spec("matplotlib") and importlib.util.find_spec("jinja2"):

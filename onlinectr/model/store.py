@@ -95,6 +95,11 @@ def save(model: Model, path: str | Path) -> None:
         raise ModelError(f"can't write {path}, which is left as it was: {error}") from None
 
 
+def lock_of(path: str | Path) -> Path:
+    target = Path(path).resolve()
+    return target.with_name(f".{target.name}.lock")
+
+
 @contextlib.contextmanager
 def writing(path: str | Path) -> Iterator[None]:
     """Keep any other writer off a model, and find out before a long run whether it can be saved at all."""
@@ -105,7 +110,7 @@ def writing(path: str | Path) -> Iterator[None]:
         raise ModelError(f"can't write {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise ModelError(f"can't write {path}: a model needs a regular file")
-    lock = target.with_name(f".{target.name}.lock")
+    lock = lock_of(path)
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(FileLock(lock, timeout=0, mode=0o666))  # it stays, and the next user must open it too

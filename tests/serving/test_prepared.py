@@ -16,7 +16,7 @@ from onlinectr.api.data import dicts_log
 from onlinectr.model import store
 from onlinectr.serving.scoring.batches import PreparedBatch
 from onlinectr.serving.scoring.prepared import PreparedModel
-from onlinectr.serving.scoring.requests import check_form
+from onlinectr.serving.scoring.request_form import check_form
 from tests.conftest import ROOT
 
 ROLES = {"bits": 14, "text": "agent", "numeric": "price,user.age", "time": "time", "time_format": "%Y-%m-%d %Hh"}
@@ -192,7 +192,7 @@ def test_a_request_is_answered_just_if_it_is_well_formed(default, prepared, edit
         request = check_form(text.encode())
     except onlinectr.DataError:
         with pytest.raises(onlinectr.DataError):
-            prepared.answer(text.encode()), prepared.request.seed
+            prepared.answer(text.encode()), prepared.request.option("seed")
     else:
         candidates = request.get("candidates", [{}])
         assert len(prepared.answer(text.encode()).probabilities) == len(candidates)

@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import gzip
 import http.client
 import json
 import os
@@ -8,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 import tracemalloc
@@ -20,8 +22,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import onlinectr
 from onlinectr.model import store
 from onlinectr.serving.scoring.reloading import WatchedModel
-from onlinectr.serving.scoring.requests import MAX_BYTES, MAX_CANDIDATES
-from onlinectr.serving.server.counters import Metrics
+from onlinectr.serving.scoring.request_form import MAX_BYTES, MAX_CANDIDATES
+from onlinectr.serving.server.counters import ModelCounts
 from onlinectr.serving.server.served import ServedModel
 from tests.conftest import COMMAND
 
@@ -54,8 +56,8 @@ class Scorer:
 
 
 @contextlib.contextmanager
-def serving(model, *words):
-    command = [*COMMAND, "serve", "--model", model, "--port", "0", *words]
+def serving(model, *words, program=COMMAND):
+    command = [*program, "serve", "--model", model, "--port", "0", *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Scorer(process)
@@ -118,6 +120,9 @@ def test_bad_requests(scorer):
         (b"[]", 400, "not a JSON object"),
         (b'{"context": {}, "context": {}}', 400, "twice"),
         ({}, 400, "neither"),
+        (gzip.compress(b"{}"), 400, "Is it compressed?"),
+        ({"context": {"features": ROW}}, 400, "none of the keys"),
+        ({"context": ROW, "models": ["a"]}, 400, "one model has no name"),
         ({"\x1b<b>": 1}, 400, r"no key '\x1b<b>'"),
         ({"context": []}, 400, "context must be an object"),
         ({"candidates": {}}, 400, "candidates must be a list"),
@@ -137,12 +142,87 @@ def test_bad_requests(scorer):
     for text, status in [
         (b"POST /predict HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", b"413"),
         (b"GET /healthz HTTP/1.1\r\nA: " + b"a" * 65_520, b"400"),
+        (b"POST /predict HTTP/1.1\r\nContent-Encoding: gzip\r\n\r\n", b"415"),
         (b"nonsense\r\n\r\n", b"400"),
     ]:
         with scorer.connect() as connection:
             connection.sendall(text)
             assert connection.recv(100).split()[1] == status
     assert scorer.ask("/predict", {"context": ROW})[0] == 200
+
+
+@pytest.mark.lowest
+def test_an_offer_to_upgrade_is_declined(scorer):
+    body = json.dumps({"context": ROW}).encode()
+    head = b"POST /predict HTTP/1.1\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\n"
+    whole = head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
+    chunked = head + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+    with scorer.connect() as connection:
+        for request in whole, chunked, whole:
+            connection.sendall(request)
+            response = http.client.HTTPResponse(connection)
+            response.begin()
+            assert (response.status, json.load(response)) == scorer.ask("/predict", body)
+
+
+@pytest.mark.parametrize("program", ["javac", "curl"])
+def test_clients_that_offer_http2(scorer, program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    url, body = f"{scorer.url}/predict", json.dumps({"context": ROW})
+    commands = {
+        "javac": ["java", "-XX:TieredStopAtLevel=1", Path(__file__).with_name("Client.java"), url, body],
+        "curl": ["curl", "-s", "--noproxy", "*", "--http2", "-w", "\\n", "-d", body, url, url],
+    }
+    answers = subprocess.check_output(commands[program]).splitlines()
+    assert list(map(json.loads, answers)) == [scorer.ask("/predict", body)[1]] * 2
+
+
+@pytest.mark.lowest
+def test_silent_clients_are_timed_out_also_while_it_stops(models):
+    hasty = "from onlinectr.serving.server import protocol; protocol.REQUEST_SECONDS = 1; import onlinectr.__main__"
+    head = b"POST /predict HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 20\r\n\r\n"
+    with serving(f"b={models / 'b'}", program=[sys.executable, "-c", hasty]) as scorer:
+        with scorer.connect() as idle, scorer.connect() as silent, scorer.connect() as slow:
+            idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            slow.sendall(head[:20])
+            assert silent.recv(100) == b"" and b" 408 " in slow.recv(100)
+            idle.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+            assert idle.makefile("rb").read().count(b'"models":{"b":') == 2
+        with scorer.connect() as bodiless:
+            bodiless.sendall(head)
+            assert b" 100 " in bodiless.recv(100)
+            scorer.process.terminate()
+            assert b" 408 " in bodiless.recv(100)
+        assert scorer.process.stderr.read() == "" and scorer.process.wait(60) == 0
+
+
+def test_it_awaits_the_first_checkpoint_and_a_new_worker_gets_the_newest_good_one(models, tmp_path):
+    live = tmp_path / "live"
+    command = [*COMMAND, "serve", "--model", live, "--port", "0", "--workers", "2"]
+    with store.writing(live), subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "waiting for the first checkpoint" in process.stderr.readline()
+            os.replace(shutil.copy(models / "a", tmp_path / "next"), live)
+            scorer = Scorer(process)
+            until(lambda: len(workers_of(process)) == 2)
+            os.replace(shutil.copy(models / "b", tmp_path / "next"), live)
+            until(lambda: scorer.metrics()["model_loads_total", "loaded"] == 3)
+            time.sleep(1)
+            live.unlink()
+            for worker in workers_of(process):
+                os.kill(worker, signal.SIGKILL)
+            next(line for line in process.stderr if "starting another" in line)
+            assert scorer.ask("/model")[1]["learners"] == ["ftrl"]
+        finally:
+            process.terminate()
+
+
+def workers_of(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    if not children.exists():
+        pytest.skip("this system doesn't list a process's children")
+    return list(map(int, children.read_text().split()))
 
 
 def test_a_client_in_node_gets_what_predict_gives(cli, sample, samples):
@@ -184,8 +264,8 @@ def test_checkpoints_are_taken_up_and_damaged_ones_passed_over(models, tmp_path)
 
 
 def test_a_replaced_model_is_freed_without_the_collector(models):
-    served = ServedModel(Metrics(1), store.load_checkpoint(models / "a"))
-    served.predict(b'{"candidates": [{}], "explore": true}')
+    served = ServedModel(ModelCounts(1), store.load_checkpoint(models / "a"))
+    served.answer(b'{"candidates": [{}], "explore": true}', served.request.read)
     buffers = [weakref.ref(served.table.base), weakref.ref(served.prepared.request.data)]
     gc.disable()
     try:
@@ -207,7 +287,7 @@ def test_a_damaged_file_is_freed_without_the_collector(models, tmp_path):
         gc.enable(), tracemalloc.stop()
 
 
-def test_workers_share_their_metrics_are_replaced_and_finish_their_requests(models):
+def test_workers_share_their_metrics_and_finish_their_requests(models):
     with serving(models / "a", "--workers", "2") as scorer:
         for n in range(40):
             scorer.ask("/predict", {"context": {"site": "s1", ODD: "new"}, "candidates": [{"ad": n % 11}] * 3})
@@ -219,10 +299,6 @@ def test_workers_share_their_metrics_are_replaced_and_finish_their_requests(mode
         rates = {name: [metrics[f"column_{kind}_rate", name] for kind in ("missing", "unseen")] for name in ROW}
         assert rates == {"site": [0, 0], "ad": [0, 0], "price": [1, 0], ODD: [0, 1]}
 
-        children = Path(f"/proc/{scorer.process.pid}/task/{scorer.process.pid}/children")
-        if children.exists():
-            os.kill(int(children.read_text().split()[0]), signal.SIGKILL)
-            assert "starting another" in scorer.process.stderr.readline()
         body = json.dumps({"context": ROW}).encode()
         with scorer.connect() as slow:
             slow.sendall(b"POST /predict HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body))

@@ -32,8 +32,18 @@ KEY_BYTES = 1024  # of a key with escapes that are decoded
 KEY_BUFFER = KEY_BYTES + PADDING
 N = ord("n")
 
-# `state` is a hash of the lists and objects that hold the value, with their keys.
-VALUE = np.dtype([("start", "i4"), ("end", "i4"), ("column", "i2"), ("flags", "u2"), ("key", "u4"), ("state", "u8")])
+VALUE = np.dtype(
+    [
+        ("start", "i4"),
+        ("end", "i4"),
+        ("column", "i2"),  # -1 for an unknown key
+        ("within", "i2"),  # for an unknown key: the column whose key holds the innermost object around it, or -1
+        ("flags", "u2"),
+        ("key", "u4"),
+        ("state", "u8"),  # a hash of the lists and objects that hold the value, with their keys
+    ],
+    align=True,
+)
 ESCAPED, IN_LIST, GATHERED = 1, 2, 4  # flags. A key of the last kind has all its values from lists in one cell.
 
 
@@ -105,6 +115,7 @@ def walk_object(data: Array, at: int, keys: Array, values: Array) -> tuple[int, 
                 value, (column, kind) = values[U64(count)], look_up(keys, key)
                 value.start, value.end, value.column, value.key = start, at, column, U32(key)
                 value.flags, value.state = ESCAPED * escapes | (IN_LIST | kind) * (lists > 0), states[depth]
+                value.within = _enclosing_column(keys, parents, depth) if column < 0 else -1
                 count += 1
             if not depth:
                 return at, count
@@ -116,6 +127,15 @@ def walk_object(data: Array, at: int, keys: Array, values: Array) -> tuple[int, 
             ended, whole = depth == whole, whole * (depth != whole)
             depth, lists = depth - 1, lists - (openers[U64(depth)] == BRACKET)
         at = skip_spaces(data, at)
+
+
+@inline
+def _enclosing_column(keys: Array, parents: Array, depth: int) -> int:
+    column = -1
+    while column < 0 and depth > 1:
+        column = look_up(keys, parents[U64(depth)])[0]
+        depth -= 1
+    return column
 
 
 @inline

@@ -29,14 +29,22 @@ def column_metrics(rates: Mapping[str, Mapping[str, float]]) -> Iterator[Metric]
         yield Metric(f"column_{kind}_rate", text, labelled("column", {name: own[kind] for name, own in rates.items()}))
 
 
-def exposition(metrics: Iterable[Metric], model: str) -> bytes:
-    """Every sample names its model, so that several services' files can share a folder. Undefined ones are left out."""
-    lines = []
-    for name, text, values in metrics:
-        kind = "histogram" if "_sum" in values else "counter" if name.endswith("_total") else "gauge"
-        lines += [f"# HELP onlinectr_{name} {text}\n", f"# TYPE onlinectr_{name} {kind}\n"]
-        for key, value in values.items():
-            suffix, comma, labels = key.partition(",")
-            if value is not None:
-                lines.append(f"onlinectr_{name}{suffix}{{{label('model', model)[1:]}{comma}{labels}}} {value + 0}\n")
-    return "".join(lines).encode(errors="replace")
+def exposition(by_model: Mapping[str, Iterable[Metric]]) -> bytes:
+    """Samples name their model, unless its name is empty, so that several services' files can share a folder.
+
+    Undefined ones are left out.
+    """
+    families: dict[str, list[str]] = {}  # the format needs all of a metric's lines together
+    for model, metrics in by_model.items():
+        for name, text, values in metrics:
+            kind = "histogram" if "_sum" in values else "counter" if name.endswith("_total") else "gauge"
+            heading = [f"# HELP onlinectr_{name} {text}\n", f"# TYPE onlinectr_{name} {kind}\n"]
+            lines = families.setdefault(name, heading)
+            lines += [sample_line(name, model, key, value) for key, value in values.items() if value is not None]
+    return "".join(line for lines in families.values() for line in lines).encode(errors="replace")
+
+
+def sample_line(name: str, model: str, key: str, value: float) -> str:
+    suffix, comma, own_labels = key.partition(",")
+    labels = (label("model", model) if model else "") + comma + own_labels
+    return f"onlinectr_{name}{suffix}{{{labels.removeprefix(',')}}} {value + 0}\n"

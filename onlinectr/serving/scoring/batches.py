@@ -30,9 +30,11 @@ class PreparedBatch:
 
     def predict(self) -> Scores:
         """Score the rows that the batch now holds. The next call writes over the result."""
-        if self.revision != (revision := self.model.revision):
+        revision = self.model.revision
+        if self.revision != revision:
             self.recording = Recording()
-            self.scores, self.revision = self.model.predict(self.batch, self.recording, self.room), revision
+            self.scores = self.model.predict(self.batch, self.recording, self.room)
+            self.revision = revision
         self.recording.replay()
         return self.scores
 

@@ -12,7 +12,8 @@ from onlinectr.logs.reading.memory import MemoryReader
 from onlinectr.model.features.pipeline import RowTooLong
 from onlinectr.model.model import Model
 from onlinectr.serving.scoring.batches import FIRST_ROOM
-from onlinectr.serving.scoring.requests import SHAPE, Request, TooLarge
+from onlinectr.serving.scoring.request_form import TooLarge
+from onlinectr.serving.scoring.requests import Request
 from onlinectr.serving.scoring.tiles import Tile
 
 SMALL, LARGE = 8, 64  # the candidates in a tile
@@ -33,8 +34,10 @@ class PreparedModel:
     """
 
     def __init__(self, model: Model, source: str, labelled: bool = False) -> None:
-        self.model, self.schema = model, model.schema
-        self.plan = MemoryReader(model.layout, self.schema).plan(format := JsonLines(source, ()), labelled)
+        self.model = model
+        self.schema = model.schema
+        format = JsonLines(source, ())
+        self.plan = MemoryReader(model.layout, self.schema).plan(format, labelled)
         keys = format.for_schema(self.schema).keys
         self.request = Request(keys, default_cells(self.plan.format.names, self.plan.defaults, 0)[0])
         self.watch: Callable[[Batch, int], None] | None = None
@@ -49,13 +52,13 @@ class PreparedModel:
     @property
     def shape(self) -> int:
         """A digest of which keys were unknown or absent in the last request."""
-        return self.request.state[SHAPE]
+        return self.request.state.shape
 
     def read_row(self, body: bytes) -> int:
         """Encode a request without candidates into `context`, and return its `shape`."""
         self.request.read(body)
         self.context.encode()
-        return self.request.state[SHAPE]
+        return self.request.state.shape
 
     def score_row(self, body: bytes) -> tuple[int, float]:
         """The `shape` and the probability of a request without candidates, a little sooner than by `answer`."""
@@ -67,13 +70,19 @@ class PreparedModel:
 
     def answer(self, body: bytes, before: int = 0) -> Answer:
         """The next call may write over the result. In messages, so many candidates come `before` the request's."""
+        return self.score(lambda: self.request.read(body), before)
+
+    def score(self, read: Callable[[], None], before: int = 0) -> Answer:
+        """As `answer`, with a function that fills `request`. It is called again if the lists need more room."""
         try:
-            count = self.request.read(body)
+            read()
             self.context.encode()
-            return self.score_context() if count is None else self.score_candidates(count, before)
+            if self.request.has_candidates:
+                return self.score_candidates(self.request.state.count, before)
+            return self.score_context()
         except RowTooLong:
             self.make_room(8 * self.context.room)
-            return self.answer(body, before)
+            return self.score(read, before)
 
     def score_context(self) -> Answer:
         scores = self.context.predict()
@@ -82,20 +91,25 @@ class PreparedModel:
         return Answer(scores.probabilities, scores.variance, None)
 
     def score_candidates(self, count: int, before: int) -> Answer:
-        if (lists := self.context.batch.lists) and lists.starts[1] * count > MAX_INHERITED:
+        lists = self.context.batch.lists
+        if lists and lists.starts[1] * count > MAX_INHERITED:
             raise TooLarge(f"the context's list items, times the candidates, are past the limit of {MAX_INHERITED:,}")
-        out, explores, done = np.empty((3, count + LARGE), np.float32), self.request.explores, 0
+        explores = self.request.option("explore")
+        probabilities, variances, own_variances = np.empty((3, count + LARGE), np.float32)
+        done = 0
         while done < count:
             tile = self.tile(LARGE if count - done > LARGE - 3 * SMALL else SMALL)
             tile.encode(before + done + 1)
-            scores, end = tile.predict(), done + tile.rows
-            out[0, done:end], out[1, done:end] = scores.probabilities, scores.variance
+            scores = tile.predict()
+            rows = slice(done, done + tile.rows)
+            probabilities[rows] = scores.probabilities
+            variances[rows] = scores.variance
             if explores:
-                out[2, done:end] = tile.own_variance()
+                own_variances[rows] = tile.own_variance()
             if self.watch:
                 self.watch(tile.batch, min(tile.rows, count - done))
-            done = end
-        return Answer(out[0, :count], out[1, :count], out[2, :count] if explores else None)
+            done += tile.rows
+        return Answer(probabilities[:count], variances[:count], own_variances[:count] if explores else None)
 
     def tile(self, rows: int) -> Tile:
         if rows not in self.tiles:

@@ -1,5 +1,6 @@
 """Taking up each new checkpoint of a model file."""
 
+import functools
 import logging
 import math
 import os
@@ -7,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from onlinectr.errors import OnlinectrError
 from onlinectr.model import store
@@ -21,17 +22,21 @@ RETRY_SECONDS = 60  # a load may also fail for want of memory or file descriptor
 
 
 class WatchedModel(Generic[T]):
-    """`current` is what `prepare` made of the last good checkpoint. It is replaced in one step, once it is ready."""
+    """`current` is what `prepare` made of the last good checkpoint. It is replaced in one step, once it is ready.
 
-    def __init__(self, path: str, prepare: Callable[[Checkpoint], T]) -> None:
-        self.path, self.prepare = os.path.abspath(path), prepare
-        self.stamp = self.stamp_now()  # before loading, or a checkpoint in between would be missed
-        self.current = prepare(store.load_checkpoint(path))
-        self.retry = math.inf
+    Given a `current` of unknown age, as from a pickle, it uses that until the first look at the file.
+    """
+
+    def __init__(self, path: str, prepare: Callable[[Checkpoint], T], current: T | None = None) -> None:
+        self.path = os.path.abspath(path)
+        self.prepare = prepare
         self.on_failure: Callable[[], None] = lambda: None
+        self.stamp = self.stamp_now()  # before loading, or a checkpoint in between would be missed
+        self.retry = math.inf if current is None else 0.0
+        self.current = prepare(store.load_checkpoint(path)) if current is None else current
 
     def stamp_now(self) -> tuple[int, ...] | None:
-        """With the time of the last change of any kind, which `cp -p` can't set back, and which `chmod` moves."""
+        """Identifies the file's version. Unlike mtime, ctime can't be set back by `cp -p`, and `chmod` moves it."""
         try:
             status = os.stat(self.path)
         except OSError:
@@ -40,31 +45,65 @@ class WatchedModel(Generic[T]):
 
     def newest(self) -> T:
         """Load the file if it has changed."""
-        if (stamp := self.stamp_now()) != self.stamp or time.monotonic() > self.retry:
-            self.stamp, self.retry = stamp, math.inf
-            try:
-                self.current = self.prepare(store.load_checkpoint(self.path))
-            except Exception as error:  # whatever is wrong with a file, the model before still works
-                # Only its text is kept, since its traceback holds all that was read of the file.
-                reason = str(error) if isinstance(error, OnlinectrError) else f"can't load {self.path} ({error!r})"
-                log.warning("%s; going on with the model before", reason)
-                self.on_failure()
-                self.retry = time.monotonic() + RETRY_SECONDS
+        stamp = self.stamp_now()
+        if stamp == self.stamp and time.monotonic() < self.retry:
+            return self.current
+        self.stamp = stamp
+        self.retry = math.inf
+        try:
+            self.current = self.prepare(store.load_checkpoint(self.path))
+        except Exception as error:  # whatever is wrong with a file, the model before still works
+            # Only its text is kept, since its traceback holds all that was read of the file.
+            reason = str(error) if isinstance(error, OnlinectrError) else f"can't load {self.path} ({error!r})"
+            log.warning("%s; going on with the model before", reason)
+            self.on_failure()
+            self.retry = time.monotonic() + RETRY_SECONDS
         return self.current
 
     def watch(self) -> None:
         """Go on loading in the background, in this process and in any that it forks, until nothing refers to this."""
-        reference = weakref.ref(self)
+        reloader().add(self)
 
-        def poll() -> None:
-            while watched := reference():
-                watched.newest()
-                del watched
-                time.sleep(POLL_SECONDS)
 
-        def start() -> None:
-            if reference():
-                threading.Thread(target=poll, name="reloader", daemon=True).start()
+class Reloader:
+    """The one thread that reloads a process's watched models. It runs only while there are any.
 
-        start()
-        os.register_at_fork(after_in_child=start)
+    A fork waits for a load to end, so that the child inherits neither half a load nor the locks that one holds.
+    """
+
+    def __init__(self) -> None:
+        self.models: weakref.WeakSet[WatchedModel[Any]] = weakref.WeakSet()
+        self.lock = threading.RLock()
+        self.running = False
+        os.register_at_fork(before=self.lock.acquire, after_in_parent=self.lock.release, after_in_child=self.restart)
+
+    def add(self, model: WatchedModel[Any]) -> None:
+        with self.lock:
+            self.models.add(model)
+            self.start()
+
+    def restart(self) -> None:
+        self.running = False
+        self.start()
+        self.lock.release()
+
+    def start(self) -> None:
+        if self.models and not self.running:
+            self.running = True
+            threading.Thread(target=self.run, name="reloader", daemon=True).start()
+
+    def run(self) -> None:
+        while self.poll():
+            time.sleep(POLL_SECONDS)
+
+    def poll(self) -> bool:
+        with self.lock:
+            for model in self.models:
+                model.newest()
+            self.running = bool(self.models)
+            return self.running
+
+
+@functools.cache
+def reloader() -> Reloader:
+    return Reloader()

@@ -17,7 +17,7 @@ from onlinectr.native.replay import Recording, bound
 from onlinectr.serving.scoring.batches import PreparedBatch
 from onlinectr.serving.scoring.context import for_present, inherit
 from onlinectr.serving.scoring.exploring import own_variance
-from onlinectr.serving.scoring.requests import Request, place_rows
+from onlinectr.serving.scoring.requests import Request, place_rows, row_name
 
 
 class Tile(PreparedBatch):
@@ -45,24 +45,24 @@ class Tile(PreparedBatch):
         batch = Batch(plan.format.source, np.ones(rows, np.int64), *self.encoded[:5], lists)
         batch = replace(batch, arrangement=plan.schema.arrangement)
         super().__init__(model, inherit(batch, context.batch, plan, self.present, run) if context else batch, room)
-        self.encoding, self.explored = (
-            run.replay,
-            -1,
-        )  # the latter is the model's revision, when `own_variance` was recorded
+        self.encoding = run.replay
+        self.explored_revision = -1  # of the model, when `own_variance` was recorded
 
     def encode(self, number: int = 0) -> None:
         """Take the request's next rows. The first is the candidate with this number, or else the context."""
         self.encoding()
-        if (row := self.first_error[0]) >= 0:
+        row = self.first_error[0]
+        if row >= 0:
             reason = self.plan.errors(self.cells, self.encoded, self.list_errors)[row]
-            raise DataError(f"candidate {number + row}: {reason}" if number else f"context: {reason}")
+            raise DataError(f"{row_name(number + row)}: {reason}")
 
     def own_variance(self) -> Array:
         """The part of each row's variance that comes from the columns that these rows have keys for."""
-        if self.explored != self.model.revision:
-            self.explored, run = self.model.revision, Recording()
-            self.variance = own_variance(self.model, self.batch, self.cells.names, self.present[-1], run, self.room)
-            self.exploring = run
+        if self.explored_revision != self.model.revision:
+            self.explored_revision = self.model.revision
+            self.exploring = Recording()
+            present = self.present[-1]
+            self.variance = own_variance(self.model, self.batch, self.cells.names, present, self.exploring, self.room)
         self.exploring.replay()
         return self.variance
 

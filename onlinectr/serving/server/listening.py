@@ -1,7 +1,5 @@
 """Listening, workers and shutdown. All of HTTP is uvicorn's."""
 
-import contextlib
-import functools
 import gc
 import logging
 import multiprocessing
@@ -9,45 +7,24 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from multiprocessing.process import BaseProcess
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from onlinectr.errors import OnlinectrError
-from onlinectr.serving.scoring.reloading import WatchedModel
-from onlinectr.serving.server.app import BODY_SECONDS, App
-from onlinectr.serving.server.counters import Metrics
-from onlinectr.serving.server.served import ServedModel
+from onlinectr.model.store import lock_of
+from onlinectr.serving.scoring.reloading import POLL_SECONDS
+from onlinectr.serving.server.app import App
+from onlinectr.serving.server.counters import RequestCounts
+from onlinectr.serving.server.protocol import IDLE_SECONDS, REQUEST_SECONDS, LimitedProtocol
+from onlinectr.serving.server.scorers import load_scorer
 
 log = logging.getLogger(__name__)
 
 Stopped = Callable[[], bool]
-MAX_HEADERS = 1 << 16  # bytes
-IDLE_SECONDS = 900  # longer than clients' pools and load balancers wait, so that it is they who close a connection
 BACKLOG = 2048
 SWITCH_SECONDS = 0.00005  # the longest that a request waits for the GIL while a checkpoint is loaded
-
-
-class Protocol(HttpToolsProtocol):
-    """uvicorn would buffer headers without limit."""
-
-    headers_size = 0
-
-    def data_received(self, data: bytes) -> None:
-        self.headers_size += len(data)
-        super().data_received(data)
-        if self.headers_size > MAX_HEADERS:
-            self.send_400_response(f"The headers are longer than the limit of {MAX_HEADERS >> 10} KiB.")
-
-    def on_body(self, body: bytes) -> None:
-        self.headers_size = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self.headers_size = 0
-        super().on_message_complete()
 
 
 class Server(uvicorn.Server):
@@ -57,25 +34,31 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter) or self.stopped()
 
 
-@contextlib.contextmanager
-def listening(path: str, host: str, port: int, workers: int) -> Iterator[Callable[[Stopped], None]]:
-    """Yields what serves until it is told to stop. Connections are refused until the model is warm."""
+def serve(paths: Mapping[str, str], host: str, port: int, workers: int, stopped: Stopped) -> None:
+    """Serve the models, given by name, until told to stop. Connections are refused until all of them are warm."""
     with bound_socket(host, port) as listener:
-        metrics = Metrics(workers)
-        watched = WatchedModel(path, functools.partial(ServedModel, metrics))
-        watched.on_failure = functools.partial(metrics.add_load, good=False)
-        app = App(watched, metrics)
+        for path in paths.values():
+            await_first_checkpoint(path, stopped)
+        if stopped():
+            return
+        app = App(load_scorer(paths, workers), RequestCounts(workers))
+        listener.listen(BACKLOG)
+        models = ", ".join(f"{name}={path}" if name else path for name, path in paths.items())
+        address = f"[{host}]" if ":" in host else host
+        log.info("serving %s on http://%s:%d", models, address, listener.getsockname()[1])
+        if workers == 1:
+            work(app, listener, stopped)
+        else:
+            supervise(app, listener, workers, stopped)
 
-        def serve(stopped: Stopped) -> None:
-            listener.listen(BACKLOG)
-            name = f"[{host}]" if ":" in host else host
-            log.info("serving %s on http://%s:%d", path, name, listener.getsockname()[1])
-            if workers == 1:
-                work(app, listener, stopped)
-            else:
-                supervise(app, listener, workers, stopped)
 
-        yield serve
+def await_first_checkpoint(path: str, stopped: Stopped) -> None:
+    """A learner makes the model's lock file as it starts. Without one, a missing model is taken for a wrong path."""
+    if os.path.exists(path) or not os.path.exists(lock_of(path)):
+        return
+    log.info("waiting for the first checkpoint of %s", path)
+    while not os.path.exists(path) and not stopped():
+        time.sleep(POLL_SECONDS)
 
 
 def bound_socket(host: str, port: int) -> socket.socket:
@@ -92,7 +75,7 @@ def bound_socket(host: str, port: int) -> socket.socket:
 def work(app: App, listener: socket.socket, stopped: Stopped) -> None:
     config = uvicorn.Config(
         app,
-        http=Protocol,
+        http=LimitedProtocol,
         loop="uvloop",
         ws="none",
         lifespan="off",
@@ -104,36 +87,48 @@ def work(app: App, listener: socket.socket, stopped: Stopped) -> None:
         server_header=False,
         backlog=BACKLOG,
         timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=BODY_SECONDS,
+        timeout_graceful_shutdown=2 * REQUEST_SECONDS,  # after any unfinished request has timed out
     )
     server = Server(config)
     server.stopped = stopped
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()  # or a full collection, of all that numba has imported, would stall the requests
-    app.watched.watch()
+    for model in app.scorer.watched:
+        model.watch()
     server.run([listener])
 
 
 def supervise(app: App, listener: socket.socket, workers: int, stopped: Stopped) -> None:
-    """Keep so many processes running. Each starts from this one's warm model, and then loads checkpoints for itself."""
+    """Keep so many processes running. Each starts from this one's warm models, and then loads checkpoints for itself.
+
+    This process loads them too, so that a worker that starts while a file is damaged has the newest good model.
+    """
     parent = os.getpid()
 
+    def count_as(worker: int | None) -> None:
+        app.counts.count_as(worker)
+        for model in app.scorer.watched:
+            model.counts.count_as(worker)
+
     def worker(number: int) -> None:
-        app.metrics.count_as(number)
-        app.watched.newest()
+        count_as(number)
         work(app, listener, lambda: stopped() or os.getppid() != parent)
 
     def start(number: int) -> BaseProcess:
-        (process := multiprocessing.get_context("fork").Process(target=worker, args=[number])).start()
+        process = multiprocessing.get_context("fork").Process(target=worker, args=[number])
+        process.start()
         return process
 
+    count_as(None)
     processes = list(map(start, range(workers)))
     while not stopped():
+        for model in app.scorer.watched:
+            model.newest()
         for number, process in enumerate(processes):
             if not process.is_alive() and not stopped():
                 log.warning("a worker ended with status %s; starting another", process.exitcode)
                 processes[number] = start(number)
-        time.sleep(0.2)
+        time.sleep(POLL_SECONDS)
     listener.close()
     for process in processes:
         process.terminate()

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import orjson
 
 from onlinectr.analysis.summary import columns
 from onlinectr.batch import Array, Batch
@@ -15,7 +14,9 @@ from onlinectr.logs.outputs.prometheus import Metric, column_metrics, labelled
 from onlinectr.model.store import Checkpoint
 from onlinectr.serving.scoring.exploring import sample
 from onlinectr.serving.scoring.prepared import PreparedModel
-from onlinectr.serving.server.counters import Metrics
+from onlinectr.serving.scoring.shared_parser import ReadRequest
+from onlinectr.serving.scoring.value_check import ValueCheck
+from onlinectr.serving.server.counters import ModelCounts
 
 MEASURED = 4  # rows of each tile that go into the columns' rates
 
@@ -23,31 +24,39 @@ MEASURED = 4  # rows of each tile that go into the columns' rates
 class ServedModel:
     """Making one is all the slow work, so that is done beside the requests. Only the event loop uses it afterwards."""
 
-    def __init__(self, metrics: Metrics, checkpoint: Checkpoint) -> None:
+    def __init__(self, counts: ModelCounts, checkpoint: Checkpoint) -> None:
         model, self.id, self.saved = checkpoint
-        self.metrics, self.table = metrics, model.learned_slots
-        self.monitor = monitor = ColumnMonitor.for_scoring(model.schema, model.extras)
+        self.schema = model.schema
+        self.table = model.learned_slots
+        self.monitor = ColumnMonitor.for_scoring(model.schema, model.extras)
         model.extras.clear()
         self.prepared = PreparedModel(model, "the request")
-        self.prepared.watch = functools.partial(measure, monitor, self.table)
+        self.prepared.watch = functools.partial(measure, self.monitor, self.table)
         self.prepared.warm()
+        self.request = self.prepared.request
+        self.check_values = ValueCheck(self.request, model.schema)
         self.description = {
             "id": self.id,
             "rows": model.progressive.whole.rows,
             "learners": model.ensemble.names,
             "columns": columns(model.schema),
         }
-        monitor.rates = metrics.rates_of(monitor.titles)
-        metrics.add_load(good=True)
+        self.monitor.rates = counts.shared_rates(self.monitor.titles, self.monitor.rates)
+        counts.add_load()
 
-    def predict(self, body: bytes) -> bytes:
-        probabilities, variances, own = self.prepared.answer(body)
-        answer, request = {"probabilities": probabilities, "model": self.id}, self.prepared.request
-        seed = request.seed
-        if request.explores:
-            answer["samples"] = sample(probabilities, variances, np.random.default_rng(seed), own)
-        self.metrics.add_scores(probabilities)
-        return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    def answer(self, body: bytes, read: ReadRequest) -> dict[str, Any]:
+        """`read` fills `request` from the body."""
+
+        def read_and_check() -> None:
+            read(body)
+            self.check_values()
+
+        probabilities, variances, own_variances = self.prepared.score(read_and_check)
+        answer = {"probabilities": probabilities, "model": self.id}
+        seed = self.request.option("seed")
+        if self.request.option("explore"):
+            answer["samples"] = sample(probabilities, variances, np.random.default_rng(seed), own_variances)
+        return answer
 
     def describe(self) -> dict[str, Any]:
         return self.description | {"age_seconds": max(time.time() - self.saved, 0), "saved": self.saved}

@@ -50,4 +50,4 @@ def metrics_of(summary: dict[str, Any]) -> Iterator[Metric]:
 def write(path: str, summary: dict[str, Any], model: str) -> None:
     """Replace the file in one step, so that no scrape sees half of it."""
     with replacing(path) as draft:
-        draft.write_bytes(exposition(metrics_of(summary), model))
+        draft.write_bytes(exposition({model: metrics_of(summary)}))
