@@ -47,6 +47,13 @@ class MemoryLog(Log):
     """Rows that are already in memory: `opener` returns their Table."""
 
 
+class DecodedLog(Log):
+    """A file whose format and columns are known from elsewhere, as those of a Delta or Iceberg table's are."""
+
+    def decode(self, stack: contextlib.ExitStack) -> Table:
+        raise NotImplementedError
+
+
 @contextlib.contextmanager
 def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table | None]:
     """Yields None for an empty log."""
@@ -60,6 +67,8 @@ def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table |
 
 
 def _read(log: Log, layout: Layout, expected: Expected, stack: contextlib.ExitStack) -> Table | None:
+    if isinstance(log, DecodedLog):
+        return log.decode(stack)
     text = Text(log.name, stack.enter_context(log.open()))
     head = text.peek(MAGIC_SIZE)
     for magic, message in UNSUPPORTED.items():

@@ -109,6 +109,14 @@ class Reader(BatchReader):
                     self._waiting.pop()
                     yield result() if callable(result) else result
 
+    def first_plan(self) -> EncodingPlan | None:
+        """The plan by which the first log is parsed, for a caller that has blocks of its own. None if it is empty."""
+        with contextlib.closing(self._pieces):
+            for table, _, _ in self._pieces:
+                time_format = TimeFormat.of(self._layout.time_format, self.schema.time_style)
+                return EncodingPlan.of(table.format, self.schema, time_format, self._labelled, self._keep_cells)
+        return None
+
     def close(self) -> None:
         self._sampled.clear()
         self._pieces.close()

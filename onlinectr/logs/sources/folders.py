@@ -6,6 +6,8 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from onlinectr.logs.lake.table_folders import refuse_table_file
+
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)\Z")
 # As in Hadoop and Spark, `_SUCCESS` and `_temporary` are hidden, but a partition such as `_key=1` is not.
 HIDDEN = re.compile(r"\.|_[^=]*\Z")
@@ -44,6 +46,7 @@ def contents(folder: str, outputs: Collection[str]) -> Contents:
     found, own = Contents([], []), set(map(os.path.basename, outputs))
     with os.scandir(folder) as entries:
         for entry in entries:
+            refuse_table_file(entry.path)
             if is_ignored(entry.name) or (entry.name in own and os.path.realpath(entry) in outputs):
                 continue
             if entry.is_file():
@@ -92,6 +95,8 @@ def files_at(files: Any, path: str) -> tuple[str, list[RemoteFile]] | None:
         root, found = path.rstrip("/"), files.find(path, detail=True)
     else:
         return None
+    for name in found:
+        refuse_table_file(name)
     paths = (name for name in found if not any(map(is_ignored, name.removeprefix(root).split("/"))) and name[-1] != "/")
     return root, [RemoteFile(name, found[name].get("size"), _modified(found[name])) for name in in_order(paths)]
 

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 from onlinectr.batch import Place
 from onlinectr.errors import DataError, UsageError
+from onlinectr.logs.lake.backlog import by_time
+from onlinectr.logs.lake.table_folders import table_at
 from onlinectr.logs.sources.compression import MAGIC_SIZE, decompressed
 from onlinectr.logs.sources.excerpt import TAIL_BYTES, Excerpt, Fingerprint
 from onlinectr.logs.sources.folders import COMPRESSED, files_at, files_in, is_beside_original
@@ -200,7 +202,8 @@ class Pipe(io.FileIO):
 def logs_at(paths: Sequence[str], outputs: Collection[str] = ()) -> list[Log]:
     """The logs that a user named. No path, or "-", is stdin, and one with "://" is a URL for fsspec.
 
-    A folder, or a URL's glob, stands for its files. `outputs` are the real paths of files that are never among them.
+    A folder, or a URL's glob, stands for its files, and a Delta or Iceberg table for its current ones. `outputs` are
+    the real paths of files that are never among them.
     """
     if list(paths).count("-") > 1:
         raise UsageError("stdin (-) can be read only once")
@@ -226,6 +229,12 @@ def _without_copies(logs: list[Log]) -> list[Log]:
 
 
 def _logs_at(path: str, outputs: Collection[str]) -> list[Log]:
+    if path.startswith("kafka://"):
+        raise UsageError("a Kafka topic has no end, so only `fit --follow` can read it")
+    if path != "-" and (table := table_at(path)):
+        if not (files := by_time(table.files_at(table.version))):
+            raise DataError(f"the table {table.name} has no rows")
+        return list(files)
     if "://" in path:
         return _logs_at_url(path)
     if path == "-" or not os.path.isdir(path):

@@ -1,0 +1,1 @@
+"""Delta and Iceberg tables: their current rows, and the rows that were appended since an earlier version."""
