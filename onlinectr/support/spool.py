@@ -1,6 +1,7 @@
 """Temporary storage for rows that must wait. The files have no names, so they vanish however the process ends."""
 
 import contextlib
+import functools
 import os
 import pickle
 import tempfile
@@ -42,11 +43,12 @@ class Spool(Generic[T]):
     """A first-in, first-out queue on disk, in numbered segments. A position is a segment's number and an offset."""
 
     segment_bytes = 1 << 28  # a segment's space is given back once all its items have left
+    memory_bytes = MEMORY_BYTES
 
     def __init__(self) -> None:
         self.first = self.last = (0, 0)
         self.count = 0
-        self.segments: dict[int, Segment] = defaultdict(lambda: Segment(MEMORY_BYTES))
+        self.segments: dict[int, Segment] = defaultdict(functools.partial(Segment, self.memory_bytes))
 
     def __len__(self) -> int:
         return self.count
