@@ -89,10 +89,10 @@ class Backlog:
 
 def by_time(files: Sequence["TableFile"], stated: str | None = None) -> list["TableFile"]:
     """The files by their earliest times, if the table's statistics or partitions have one for each."""
-    titles = {normalise(title): title for file in files[:1] for title in file.bounds}
+    titles = {normalise(title): title for file in files[:1] for title in (*file.columns.names, *file.partition.values)}
     guesses = find_names(TIMES, titles) + sorted(filter(TIME_LIKE.fullmatch, titles))
-    for name in [normalise(stated or ""), *guesses]:
-        bounds = [file.bounds.get(titles.get(name, "")) for file in files]
+    for name in filter(titles.get, [normalise(stated or ""), *guesses]):
+        bounds: list[Any] = [file.bounds(titles[name]) for file in files]
         if all(one and all(is_time(value, name == normalise(stated or "")) for value in one) for one in bounds):
             order = sorted(range(len(files)), key=lambda at: (bounds[at], files[at].partition.seconds))
             return [files[at] for at in order]

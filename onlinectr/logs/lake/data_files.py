@@ -4,8 +4,8 @@ import contextlib
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -34,10 +34,10 @@ class TableFile(DecodedLog):
     lake: LakeTable
     path: str  # within the table
     columns: pa.Schema  # the table's. One that the file lacks is empty
-    bounds: dict[str, Bounds] = field(default_factory=dict)  # by column, from the table's statistics
+    bounds: Callable[[str], Bounds | None]  # of a column, if the table has statistics of it
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"lake": None}  # a cluster's worker needs only the file
+        return vars(self) | {"lake": None, "bounds": None}  # a cluster's worker needs only the file
 
     @property
     def key(self) -> str:

@@ -143,15 +143,16 @@ class DeltaHistory(LakeTable):
             raise DataError(f"{self.name} uses the Delta feature {listed(sorted(unknown))}, which can't be read")
         schema, keys = pa.schema(self._latest.schema().to_arrow()), table.metadata().partition_columns
         columns = pa.schema([column for column in schema if column.name not in keys])
-        titles = {stored_name(column): column.name for column in schema}
         mapped = self._latest.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
         vectors = deletion_vectors(table) if deleted_rows(actions) else {}
         files: list[TableFile] = []
-        for action in actions.sort_by([("modification_time", "ascending"), ("path", "ascending")]).to_pylist():
+        actions = actions.take(pc.sort_indices(actions, [("modification_time", "ascending"), ("path", "ascending")]))
+        described = [
+            name for name in ("path", "size_bytes", "partition", "deletion_vector") if name in actions.schema.names
+        ]
+        for row, action in enumerate(actions.select(described).to_pylist()):
             path, values = unquote(action["path"]), action.get("partition") or {}
             location = path if "://" in path else location_in(self.folder, path)  # a shallow clone has absolute paths
-            least, greatest = (action.get(side) or {} for side in ("min", "max"))
-            bounds = {titles.get(name, name): Bounds(value, greatest.get(name)) for name, value in least.items()}
             has_vector = bool(action.get("deletion_vector"))
             files.append(
                 DeltaFile(
@@ -163,7 +164,7 @@ class DeltaHistory(LakeTable):
                     lake=self,
                     path=path,
                     columns=columns,
-                    bounds=bounds | {key: Bounds(value, value) for key, value in values.items()},
+                    bounds=functools.partial(bounds_of, actions, row, schema),
                     mapped=mapped,
                     deleted=vectors[path] if has_vector else np.empty(0, np.uint8),
                 )
@@ -174,6 +175,21 @@ class DeltaHistory(LakeTable):
 def actions_of(table: DeltaTable) -> pa.Table:
     """A row for each file."""
     return pa.table(table.get_add_actions())
+
+
+def bounds_of(actions: pa.Table, row: int, schema: pa.Schema, title: str) -> Bounds | None:
+    """From a file's partition, or else its statistics."""
+
+    def value_in(group: str, name: str) -> Any:
+        value = actions[group][row].get(name) if group in actions.schema.names else None
+        if value is None:
+            return None
+        return value.value if pa.types.is_timestamp(value.type) else value.as_py()  # which would import pandas
+
+    if (key := value_in("partition", title)) is not None:
+        return Bounds(key, key)
+    name = stored_name(schema.field(title))
+    return Bounds(value_in("min", name), value_in("max", name))
 
 
 def deleted_rows(actions: pa.Table) -> int:

@@ -1,29 +1,27 @@
 """Iceberg tables, read by pyiceberg from their folder, with no catalog."""
 
 import contextlib
+import functools
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from fsspec import filesystem as filesystem_of_kind
-from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.conversions import from_bytes
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io import FileIO, InputFile
-from pyiceberg.io.fsspec import FsspecInputFile
-from pyiceberg.io.pyarrow import ArrowScan, pyarrow_to_schema
 from pyiceberg.manifest import DataFile, FileFormat, ManifestEntryStatus
-from pyiceberg.schema import index_by_name
+from pyiceberg.schema import Schema as IcebergSchema
 from pyiceberg.serializers import FromInputFile
-from pyiceberg.table import FileScanTask, StaticTable
+from pyiceberg.table import FileScanTask, ManifestGroupPlanner
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
-from pyiceberg.types import DateType, PrimitiveType
+from pyiceberg.types import DateType, IcebergType, ListType, MapType, PrimitiveType, StructType
 from pyiceberg.utils.datetime import days_to_date
 
 from onlinectr.errors import DataError
@@ -31,11 +29,27 @@ from onlinectr.logs.lake.data_files import Bounds, FileOpener, TableFile
 from onlinectr.logs.lake.table_folders import MARKERS, names_in
 from onlinectr.logs.lake.versions import Commit, LakeTable, Version, location_in
 from onlinectr.logs.sources.logs import read_errors
-from onlinectr.logs.sources.urls import filesystem
 
 log = logging.getLogger(__name__)
 
+FIELD_ID = b"PARQUET:field_id"
 REMOVALS = "deleted-data-files", "added-delete-files"  # in a snapshot's summary
+
+
+class InputFileAt(InputFile):
+    def open(self, seekable: bool = True) -> Any:
+        file = FileOpener(self.location)()
+        if file.seekable() or not seekable:
+            return file
+        with file:
+            return BytesIO(file.read())
+
+    def __len__(self) -> int:
+        with self.open() as file:
+            return file.seek(0, os.SEEK_END)
+
+    def exists(self) -> bool:
+        return True  # the table's metadata says so
 
 
 class FolderIO(FileIO):
@@ -53,9 +67,7 @@ class FolderIO(FileIO):
         return location if path == location else location_in(self.folder, path)
 
     def new_input(self, location: str) -> InputFile:
-        place = self.place(location)
-        files, path = filesystem(place) if "://" in place else (filesystem_of_kind("file"), place)
-        return FsspecInputFile(path, files)
+        return InputFileAt(self.place(location))
 
     def new_output(self, location: str) -> Any:
         raise NotImplementedError("tables are only read")
@@ -73,19 +85,42 @@ class IcebergFile(TableFile):
         """pyiceberg holds all of a file's rows in memory, so it reads only the files that need it."""
         metadata, io = self.scan
         is_plain = self.task.file.file_format == FileFormat.PARQUET and not self.task.delete_files
-        if is_plain and is_as_declared(pq.read_schema(self.stored(stack)), metadata):
+        if is_plain and is_as_declared(pq.read_schema(self.stored(stack)), self.columns, metadata):
             return None
+        from pyiceberg.io.pyarrow import ArrowScan  # which takes as long to import as millions of rows take to learn
+
         return ArrowScan(metadata, io, metadata.schema(), AlwaysTrue()).to_record_batches([self.task])
 
 
-def is_as_declared(stored: pa.Schema, metadata: TableMetadata) -> bool:
+def outline(kind: IcebergType) -> pa.DataType:
+    """A type's fields, with their ids. The types of the values don't matter, since each file has its own."""
+    if isinstance(kind, StructType):
+        return pa.struct(
+            [pa.field(own.name, outline(own.field_type), metadata={FIELD_ID: str(own.field_id)}) for own in kind.fields]
+        )
+    if isinstance(kind, ListType):
+        return pa.list_(outline(kind.element_type))
+    if isinstance(kind, MapType):
+        return pa.map_(pa.string(), outline(kind.value_type))
+    return pa.string()
+
+
+def field_ids(kind: pa.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], int]]:
+    """Each named field's path and id, at any depth. The id is -1 in a file that has none."""
+    if pa.types.is_struct(kind):
+        for own in kind:
+            yield (*path, own.name), int((own.metadata or {}).get(FIELD_ID, -1))
+            yield from field_ids(own.type, (*path, own.name))
+    elif pa.types.is_nested(kind):
+        yield from field_ids(kind.item_type if pa.types.is_map(kind) else kind.value_type, path)
+
+
+def is_as_declared(stored: pa.Schema, columns: pa.Schema, metadata: TableMetadata) -> bool:
     """Whether a file's columns have the table's names, and any that it lacks are empty."""
-    schema = metadata.schema()
-    own = index_by_name(pyarrow_to_schema(stored, metadata.name_mapping(), downcast_ns_timestamp_to_us=True))
-    declared = index_by_name(schema)
+    own, declared = dict(field_ids(pa.struct(stored))), dict(field_ids(pa.struct(columns)))
     lacking = set(declared.values()) - set(own.values())
     keys = {key.source_id for spec in metadata.partition_specs for key in spec.fields}
-    has_defaults = any(schema.find_field(column).initial_default is not None for column in lacking)
+    has_defaults = any(metadata.schema().find_field(column).initial_default is not None for column in lacking)
     return own.items() <= declared.items() and not lacking & keys and not has_defaults
 
 
@@ -135,11 +170,10 @@ class IcebergHistory(LakeTable):
     def files_at(self, version: Version) -> list[TableFile]:
         if not version.snapshot:
             return []
-        if not self.metadata.snapshot_by_id(int(version.snapshot)):
+        if not (snapshot := self.metadata.snapshot_by_id(int(version.snapshot))):
             raise self.expired(f"the snapshot {version.snapshot}")
-        table = StaticTable((self.name,), self.metadata, "", self.io, NoopCatalog(self.name))
         with read_errors(self.name):
-            tasks = list(table.scan(snapshot_id=int(version.snapshot)).plan_files())
+            tasks = list(ManifestGroupPlanner(self.metadata, self.io).plan_files(snapshot.manifests(self.io)))
         return self._files(tasks[::-1])  # the newest manifest is listed first
 
     def commits_after(self, version: Version) -> list[Commit]:
@@ -192,7 +226,7 @@ class IcebergHistory(LakeTable):
         return any(snapshot.timestamp_ms <= entry.timestamp_ms < child.timestamp_ms for entry in entries)
 
     def _files(self, tasks: Iterable[FileScanTask]) -> list[TableFile]:
-        columns = self.metadata.schema().as_arrow()
+        columns = pa.schema(list(outline(self.metadata.schema().as_struct())))
         without_history = self.metadata.model_copy(update={"snapshots": [], "snapshot_log": [], "metadata_log": []})
         return [
             IcebergFile(
@@ -203,22 +237,20 @@ class IcebergHistory(LakeTable):
                 lake=self,
                 path=self.io.path(task.file.file_path),
                 columns=columns,
-                bounds=self._bounds(task.file),
+                bounds=functools.partial(bounds_of, task.file, self.metadata.schema()),
                 scan=(without_history, self.io),
                 task=task,
             )
             for task in tasks
         ]
 
-    def _bounds(self, file: DataFile) -> dict[str, Bounds]:
-        sides, bounds = (file.lower_bounds or {}, file.upper_bounds or {}), {}
-        for column in self.metadata.schema().fields:
-            if isinstance(column.field_type, PrimitiveType) and all(column.field_id in side for side in sides):
-                with contextlib.suppress(Exception):  # bounds that were written for another type only lose the order
-                    values: list[Any] = [from_bytes(column.field_type, side[column.field_id]) for side in sides]
-                    is_date = isinstance(column.field_type, DateType)
-                    bounds[column.name] = Bounds(*(map(days_to_date, values) if is_date else values))
-        return bounds
+
+def bounds_of(file: DataFile, schema: IcebergSchema, title: str) -> Bounds | None:
+    column, sides = schema.find_field(title), (file.lower_bounds or {}, file.upper_bounds or {})
+    if not isinstance(column.field_type, PrimitiveType) or not all(column.field_id in side for side in sides):
+        return None
+    values: list[Any] = [from_bytes(column.field_type, side[column.field_id]) for side in sides]
+    return Bounds(*(map(days_to_date, values) if isinstance(column.field_type, DateType) else values))
 
 
 def version_of(snapshot: Snapshot | None) -> Version:
