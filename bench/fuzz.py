@@ -42,7 +42,7 @@ COLUMNS = {
     "geo.site": ["1fbe01fe", "TRUE", " x ", '5" é', "a,b;c", "one\r\ntwo", "😀\\", "x" * 70, "-0.0", "1,5", ""],
     "tags": ["a,b", "['a', 'b c']", '{"x",7.0}', "a b", ""],
 }
-SCHEMA = Schema("click", "time", "id", "w", None, ("geo.site", "n"), ("n",), ("tags",))
+SCHEMA = Schema("click", "time", id="id", weight="w", categorical=("geo.site", "n"), numeric=("n",), multi=("tags",))
 NESTED = Schema("click", categorical=("geo.site", "imp.w"), multi=("imp.ids", "tags"))
 SPARSE = Schema("click", categorical=("0", "n"), multi=("1", "features", "tags"), sparse=("1", "features", "tags"))
 VALUES = "1", "1", "1.0", "0", "-2.5e-3", "1e12", "nan"

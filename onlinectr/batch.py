@@ -8,9 +8,9 @@ import numpy as np
 
 Array = np.ndarray
 RowSelection = slice | Array  # a run of rows, a mask, or rising indices
-# Those of a batch that have an entry for each row. The last two may be None.
 Arrangement = tuple[tuple[str, ...], ...]  # the names of the columns of a batch's hashes, numbers and lists
-ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", "baselines", "requests"
+# Those of a batch that have an entry for each row. The last three may be None.
+ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", "baselines", "requests", "fingerprints"
 
 
 def pick(array: Array, rows: RowSelection) -> Any:
@@ -117,6 +117,7 @@ class Batch:
     pending: bool = False  # the labels aren't known yet: a click join's logs ended within these rows' wait
     baselines: Array | None = None  # float64 [rows]: the prediction to compare with, or NaN
     requests: Array | None = None  # uint32 [rows]: the hash of the column of --group, or 0 where it is empty
+    fingerprints: Array | None = None  # uint64 [rows]: see `logs/encoding/fingerprints.py`
     arrangement: Arrangement | None = None  # by the schema that the rows were read with
 
     def arrays(self) -> dict[str, Array]:

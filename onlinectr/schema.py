@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from onlinectr.support.notes import stored
 
 BIN_SHIFT = 50  # the bits of a float64 that its bin drops by default: four bins to each doubling
+NORMALISATION = 3  # the version of the rules in docs/hashing.md that a new model takes
 OTHER_FEATURES = "features"  # the sparse column for the features of a line that fit no other column
 
 
@@ -33,6 +34,7 @@ class Schema:
 
     label: str = stored("label")
     time: str | None = stored("time", None)
+    time_of_day: str | None = stored("time_of_day", None)  # the column with the rest of the time, if `time` is a date
     id: str | None = stored("id", None)
     weight: str | None = stored("weight", None)
     impressions: str | None = stored("impressions", None)
@@ -47,7 +49,7 @@ class Schema:
     titles: dict[str, str] = stored("titles", dict, compare=False)  # each name as the log wrote it
     time_style: str = stored("time_style", "plain")  # how to read a time that could mean two things
     loose_time: bool = stored("loose_time", False)  # the first rows had no time, so the column may hold other values
-    normalisation: int = stored("normalisation", 3)  # the version of the rules in docs/hashing.md
+    normalisation: int = stored("normalisation", NORMALISATION)
     separators: dict[str, str] = stored("separators", dict)  # by multi-valued column: one beside , ; and |
     stop_words: dict[str, list[str]] = stored("stop_words", dict)  # by text column: the tokens that are no features
     sparse: tuple[str, ...] = stored("sparse", ())  # the multi-valued columns whose items are `name:value` features
@@ -58,8 +60,10 @@ class Schema:
     masked: tuple[str, ...] = stored("masked", (), compare=False)  # suspected leaks, which count as missing
     added: tuple[str, ...] = stored("added", ())  # the features that were added to the model after it had begun
     serve_as: dict[str, str] = stored("serve_as", dict)  # the values of columns that a row to score may lack
+    crosses_lists: bool = stored("crosses_lists", False)  # whether `--cross all` takes the multi-valued columns too
     baseline: str | None = None  # this column and the next are read for one run's metrics, and are not stored
     group: str | None = None
+    fingerprinted: bool = False  # whether this run's batches need `Batch.fingerprints`
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -86,20 +90,21 @@ class Schema:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every column that has a role, or is ignored."""
-        singles = filter(None, (self.label, self.id, self.weight, self.impressions))
+        singles = filter(None, (self.label, self.id, self.time_of_day, self.weight, self.impressions))
         return tuple(sorted({*singles, *self.features, *self.ignored}))
 
     @cached_property
     def needed(self) -> frozenset[str]:
         """The columns whose cells a batch's arrays depend on."""
-        singles = self.label, self.weight, self.impressions, self.baseline, self.group
-        return frozenset({*self.features, *filter(None, singles)})
+        singles = self.label, self.weight, self.impressions, self.baseline, self.group, self.time_of_day
+        row_id = self.id if self.fingerprinted else None
+        return frozenset({*self.features, *filter(None, (*singles, row_id))})
 
     @cached_property
     def optional(self) -> frozenset[str]:
         """The feature columns that a log may lack."""
         others = {OTHER_FEATURES}.intersection(self.sparse if self.features[1:] else ())
-        return frozenset({*self.serve_as, *self.added, *others})
+        return frozenset({*self.serve_as, *self.added, *others, *filter(None, [self.time_of_day])})
 
     def ignoring(self, titles: Iterable[str]) -> "Schema":
         """The schema with these feature columns ignored."""
@@ -107,6 +112,9 @@ class Schema:
         roles = "categorical", "numeric", "multi", "text", "sparse", "guessed", "masked", "added"
         kept: dict[str, Any] = {role: tuple(sorted(set(getattr(self, role)) - ignored)) for role in roles}
         kept["serve_as"] = {name: value for name, value in self.serve_as.items() if name not in ignored}
+        if self.time_of_day and not ignored.isdisjoint((self.time, self.time_of_day)):
+            ignored.add(self.time_of_day)
+            kept["time_of_day"] = None
         return replace(self, **kept, ignored=tuple(sorted(ignored)), time=None if self.time in ignored else self.time)
 
     def without_categories(self) -> "Schema":

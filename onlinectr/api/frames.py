@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from onlinectr.api.spelling import as_cell
 from onlinectr.batch import Array
 from onlinectr.errors import DataError
 from onlinectr.logs.formats.arrow import Arrow, Records
+from onlinectr.logs.formats.arrowspelling import coded, respelled
 from onlinectr.logs.formats.blocks import rows_per_block
 from onlinectr.logs.formats.limits import SAMPLE_ROWS
 from onlinectr.logs.formats.tables import MemoryLog, Table
@@ -62,7 +62,7 @@ def _from_pandas(column: Any) -> pa.ChunkedArray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = column.array.codes
         entries = _from_pandas(pd.Series(column.dtype.categories)).combine_chunks()
-        return pa.chunked_array([_coded(pa.array(codes, mask=codes < 0), entries)])
+        return pa.chunked_array([coded(pa.array(codes, mask=codes < 0), entries)])
     if isinstance(column.dtype, pd.SparseDtype):
         return _from_pandas(column.sparse.to_dense())
     if isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype) or (
@@ -107,39 +107,7 @@ def _from_polars(column: Any) -> pa.ChunkedArray:
 
 
 def _from_arrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pa.chunked_array([_respelled(chunk) for chunk in column.chunks]) if column.num_chunks else column
-
-
-def _respelled(values: pa.Array) -> pa.Array:
-    """Convert values to text where Arrow's own formatting differs from that of `spelling.py`."""
-    kind = values.type
-    if pa.types.is_dictionary(kind):
-        return _coded(values.indices, _respelled(values.dictionary))
-    if pa.types.is_struct(kind):
-        return pa.StructArray.from_arrays(list(map(_respelled, values.flatten())), [field.name for field in kind])
-    if pa.types.is_timestamp(kind):
-        return _times(values)
-    if pa.types.is_duration(kind) or pa.types.is_time(kind):
-        distinct = values.dictionary_encode()
-        return _coded(distinct.indices, _one_by_one(distinct.dictionary.to_pylist()))
-    return values
-
-
-def _coded(indices: pa.Array, entries: pa.Array) -> pa.Array:
-    return (
-        entries.take(indices) if pa.types.is_nested(entries.type) else pa.DictionaryArray.from_arrays(indices, entries)
-    )
-
-
-def _times(times: pa.Array) -> pa.Array:
-    zone, distinct = times.type.tz, times.dictionary_encode()
-    text = distinct.dictionary.cast(pa.timestamp("us", zone), safe=False).cast(pa.large_string())
-    text = pc.replace_substring(text, ".000000", "")
-    if zone:
-        text = pc.binary_replace_slice(pc.replace_substring(text, "Z", "+0000"), -2, -2, ":")
-    else:
-        text = pc.if_else(pc.ends_with(text, " 00:00:00"), pc.binary_replace_slice(text, -9, 99, ""), text)
-    return _coded(distinct.indices, text)
+    return pa.chunked_array([respelled(chunk) for chunk in column.chunks]) if column.num_chunks else column
 
 
 def _one_by_one(values: list[Any]) -> pa.Array:

@@ -122,3 +122,31 @@ def test_a_slice_of_any_arrow_type_gives_its_values(kind, first):
     expected = ["" if value is None else str(value) for value in values][first:-1]
     assert cells_of(column[first:-1]) == expected
     assert cells_of(pa.DictionaryArray.from_arrays(np.arange(900, dtype=np.int16), column)[first:-1]) == expected
+
+
+def test_a_frame_its_parquet_file_and_its_dicts_give_one_model(tmp_path):
+    random = np.random.default_rng(0)
+    waits = random.integers(-100, 200_000, 600)
+    frame = pd.DataFrame(
+        {
+            "click": (waits < 50_000) ^ (random.random(600) < 0.3),
+            "dwell_time": pd.to_timedelta(waits, unit="s"),
+            "clock": [dt.time(wait % 24, 30) for wait in waits],
+            "signup_date": pd.to_datetime(waits % 5, unit="D"),
+            "lat": np.float32(40 + waits % 30 / 10),
+            "ad_id": np.float32(123456789 + waits % 30 * 1000),
+        }
+    )
+    frame.to_parquet(path := tmp_path / "log.parquet")
+    model = onlinectr.fit(frame, learner="ftrl", bits=12)
+    assert model.columns["numeric"] == ["dwell_time", "lat"]
+    for rows in (path, frame.to_dict("records"), pl.from_pandas(frame)):
+        assert np.array_equal(model.predict(rows), model.predict(frame))
+        assert np.array_equal(onlinectr.fit(rows, learner="ftrl", bits=12).predict(frame), model.predict(frame))
+
+
+@pytest.mark.skipif(not hasattr(pl, "Map"), reason="this polars has no maps")
+def test_a_polars_map_has_dotted_names():
+    rows = [{"click": at % 2, "user": {"os": f"os{at % 3}"}} for at in range(24)]
+    model = onlinectr.fit(pl.DataFrame(rows, {"click": pl.Int8, "user": pl.Map(pl.String, pl.String)}), bits=16)
+    assert np.array_equal(model.predict(rows), onlinectr.fit(rows, bits=16).predict(rows))

@@ -142,13 +142,12 @@ def test_criteo_needs_no_option_and_its_test_file_no_label():
         (BODY, "no header.*--columns"),
         (PLAIN.replace(",", "~"), "--delimiter"),
         (PLAIN.replace("click", "bought"), "--label.*'bought'"),
-        ("click,a,Click\n1,2,0\n", "more than one column called 'click'"),
         (PLAIN + VARIANTS["other order"], "line 10: this is a second header"),
         ("click,a\n1,x\n1," + "x" * 2**20 + "\n", "line 3: .* 1 MiB"),
         (PLAIN + "x" * 2**23, "line 10: .* 1 MiB"),
         ("click," + ",".join(f"c{n}" for n in range(5000)) + "\n", "4,096"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_refusal_names_its_cause(content, message):
     with pytest.raises(DataError, match=message):

@@ -78,3 +78,20 @@ def test_recbole_names_columns_with_their_types():
 @pytest.mark.parametrize("ignore", ["distance, km,site", 'site, "distance, km"'])
 def test_a_name_may_have_a_comma(ignore):
     assert read('site,"Distance, km",km,click\na,1,x,1\n', ignore=ignore).fields == ["km"]
+
+
+def test_rows_above_the_one_that_shows_the_layout_are_read():
+    row = "\t".join(["0", "{}", *["5"] * 12, *["a0000001"] * 26]) + "\n"
+    assert read("Exported today\n" + row.format("1,167") * 2 + row.format(7)).lines == [2, 3, 4]
+    assert read("1,b\n0,c\nclicked,site\n0,a\n", label="clicked").labels == [1, 0, 0]
+
+
+def test_the_first_of_two_label_columns_is_read():
+    assert read("ad,clicks,clicks\na,1,0\nb,0,0\n").labels == [1, 0]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_the_date_and_the_time_of_a_w3c_log_are_one_time(separator):
+    lines = ["2024-03-01 13:05:09 /a 1", "2024-03-02 07:00:00 /b 0", "2024-03-02 - /b 0"]
+    log = read("#Version: 1.0\n#Fields: date time cs-uri-stem click\n" + "\n".join(lines).replace(" ", separator))
+    assert log == read("date,cs-uri-stem,click\n2024-03-01 13:05:09,/a,1\n2024-03-02 07:00,/b,0\n2024-03-02,/b,0\n")

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import onlinectr
-from onlinectr.errors import DataError
 from tests.logs.reading import read
 
 ROWS = "".join(f"term {n},Brand,{10 + n},{n % 3}\n" for n in range(40))  # 1,180 impressions and 39 clicks
@@ -88,6 +87,36 @@ def test_a_row_may_be_called_total(fit):
     assert learned(fit(ROWS + "Total,Brand,20,1\nTotal: gym,Brand,20,1\n")) == (42, 41)
 
 
-def test_a_total_above_its_rows_is_refused():
-    with pytest.raises(DataError, match="line 4: this row is the total of those below"):
-        read(REPORT + ",,1180,39\n" + ROWS, impressions="impr.")
+@pytest.mark.parametrize("step", [None, 50])
+@pytest.mark.parametrize("name", ["", "Insgesamt"])
+def test_a_total_above_its_rows_is_left_out(name, step):
+    total = f"{name},,1180,39\n"
+    expected = read(REPORT + ROWS, impressions="impr.")
+    assert read(REPORT + total + ROWS, impressions="impr.", step=step) == expected
+    assert read(REPORT + total + ROWS + total, impressions="impr.", step=step) == expected
+    assert len(read(REPORT + "best,Brand,5000,39\n" + ROWS, impressions="impr.", step=step).labels) == 41
+
+
+def test_totals_by_segment_are_left_out():
+    rows = "Device,Status,Keyword,Impr.,Clicks\n" + "".join(f"d{n % 2},On,k{n},{10 + n},{n % 3}\n" for n in range(40))
+    for word in ("Total", "Gesamt"):
+        totals = f",{word}: all,,1180,39\nd0,{word}: all,,580,20\nd1,{word}: all,,600,19\n,{word}: Account,,9000,500\n"
+        assert read(rows + totals, impressions="impr.") == read(rows, impressions="impr.")
+
+
+def test_subtotals_are_left_out(fit):
+    assert learned(fit((ROWS + "Subtotal,,1180,39\n") * 3 + "Grand total,,3540,117\n")) == (120, 117)
+
+
+@pytest.mark.parametrize("padding", ["", ",,"])
+@pytest.mark.parametrize("total", ["", ",,1180,39\n"])
+def test_a_footer_is_left_out(fit, cli, total, padding):
+    footer = "\n" + f"Filter by Partner ID:,1{padding}\n" * 20
+    result = fit(ROWS + total + footer, "--strict", "--model", "m")
+    assert result.metrics == fit(ROWS).metrics
+    fit(ROWS + footer)
+    assert cli("predict", "--model", "m", "report.csv").status == 0
+
+
+def test_a_row_that_is_cut_short_is_no_footer(fit):
+    assert fit(ROWS + "last,Br").json["rows"]["rejected"] == 1

@@ -145,3 +145,12 @@ def test_no_usage_error_shows_a_secret(cli, server):
     for words in ("--bits",), ("--follow", "--idle-exit", 0), ("--config",):
         result = cli("fit", *words, f"{server}/a?key=hidden")
         assert result.status and "hidden" not in result.err
+
+
+def test_a_parquet_file_whose_own_count_of_rows_is_zero(cli):
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(io.BytesIO(TEXT)).slice(0, 6), "a.parquet")
+    content = Path("a.parquet").read_bytes()
+    count = b"\x16\x0c\x19\x1c"  # in Thrift: the count 6, and then a list of one row group
+    assert content.count(count) == 1
+    Path("a.parquet").write_bytes(content.replace(count, b"\x16\x00\x19\x1c"))
+    assert cli("fit", "a.parquet", "--bits", 10, "--json").json["rows"]["read"] == 6

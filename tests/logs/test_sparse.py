@@ -214,3 +214,13 @@ def test_each_feature_counts_whatever_column_it_lands_in(rows):
 def test_a_quantity_is_a_column_even_if_rows_repeat_another_namespace():
     content = "".join(f"{n % 2} |t a |ad x price:{n}.5 |t b |u:2 count:{n}\n" for n in range(30))
     assert read(content).schema.numeric == ("ad.price",)
+
+
+@pytest.mark.parametrize("tag", ["req:1", "'req:1:2 "])
+def test_a_tag_may_hold_a_colon(tag):
+    assert read(f"1 {tag}|u g1\n-1 |u g2\n").labels == [1, 0]
+
+
+def test_a_namespace_that_holds_only_a_quantity_gives_no_warning(caplog):
+    assert "c.k" in read("".join(f"{n % 2} |a x{n % 4} |c k:{n % 5}.5\n" for n in range(30))).schema.numeric
+    assert not caplog.text

@@ -1,6 +1,7 @@
 import dataclasses
 import math
 import re
+import struct
 from pathlib import Path
 
 import pytest
@@ -182,3 +183,15 @@ def test_an_id_as_java_writes_a_double_is_that_id_except_in_an_older_model(role)
     older = one_column("x", java, schema=dataclasses.replace(expected.schema, normalisation=2))
     found = older.lists[0][0][1] if role == "multi" else older.column("x")[0]
     assert found == naive.hashed("x", b"2.3456785E7")
+
+
+def test_durations_are_seconds():
+    cells = ["0 days 00:01:30.5", "-1 days +23:59:10", "1 day, 0:00:01", "3 days"]
+    assert one_column("wait", cells).numbers == [[90.5], [-50], [86401], [259200]]
+
+
+def test_a_fraction_in_a_numeric_column_is_a_category_by_its_single_precision_bits():
+    hashes = one_column("lat", ["40.1", "40.099998474121094", "$40.10", "40.2", "40"]).column("lat")
+    assert hashes == [
+        naive.hashed("lat", cell) for cell in (*map(struct.Struct("<f").pack, [40.1] * 3 + [40.2]), b"40")
+    ]

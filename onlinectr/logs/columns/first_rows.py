@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Cells
-from onlinectr.logs.columns.totals import NAMED_TOTAL
+from onlinectr.logs.columns.totals import HEADING, NAMED_TOTAL
 from onlinectr.logs.encoding.values import MISSING_WORDS
 from onlinectr.logs.formats.format import Format, KeyCounts
 from onlinectr.logs.formats.limits import SAMPLE_ROWS, check_width
 from onlinectr.options.column_names import IDS, INDEX, LABEL, LABELS, find_names, label_at
-from onlinectr.options.reading import Roles
+from onlinectr.options.reading import COLUMN_LISTS, Roles
+from onlinectr.schema import normalise
 from onlinectr.support.wording import quoted
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,12 @@ class FirstRows:
         self.rows += taken
         self.decimal_comma |= bool(taken and format.decimal_comma)
 
+    def lacking(self) -> set[str]:
+        """The columns that options name as features or ignore, and that the first log's header lacks."""
+        named = self.roles.among(self.titles).by_column()
+        absent = (name for name, options in named.items() if name not in self.titles and options[0] in COLUMN_LISTS)
+        return set() if self.keyed else set(absent)
+
     def cells(self, name: str) -> dict[Where, bytes]:
         """One column's cell in each row."""
         parts = ((locate(), places) for locate, places in self._parts)
@@ -102,14 +109,13 @@ class FirstRows:
         return self._with_late_keys(columns) if self.keyed else columns
 
     def _data_rows(self, cells: Cells, label: str | None) -> list[int]:
-        """Rows of units or totals have no say in the roles."""
+        """Rows of units or totals, and a report's footer, have no say in the roles."""
         if label is not None:
             labels = cells.column(label) if label in cells.names else []
             return [row for row, cell in enumerate(labels) if LABEL.fullmatch(cell.decode("latin-1"))]
-        if self.roles.impressions and cells.names:
-            return [
-                row for row, cell in enumerate(cells.column(cells.names[0])) if not (cell and NAMED_TOTAL.match(cell))
-            ]
+        if (counts := normalise(self.roles.impressions or "")) and counts in cells.names:
+            rows = enumerate(zip(*map(cells.column, (counts, *cells.names)), strict=True))
+            return [row for row, (count, *texts) in rows if count and not _is_named_total(texts)]
         return list(range(len(cells.starts)))
 
     def _with_late_keys(self, columns: dict[str, Column]) -> dict[str, Column]:
@@ -122,9 +128,10 @@ class FirstRows:
 
         columns = {name: column for name, column in columns.items() if column.values or not is_object(name)}
         for name, options in self.roles.by_column().items():
-            if name not in columns and options[0] in ("categorical", "numeric", "multi", "text", "ignore"):
-                log.warning("%s: no key %s in the first rows, though it may come later", self.source, quoted(name))
-                columns[name] = Column(name)
+            if name not in columns and options[0] in COLUMN_LISTS:
+                columns[name] = Column(self.titles.get(name, name))
+                if not is_object(name):
+                    log.warning("%s: no key %s in the first rows, though it may come later", self.source, quoted(name))
         return columns
 
     def _is_all_stated(self, names: tuple[str, ...]) -> bool:
@@ -133,3 +140,7 @@ class FirstRows:
         for stated, candidates in ((self.roles.label, LABELS), (self.roles.id, IDS)):
             unstated -= set(() if stated else find_names(candidates, unstated)[:1])
         return bool(names) and not unstated and not (self.roles.multi or self.roles.text)
+
+
+def _is_named_total(cells: list[bytes]) -> bool:
+    return bool(cells[0] and NAMED_TOTAL.match(cells[0])) or any(cell.startswith(HEADING) for cell in cells)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch, cells_of
-from onlinectr.logs.encoding.values import NEWEST, POINT, hash_value
+from onlinectr.logs.encoding.values import POINT, hash_value
 from onlinectr.logs.hashing import bin_of, hash_of, seed_of
 from onlinectr.native.jit import kernel
-from onlinectr.schema import BIN_SHIFT, Field, Schema
+from onlinectr.schema import BIN_SHIFT, NORMALISATION, Field, Schema
 
 MISSING = 0xFFFFFFFF  # the key of a missing number or time
 
@@ -17,7 +17,7 @@ MISSING = 0xFFFFFFFF  # the key of a missing number or time
 def hash_cells(data: Array, starts: Array, ends: Array, column: int, seed: int, keys: Array) -> None:
     for row in range(len(keys)):
         start, end = np.int64(starts[row, column]), np.int64(ends[row, column])
-        keys[row] = hash_value(data, start, end, np.uint32(seed), np.int64(POINT), np.int64(NEWEST))
+        keys[row] = hash_value(data, start, end, np.uint32(seed), np.int64(POINT), np.int64(NORMALISATION))
 
 
 @kernel

@@ -8,6 +8,7 @@ import numpy as np
 
 from onlinectr.errors import DataError
 from onlinectr.logs.columns.first_rows import Column
+from onlinectr.logs.encoding.durations import duration_of, is_duration
 from onlinectr.logs.encoding.formatted import plain
 from onlinectr.options.column_names import CODE, COUNT, PREDICTED_CTR, PROBABILITY, VERSION
 from onlinectr.schema import BIN_SHIFT
@@ -41,7 +42,9 @@ class Numbers:
         self.others: list[bytes] = []
         for value in sorted(column.values, key=column.values.__getitem__):
             text: bytes | None = value.replace(b",", b".") if decimal_comma else value
-            if not NUMBER.fullmatch(text or b""):
+            if is_duration(value):
+                text = b"%r" % duration_of(value)
+            elif not NUMBER.fullmatch(text or b""):
                 text = plain(value, ord("," if decimal_comma else ".")) if MAY_BE_FORMATTED.fullmatch(value) else None
             if text is None:
                 self.others.append(value)
@@ -58,6 +61,8 @@ class Numbers:
 
     def roles(self, name: str) -> tuple[str, ...]:
         code, count, others = CODE.fullmatch(name), COUNT.fullmatch(name), self.others
+        if self.texts and all(map(is_duration, self.column.values)):
+            return NUMERIC
         if others and not code and all(UNREADABLE.fullmatch(value.decode(errors="replace")) for value in others):
             problem = f"{self.column.example(others)}, which is not a plain number"
             if self.texts or len(others) > FEW:

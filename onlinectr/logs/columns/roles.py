@@ -15,7 +15,7 @@ from onlinectr.logs.columns.numbers import (
     refuse_thousands_points,
     shift_for,
 )
-from onlinectr.logs.columns.time_column import find_time
+from onlinectr.logs.columns.time_column import find_time, find_time_of_day
 from onlinectr.logs.encoding.times import STYLES
 from onlinectr.options.column_names import IDS, IMPRESSIONS, INDEX, LABEL, LABELS, TYPED, WEIGHTS, find_names
 from onlinectr.options.declare import flag
@@ -60,6 +60,8 @@ def infer_schema(sample: FirstRows, *, time_format: bool) -> Schema:
     row_id = next(iter(named("id") or find_names(IDS, free)), None)
     free -= {label, row_id, weight}
     time, style = find_time(named("time"), free, columns, time_format)
+    time_of_day = find_time_of_day(time, free, columns)
+    free -= {time_of_day}
     if decimal_comma:
         refuse_thousands_points([columns[name] for name in sorted(free.union(named("numeric")))])
     numbers = {name: Numbers(columns[name], decimal_comma) for name in free.union(named("numeric")) - {time}}
@@ -76,6 +78,7 @@ def infer_schema(sample: FirstRows, *, time_format: bool) -> Schema:
     return Schema(
         label=label,
         time=time,
+        time_of_day=time_of_day,
         id=row_id,
         weight=weight,
         impressions=next(iter(named("impressions")), None),
@@ -94,6 +97,7 @@ def infer_schema(sample: FirstRows, *, time_format: bool) -> Schema:
         stop_words={name: stop_words(columns[name].values) for name in having("text")},
         shifts={name: shift for name, shift in shifts.items() if shift != BIN_SHIFT},
         guessed=tuple(sorted(free)),
+        crosses_lists=True,
     )
 
 

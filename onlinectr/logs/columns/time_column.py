@@ -4,6 +4,7 @@ import re
 
 from onlinectr.errors import DataError
 from onlinectr.logs.columns.first_rows import Column
+from onlinectr.logs.encoding.durations import is_duration, is_time_of_day
 from onlinectr.logs.encoding.time_formats import styles_that_read
 from onlinectr.logs.encoding.times import DAY_FIRST, EPOCH, PLAIN, SPREADSHEET, YYMMDDHH
 from onlinectr.options.column_names import TIME_LIKE, TIMES, find_names
@@ -17,6 +18,8 @@ def find_time(stated: list[str], free: set[str], columns: dict[str, Column], for
     for name in stated or find_names(TIMES, free) + sorted(filter(TIME_LIKE.fullmatch, free)):
         column = columns[name]
         values = list(column.values)
+        if not stated and any(map(is_duration, values)):
+            continue
         dated = 2 * sum(bool(DATE_LIKE.fullmatch(value)) for value in values) > len(values)
         styles = styles_that_read(values, name) if values else []
         if not stated and _is_plain_number(styles, name, values):
@@ -42,6 +45,18 @@ def find_time(stated: list[str], free: set[str], columns: dict[str, Column], for
     empty = {name for name in free if not columns[name].values}
     named = find_names(TIMES, empty) + sorted(filter(TIME_WORD.fullmatch, filter(TIME_LIKE.fullmatch, empty)))
     return next(iter(named), None), PLAIN
+
+
+def find_time_of_day(date: str | None, free: set[str], columns: dict[str, Column]) -> str | None:
+    """The column that completes one of dates: `time` beside `date` or `day`, or `event_time` beside `event_date`."""
+    if not date or not columns[date].values or any(b":" in value for value in columns[date].values):
+        return None
+    names = [name for name in free if name == date.replace("date", "time")] + find_names(("time", "timeofday"), free)
+    for name in names:
+        values = columns[name].values
+        if 2 * sum(map(is_time_of_day, values)) > len(values):
+            return name
+    return None
 
 
 def _is_plain_number(styles: list[int], name: str, values: list[bytes]) -> bool:

@@ -1,7 +1,8 @@
-"""Leaves out the rows of totals that ad platforms add to a report, which would count its clicks twice."""
+"""Leaves out what ad platforms add to a report's table: totals, which would count its clicks twice, and a footer."""
 
 import logging
 import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,61 +12,173 @@ from onlinectr.errors import DataError
 log = logging.getLogger(__name__)
 
 NAMED_TOTAL = re.compile(rb"\s*((grand |sub)?totals?\s*(:|$)|-*\s*$)", re.IGNORECASE)  # a likely total's first cell
-HEADING = b"Total: "  # as Google Ads starts each total, also of rows that the report doesn't list
+HEADING = b"Total: "  # as Google Ads starts a cell of each total, also of rows that the report doesn't list
+ANY_HEADING = re.compile(rb"[^\s\d:]+ ?: ")  # the same in any language
 MIN_ROWS = 10  # that a row must add up, to be their total whatever its first cell says
+NEAR = 256  # rows that are searched first after a total, since another may come soon
+MOST_WAITING = 100_000  # rows that are held back while the first may prove to be their total
+
+
+def without_totals(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """One aggregated log's rows of data."""
+    return filter(len, map(Totals().without, _without_summary(batches)))
 
 
 class Totals:
-    """Follows one aggregated log. A row is a total if its clicks and impressions are the sums of the rows above."""
+    """Follows one log. A row is a total if it has a total's heading, or its counts are the sums of the rows above."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.rows, self.sums = 0, np.zeros(2)
-        self.first: tuple[int, Array] | None = None  # the first row's line and counts
+    def __init__(self) -> None:
+        self.headings = {HEADING}
+        self.whole, self.group = Sums(), Sums()  # of the rows so far, and of those since the last total
+        self.line, self.gap = 0, 0  # of the last row, and from the row before it
+        self.past_table = False  # the last row was left out
+        self.named = 0
 
     def without(self, batch: Batch) -> Batch:
-        if batch.counts is None or not len(batch):
-            return batch
-        cells, kept = cells_of(batch), np.ones(len(batch), bool)
-        kept[[row for row in _starting_with(cells, HEADING) if _is_sparse(cells, row)]] = False
-        while (row := self._first_sum(batch.counts, kept, cells)) is not None:
-            kept[row] = False
-        self.first = self.first or (int(batch.lines[0]), batch.counts[0] * kept[0])
-        self.rows, self.sums = self.rows + int(kept.sum()), self.sums + kept @ batch.counts
-        for line in batch.lines[~kept][:MIN_ROWS]:
-            log.info("%s, line %d: a row of totals is left out", self.source, line)
+        kept = np.ones(len(batch), bool) if batch.counts is None else self._data_rows(batch.counts, cells_of(batch))
+        totals = batch.lines[~kept]
+        self._leave_out_footer(batch, kept)
+        for line in totals[: max(MIN_ROWS - self.named, 0)]:
+            log.info("%s, line %d: a row of totals is left out", batch.source, line)
+        self.named += len(totals)
+        self.past_table = not kept[-1]
         return batch if kept.all() else batch[kept]
 
-    def finish(self) -> None:
-        """A total above its rows is known only after it has been learned."""
-        if self.first and self.rows > MIN_ROWS and self.sums[0] and np.array_equal(2 * self.first[1], self.sums):
-            raise DataError(
-                f"{self.source}, line {self.first[0]}: this row is the total of those below it, so each click would "
-                "count twice. Remove it, or export the report without its summary row"
-            )
+    def _data_rows(self, counts: Array, cells: Cells) -> Array:
+        """A mask of the rows that are no totals."""
+        kept, start, step = np.ones(len(counts), bool), 0, len(counts)
+        while start < len(counts):
+            rows = slice(start, start + step)
+            for row in sorted({start + row for heading in self.headings for row in _rows_with(cells[rows], heading)}):
+                follows_total = not kept[row - 1] if row else self.past_table
+                kept[row] &= not (follows_total or _is_sparse(cells, row))
+            own = counts[rows] * kept[rows, None]
+            before = min(sums.first_total(own, kept[rows], cells[rows]) for sums in (self.whole, self.group))
+            for sums in (self.whole, self.group):
+                sums.add(own[:before][kept[rows][:before]])
+            start, step = start + before, 2 * step
+            if before < len(own):
+                self.headings.update(_headings_in(_row(cells, start)))
+                self.group, kept[start] = Sums(), False
+                start, step = start + 1, NEAR
+        return kept
 
-    def _first_sum(self, counts: Array, kept: Array, cells: Cells) -> int | None:
-        own = counts * kept[:, None]
-        above = self.sums + own.cumsum(axis=0) - own
+    def _leave_out_footer(self, batch: Batch, kept: Array) -> None:
+        """A footer is the lines without counts that follow a total, or a blank line where rows were adjacent."""
+        gaps = np.diff(batch.lines, prepend=self.line or batch.lines[0] - 1)
+        after_blank = gaps > np.append(self.gap or gaps[0], gaps[:-1])
+        self.line, self.gap = int(batch.lines[-1]), int(gaps[-1])
+        notes = ~batch.valid() if batch.counts is None else _without_counts(batch, batch.counts)
+        for row in np.flatnonzero(notes & kept).tolist():
+            follows = not kept[row - 1] if row else self.past_table
+            if after_blank[row]:
+                log.info("%s, line %d: a footer is left out", batch.source, batch.lines[row])
+            kept[row] = not (follows or after_blank[row])
+
+
+class Sums:
+    """The clicks and impressions of some rows."""
+
+    def __init__(self) -> None:
+        self.rows, self.counts = 0, np.zeros(2)
+
+    def add(self, counts: Array) -> None:
+        self.rows += len(counts)
+        self.counts = self.counts + counts.sum(axis=0)
+
+    def first_total(self, counts: Array, kept: Array, cells: Cells) -> int:
+        """The first of some further rows that adds up all before it, or else their number."""
+        above = self.counts + counts.cumsum(axis=0) - counts
         for row in np.flatnonzero(kept & (counts[:, 1] == above[:, 1]) & (counts[:, 0] == above[:, 0])).tolist():
-            rows, named = self.rows + kept[:row].sum(), NAMED_TOTAL.match(_cell(cells, row, 0))
-            if counts[row, 1] > rows and (rows >= 2 if named else rows >= MIN_ROWS and counts[row, 0] >= MIN_ROWS):
+            if _is_total(counts[row], self.rows + int(kept[:row].sum()), _row(cells, row)):
                 return row
-        return None
+        return len(counts)
 
 
-def _cell(cells: Cells, row: int, column: int) -> bytes:
-    return cells.data[cells.starts[row, column] : cells.ends[row, column]].tobytes()
+def _is_total(counts: Array, rows: int, cells: list[bytes]) -> bool:
+    """Whether it is more than chance that a row has the sums of so many others."""
+    clicks, impressions = counts
+    if NAMED_TOTAL.match(cells[0]):
+        return bool(impressions > rows >= 2)
+    return bool(impressions > rows >= MIN_ROWS and clicks >= MIN_ROWS)
 
 
-def _starting_with(cells: Cells, text: bytes) -> list[int]:
-    rows = np.flatnonzero(cells.data[cells.starts[:, 0]] == text[0])
-    for at, byte in enumerate(text):
-        rows = rows[cells.data[cells.starts[rows, 0] + at] == byte]
-    return rows.tolist()
+def _without_summary(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Leave out a first row that is the total of those below it. Rows wait until their sums reach its counts."""
+    batches = filter(len, batches)
+    if (first := next(batches, None)) is None:
+        return
+    if first.counts is None:
+        yield first
+        yield from batches
+        return
+    summary, waiting = SummaryRow(first), [first]
+    try:
+        while summary.is_total is None and summary.below.rows < MOST_WAITING and (batch := next(batches, None)):
+            summary.add(batch)
+            waiting.append(batch)
+    except DataError:  # as at the end of a followed file
+        yield from waiting
+        raise
+    too_many = summary.is_total is None and summary.below.rows >= MOST_WAITING
+    if left_out := bool(summary.is_total or (too_many and NAMED_TOTAL.match(summary.cells[0]))):
+        log.info("%s, line %d: a row of totals is left out", first.source, first.lines[0])
+        waiting[0] = first[1:]
+    yield from filter(len, waiting)
+    for batch in batches:
+        summary.add(batch)
+        yield batch
+    if summary.is_total is not None and summary.is_total != left_out:
+        raise DataError(
+            f"{first.source}, line {first.lines[0]}: this row has more impressions than the next {MOST_WAITING:,} "
+            "together, and may be their total. Export the report without its summary row, or in another order"
+        )
+
+
+class SummaryRow:
+    """A log's first row, which may be the total of the rows below it."""
+
+    def __init__(self, first: Batch) -> None:
+        assert first.counts is not None
+        self.counts, self.cells, self.below = first.counts[0], _row(cells_of(first), 0), Sums()
+        self.is_total: bool | None = None if self.counts[1] > 2 else False  # None until those rows reach its counts
+        self.add(first[1:])
+
+    def add(self, batch: Batch) -> None:
+        if self.is_total is None and batch.counts is not None:
+            reached = np.flatnonzero(self.below.counts[1] + batch.counts[:, 1].cumsum() >= self.counts[1])
+            self.below.add(batch.counts[: reached[0] + 1 if len(reached) else None])
+            if len(reached):
+                equal = np.array_equal(self.below.counts, self.counts)
+                self.is_total = equal and _is_total(self.counts, self.below.rows, self.cells)
+
+
+def _without_counts(batch: Batch, counts: Array) -> Array:
+    """A mask of the rows that count nothing, and are bad or mostly blank."""
+    cells, found = cells_of(batch), (counts[:, 0] == 0) & (counts[:, 1] == 0)
+    rows = np.flatnonzero(found & batch.valid())
+    found[rows] = 2 * np.count_nonzero(cells.ends[rows] > cells.starts[rows], axis=1) <= len(cells.names)
+    return found
+
+
+def _row(cells: Cells, row: int) -> list[bytes]:
+    return [cells.data[start:end].tobytes() for start, end in zip(cells.starts[row], cells.ends[row], strict=True)]
+
+
+def _headings_in(total: list[bytes]) -> list[bytes]:
+    return [found[0] for found in map(ANY_HEADING.match, total) if found]
+
+
+def _rows_with(cells: Cells, heading: bytes) -> list[int]:
+    """Those in which a cell starts so."""
+    starts = cells.starts.ravel()
+    found = np.flatnonzero(cells.data.take(starts) == heading[0])
+    found = found[cells.ends.ravel()[found] - starts[found] >= len(heading)]
+    for at, byte in enumerate(heading):
+        found = found[cells.data[starts[found] + at] == byte]
+    return (found // len(cells.names)).tolist()
 
 
 def _is_sparse(cells: Cells, row: int) -> bool:
-    """Whether no more of a row's other cells hold words than are blank. A campaign may be called "Total: Gym"."""
-    others = [_cell(cells, row, column) for column in range(1, len(cells.names))]
-    return sum(bool(re.search(rb"[A-Za-z]", cell)) - (not cell.strip(b" -")) for cell in others) <= 0
+    """Whether, beside the heading, no more cells hold words than are blank. A campaign may be called "Total: Gym"."""
+    return sum(bool(re.search(rb"[A-Za-z]", cell)) - (not cell.strip(b" -")) for cell in _row(cells, row)) <= 1

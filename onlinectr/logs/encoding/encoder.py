@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.logs.encoding.durations import read_duration
 from onlinectr.logs.encoding.formatted import PLAIN_SIZE, write_plain
 from onlinectr.logs.encoding.times import SPREADSHEET, read_time
 from onlinectr.logs.encoding.values import (
@@ -73,7 +74,8 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
     unusual, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
     for top in range(0, len(starts), TILE):
-        rows, formatted = min(TILE, len(starts) - top), U64(0)
+        rows = min(TILE, len(starts) - top)
+        formatted = fractions = U64(0)  # masks of cells, which a LOOSE_BIN leaves for its column's VALUE
         errors = out.errors[top : top + rows]
         for i in range(rows):
             clicks[i] = out.labels[U64(top + i)]
@@ -95,10 +97,11 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 timed = (kind == HOUR) | (kind == LOOSE_HOUR)
                 if timed:
                     _read_times(data, firsts, sizes, recipe, out.times[top : top + rows], numbers)
-                    formatted = U64(0)
+                    formatted = fractions = U64(0)
                 else:
                     formatted = _read_numbers(data, firsts, sizes, words, rows, kind, recipe, numbers)
                     formatted *= U64(kind == LOOSE_BIN)
+                    fractions = _fractions(numbers, rows) if kind == LOOSE_BIN and recipe.normalisation > 2 else U64(0)
                 if kind >= LABEL:
                     outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
                     _check_outcomes(numbers, rows, kind, step.number, clicks, outcomes)
@@ -123,12 +126,14 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
-            pending = _hash_short(words, sizes, rows, seed, hashes)
+            elif fractions:
+                _as_float32(numbers, fractions, words, sizes)
+            pending = _hash_short(words, sizes, rows, seed, hashes) & ~fractions
             if kind == VALUE and count_bits(pending) > TILE // 4:
                 for i in range(TILE):
                     seeds[i] = seed
                 pending &= ~hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)
-            pending = pending | formatted if kind == VALUE else categories
+            pending = (pending | formatted) & ~fractions if kind == VALUE else categories
             known, known_hash = NO_TEXT, U32(0)
             while pending:
                 i, pending = lowest_bit(pending), pending & (pending - U64(1))
@@ -145,7 +150,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 true, one, false, zero = step.aliases[0], step.aliases[1], step.aliases[2], step.aliases[3]
                 for i in range(TILE):
                     hashes[i] = one if hashes[i] == true else zero if hashes[i] == false else hashes[i]
-                formatted = U64(0)
+                formatted = fractions = U64(0)
             for i in range(rows):
                 out.hashes[U64(top + i), field] = hashes[i]
         for i in range(rows if len(out.counts) else 0):
@@ -159,6 +164,25 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             out.labels[U64(top + i)] = clicked / real if real > 0 else 0
             out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
     return unusual
+
+
+@inline
+def _fractions(numbers: Array, rows: int) -> U64:
+    """A mask of the numbers that aren't whole."""
+    flags = scratch(TILE, np.uint8)
+    for i in range(rows):
+        flags[i] = np.floor(numbers[i]) < numbers[i]
+    return mask_of(flags, rows)
+
+
+@inline
+def _as_float32(numbers: Array, mask: U64, words: Array, sizes: Array) -> None:
+    """Put these numbers' bits in place of their text, so that a float32 is one category however many digits it got."""
+    single = scratch(1, np.float32)
+    while mask:
+        i, mask = U64(lowest_bit(mask)), mask & (mask - U64(1))
+        single[0] = numbers[i]
+        words[i], sizes[i] = single.view(U32)[0], CODE_SIZE
 
 
 @inline
@@ -270,6 +294,8 @@ def _read_numbers(
         size = write_plain(data, start, end, point, plain) if lenient & (number == INVALID) else -1
         if size >= 0:
             number, formatted = parse_number(plain, I64(0), size, I64(POINT)), formatted | U64(1) << i
+        elif (number == INVALID) & (kind < LABEL) & (recipe.normalisation > 2):
+            number = read_duration(data, start, end)
         elif lenient and abs(number) < INVALID and number != np.floor(number):
             formatted |= U64(byte_at(data, end - 1) <= ZERO) << i  # it ends in a zero or in padding
         numbers[i] = number

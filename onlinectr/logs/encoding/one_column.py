@@ -8,9 +8,10 @@ from onlinectr.batch import Array, Cells
 from onlinectr.logs.encoding.formatted import PLAIN_SIZE, write_plain
 from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.encoding.times import read_time
-from onlinectr.logs.encoding.values import INVALID, NEWEST, POINT, SPACE, hash_value, parse_number, trim
+from onlinectr.logs.encoding.values import INVALID, POINT, SPACE, hash_value, parse_number, trim
 from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import I64, U32, kernel
+from onlinectr.schema import NORMALISATION
 
 COLON = ord(":")
 
@@ -76,5 +77,5 @@ def parse_times(data: Array, starts: Array, ends: Array, style: int, times: Arra
 def hash_values(data: Array, starts: Array, ends: Array, keys: Array) -> None:
     for row in range(len(keys)):
         start, end = trim(data, starts[row], ends[row])
-        key = hash_value(data, start, end, U32(0), I64(POINT), I64(NEWEST))
+        key = hash_value(data, start, end, U32(0), I64(POINT), I64(NORMALISATION))
         keys[row] = max(key, U32(1)) if start < end else U32(0)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.logs.encoding.values import LOWER, NEWEST, POINT, hash_value, trim
+from onlinectr.logs.encoding.values import LOWER, POINT, hash_value, trim
 from onlinectr.native.bytes import PADDING, byte_at, scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
+from onlinectr.schema import NORMALISATION
 
 ANY = "*"  # any value that isn't missing
 LONGEST = 256  # bytes of a label that are compared
@@ -29,7 +30,7 @@ def hash_label(data: Array, start: int, end: int) -> U32:
     lower, size = scratch(BUFFER_SIZE, np.uint8), min(end - start, LONGEST)
     for at in range(size):
         lower[at] = lower_case(byte_at(data, start + at))
-    return hash_value(lower, I64(0), size, U32(0), I64(POINT), I64(NEWEST))
+    return hash_value(lower, I64(0), size, U32(0), I64(POINT), I64(NORMALISATION))
 
 
 @inline

@@ -13,7 +13,6 @@ from onlinectr.native.jit import I64, U32, U64, inline, kernel
 SPACE, PLUS, MINUS, POINT, ZERO, E = b" +-.0e"
 LOWER = 0x20  # the bit that makes a letter lower case
 
-NEWEST = 3  # the version of the rules for normalising a category; a model keeps the one that it began with
 MISSING_WORDS = (b"null", b"NULL", b"NA", b"N/A", b"n/a", b"#N/A", b"<NA>", b"NaN", b"nan", b"NaT", b"None", b"\\N")
 INVALID = math.inf  # the result for a cell that can't be parsed; a missing one gives NaN
 LONGEST_NUMBER = 32  # a longer category is never normalised as a number

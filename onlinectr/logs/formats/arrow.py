@@ -12,6 +12,7 @@ from onlinectr.batch import Cells, Place
 from onlinectr.errors import DataError
 from onlinectr.logs.formats.arrowcells import locate_cells
 from onlinectr.logs.formats.arrownested import ArrowLeaf, has_keys, leaves
+from onlinectr.logs.formats.arrowspelling import respelled, with_all_digits
 from onlinectr.logs.formats.format import Format, KeyCounts, Keys, Located
 from onlinectr.logs.formats.limits import check_width
 from onlinectr.schema import Schema, normalise
@@ -29,12 +30,15 @@ class Arrow(Format):
 
     nested: tuple[str, ...] = ()  # the names of the maps and the lists of structs
     needed: frozenset[str] | None = None  # if not all columns are
+    as_in_python: frozenset[str] = frozenset()  # the columns whose values are spelled as Python's are
 
     @classmethod
     def of(cls, source: str, schema: pa.Schema) -> "Arrow":
         columns = list(_flattened(schema.names, (pa.nulls(0, kind) for kind in schema.types)))
         nested = tuple(normalise(title) for title, column in columns if has_keys(column.type))
-        return cls(source, tuple(title for title, column in columns if not has_keys(column.type)), nested)
+        titles = tuple(title for title, column in columns if not has_keys(column.type))
+        others = (normalise(title) for title, column in columns if not pa.types.is_timestamp(column.type))
+        return cls(source, titles, nested, as_in_python=frozenset(others))
 
     @property
     def keyed(self) -> bool:
@@ -50,7 +54,10 @@ class Arrow(Format):
         return self._with_nested(counts.columns, counts.lists)
 
     def for_schema(self, schema: Schema) -> Self:
-        return self._with_nested({name: schema.title(name) for name in schema.columns}, frozenset(schema.multi))
+        """The time is the same in any spelling. Before version 3 of the rules, every column had Arrow's own."""
+        format = self._with_nested({name: schema.title(name) for name in schema.columns}, frozenset(schema.multi))
+        features = frozenset(schema.features) - {schema.time}
+        return replace(format, as_in_python=features if schema.normalisation > 2 else frozenset())
 
     def _with_nested(self, titles: dict[str, str], lists: frozenset[str]) -> Self:
         added = (title for name, title in titles.items() if self._is_nested(name) and name not in self.names)
@@ -67,9 +74,7 @@ class Arrow(Format):
         columns = {normalise(title): column for title, column in _flattened(block.batch.schema.names, block.batch)}
         if self.nested:
             columns, keys = self._with_leaves(block, columns)
-        read = [
-            columns.get(name) if name and (self.needed is None or name in self.needed) else None for name in self.names
-        ]
+        read = [self._to_read(name, columns.get(name)) for name in self.names]
         if (located := locate_cells(read, rows)) is None:
             raise DataError(f"{self.source}: the {rows:,} rows after row {block.before:,} hold over 1 GiB of text")
         cells = Cells(self.names, self.titles, *located)
@@ -80,6 +85,11 @@ class Arrow(Format):
 
         after = block.before + rows
         return Located(cells, np.arange(block.before + 1, after + 1), Place(after, after), row_text, keys=keys)
+
+    def _to_read(self, name: str, column: pa.Array | None) -> pa.Array | None:
+        if column is None or not name or (self.needed is not None and name not in self.needed):
+            return None
+        return with_all_digits(respelled(column)) if name in self.as_in_python else column
 
     def _with_leaves(self, block: Records, columns: dict[str, pa.Array]) -> tuple[dict[str, pa.Array], Keys]:
         rows, keys, names = len(block.batch), Keys(), set(self.names)

@@ -67,7 +67,8 @@ def _items(leaf: ArrowLeaf) -> ArrowLeaf:
 
 def _by_key(leaf: ArrowLeaf) -> Iterator[ArrowLeaf]:
     kind = leaf.values.type
-    pairs = _items(leaf._replace(values=leaf.values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))))
+    as_list = _without_views(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    pairs = _items(leaf._replace(values=leaf.values.cast(as_list)))
     keys, values = pairs.values.flatten()
     keys = as_text(keys).dictionary_encode()
     groups: dict[str, int] = {}  # keys that differ only in case are one
@@ -79,3 +80,14 @@ def _by_key(leaf: ArrowLeaf) -> Iterator[ArrowLeaf]:
     for at in groups.values():
         own = order[ends[at - 1] if at else 0 : ends[at]]
         yield ArrowLeaf(f"{leaf.title}.{titles[at]}", values.take(own), pairs.rows[own], leaf.in_list)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Arrow can't take rows from views of strings, as polars has them, at any depth."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_without_views(kind.key_type), _without_views(kind.item_type))
+    if is_list(kind):
+        return pa.list_(_without_views(kind.value_type))
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)

@@ -59,12 +59,13 @@ def read_header(text: Text, layout: Layout, expected: Expected) -> tuple[Delimit
         rows = rows or [next(_rows(text, line, delimiters[0]))]
         for row in rows:
             if _is_header(text, row, tables, layout, expected):
-                return _below_header(text, row, expected), ()
+                return _below_header(text, row, expected, tables), ()
         for row in rows:
             if names := _names_for(row.cells, layout, expected):
-                return _format(text, row, names, row.first), layout.columns or CRITEO
+                start = _first_data_line(tables, row, names, expected, row.first)
+                return _format(text, row, names, start), layout.columns or CRITEO
         tables.append(rows[0])
-    return _below_header(text, _first_of_table(text.source, tables, layout), expected), ()
+    return _below_header(text, _first_of_table(text.source, tables, layout), expected, []), ()
 
 
 def _rows(text: Text, line: int, delimiter: str) -> Iterator[Row]:
@@ -157,22 +158,32 @@ def _below_directives(text: Text, line: int, fields: bytes) -> Delimited:
     return replace(_format(text, row, tuple(row.cells), row.last), directives=True)
 
 
-def _below_header(text: Text, header: Row, expected: Expected) -> Delimited:
+def _below_header(text: Text, header: Row, expected: Expected, above: list[Row]) -> Delimited:
     titles = _fit_to_rows(text, header, expected)
     first = next(_rows_after(text, header), [])
     for number, (title, cell) in enumerate(zip(titles, first, strict=False), 1):
         if number > 1 and not title and cell.strip():
             log.warning("%s: column %d has no name in the header, so it is left out", text.source, number)
             break
-    return _format(text, header, _without_repeats(text.source, titles, expected), header.last)
+    start = _first_data_line(above, header, titles, expected, header.last)
+    return _format(text, header, _without_repeats(text.source, titles), start)
 
 
-def _without_repeats(source: str, titles: tuple[str, ...], expected: Expected) -> tuple[str, ...]:
-    """Of the columns that share a name, all but the first lose it. A repeated label stays, and is refused later."""
+def _first_data_line(above: list[Row], known: Row, titles: tuple[str, ...], expected: Expected, default: int) -> int:
+    """The lines before the first data row. A line above the `known` one that has the form of a row is no title."""
+    at = label_at(list(map(normalise, titles)), expected.label)
+    for row in above:
+        alike = row.delimiter == known.delimiter and len(row.cells) == len(titles) and any(row.cells[1:])
+        if alike and (_has_numbers(row) if at is None else LABEL.fullmatch(row.cells[at])):
+            return row.first
+    return default
+
+
+def _without_repeats(source: str, titles: tuple[str, ...]) -> tuple[str, ...]:
+    """Of the columns that share a name, all but the first lose it."""
     names = list(map(normalise, titles))
     firsts = {name: at for at, name in reversed(list(enumerate(names)))}
-    label = label_at(names, expected.label)
-    repeats = {at: titles[at] for at, name in enumerate(names) if name and firsts[name] not in (at, label)}
+    repeats = {at: titles[at] for at, name in enumerate(names) if name and firsts[name] != at}
     if repeats:
         log.warning("%s has more than one column called %s; only the first is read", source, listed(repeats.values()))
     return tuple("" if at in repeats else title for at, title in enumerate(titles))

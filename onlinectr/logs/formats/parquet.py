@@ -25,6 +25,7 @@ class Parquet:
         self.metadata, self.columns = parquet.metadata, parquet.schema_arrow.names
         self.format = Arrow.of(log.name, parquet.schema_arrow)
         self.groups = [self.metadata.row_group(index) for index in range(self.metadata.num_row_groups)]
+        self.rows = sum(group.num_rows for group in self.groups)  # some writers leave the file's own count at 0
         self.blocks = self._read(parquet, None)
 
     def next_block(self) -> Records | None:
@@ -33,7 +34,7 @@ class Parquet:
 
     def narrow(self, format: Arrow) -> None:
         """Leave out the columns that a format doesn't need, and keep the dictionaries of the others."""
-        if self.metadata.num_rows - self.done < DICTIONARY_ROWS:
+        if self.rows - self.done < DICTIONARY_ROWS:
             return
         needed = (*(format.names if format.needed is None else format.needed), *format.nested)
         columns = [title for title in self.columns if any(is_within(name, normalise(title)) for name in needed)]
@@ -46,7 +47,7 @@ class Parquet:
 
     def _dictionaries(self) -> list[str]:
         """The columns that are better read as dictionaries. Arrow would build one for any that wasn't written so."""
-        if self.metadata.num_rows < DICTIONARY_ROWS * len(self.groups):
+        if self.rows < DICTIONARY_ROWS * len(self.groups):
             return []
         most = DICTIONARY_BYTES * max(group.num_rows for group in self.groups)
         return [
@@ -68,7 +69,7 @@ class Parquet:
         before, rows = befores[groups[0]], rows_per_block(len(self.format.titles))
         for batch in parquet.iter_batches(rows, groups, columns, use_threads=False):
             skipped, before = max(self.done - before, 0), before + len(batch)
-            self.log.consumed = (self.log.size or 0) * before // self.metadata.num_rows
+            self.log.consumed = (self.log.size or 0) * before // self.rows
             if skipped < len(batch):
                 self.done = before
                 yield Records(batch[skipped:], before - len(batch) + skipped)

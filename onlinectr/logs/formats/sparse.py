@@ -52,6 +52,7 @@ ERRORS = {
     BAD_FEATURE: "a feature is not written as field:feature:value",
     UNFIT: "a namespace has several features or a scale, where the model reads one plain value",
 }
+TAG_AND_FEATURES = re.compile(rb"('[^\s|]*\s*|(?<!\S)[^\s|]*)\|.*")
 UNSUPPORTED_LABELS = {
     rb"(ccb|slates|ca)\s": "conditional contextual bandit, slates and continuous action labels",
     rb"shared\b|[^\s:|]+:[^\s:|]+:[^|]*\|": "contextual bandit labels",
@@ -61,7 +62,8 @@ UNSUPPORTED_LABELS = {
 
 
 def unsupported_label(line: bytes) -> str | None:
-    kind = next((name for pattern, name in UNSUPPORTED_LABELS.items() if re.match(pattern, line[:1000])), None)
+    untagged = TAG_AND_FEATURES.sub(b" |", line[:1000], 1)
+    kind = next((name for pattern, name in UNSUPPORTED_LABELS.items() if re.match(pattern, untagged)), None)
     return kind and f"{kind} are not supported: a row must start with 1 for a click, or else 0 or -1"
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from onlinectr.errors import DataError
 from onlinectr.logs.formats.blocks import Text
+from onlinectr.logs.formats.delimited import FIELDS
 from onlinectr.logs.formats.header import DELIMITERS, Expected
 from onlinectr.logs.formats.limits import TITLE_LINES
 from onlinectr.options.column_names import LABELS, find_names
@@ -34,6 +35,8 @@ def sparse_format(text: Text, layout: Layout, expected: Expected) -> "Sparse | N
         (number, line) for number, line in enumerate(stripped, text.place.line + 1) if not NO_FEATURES.fullmatch(line)
     )
     number, line = next(lines, (0, b""))
+    if any(map(FIELDS.match, itertools.islice(text.lines(), max(number - text.place.line, 0)))):
+        return None  # a W3C log, whose directives look like libsvm's comments
     kind, fitted = _kind(line), OTHER_FEATURES in expected.columns
     if not (kind or fitted) or _is_delimited(line, layout, expected):
         return None

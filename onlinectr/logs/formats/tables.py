@@ -4,10 +4,11 @@ import codecs
 import contextlib
 import functools
 import itertools
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from onlinectr.errors import DataError
@@ -18,10 +19,14 @@ from onlinectr.logs.formats.limits import COLUMNS, SAMPLE_ROWS, check_width
 from onlinectr.logs.formats.sparse_detection import sparse_format
 from onlinectr.logs.sources.compression import MAGIC_SIZE
 from onlinectr.logs.sources.content import PARQUET
-from onlinectr.logs.sources.logs import Log
+from onlinectr.logs.sources.logs import Log, ReadError
+from onlinectr.logs.sources.side_files import is_document
+from onlinectr.options.column_names import label_at
 from onlinectr.options.reading import Layout
 from onlinectr.schema import normalise
 from onlinectr.support.wording import listed
+
+logger = logging.getLogger(__name__)
 
 UTF16 = "is UTF-16 text. Save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
 UNSUPPORTED = {
@@ -56,7 +61,11 @@ class DecodedLog(Log):
 
 @contextlib.contextmanager
 def open_table(log: Log, layout: Layout, expected: Expected) -> Iterator[Table | None]:
-    """Yields None for an empty log."""
+    """Yields None for an empty log, and for a folder's side file."""
+    if log.main and (log.passed_over or is_side_file(log, log.main, layout, expected.label)):
+        log.passed_over = True
+        yield None
+        return
     with contextlib.ExitStack() as stack:
         table = log.opener() if isinstance(log, MemoryLog) else _read(log, layout, expected, stack)
         if table:
@@ -147,3 +156,22 @@ def probe(logs: Iterable[Log], layout: Layout, known: str | None) -> Probe | Non
                 table.format.count_keys(block, SAMPLE_ROWS, counts := KeyCounts())
                 return Probe(table.format.for_keys(counts).titles, table.columns)
     return None
+
+
+def is_side_file(log: Log, main: Log, layout: Layout, label: str | None) -> bool:
+    """Whether a file has neither the label nor most of the columns of its folder's main file. If so, it is named."""
+    if not (usual := probe([replace(main)], layout, label)):
+        return False
+    try:
+        if not is_document(log.name):
+            own = probe([replace(log, main=None)], layout, label)
+            names = [normalise(title) for title in (own or usual).titles]
+            shared = set(map(normalise, usual.titles)).intersection(names)
+            if label_at(names, label) is not None or 2 * len(shared) > len(usual.titles):
+                return False
+    except ReadError:
+        raise
+    except DataError:
+        pass
+    logger.warning("%s is passed over, since it is no log like %s", log.name, main.name)
+    return True

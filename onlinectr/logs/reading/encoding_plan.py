@@ -25,9 +25,11 @@ from onlinectr.logs.encoding.encoder import (
     Recipe,
     encode,
 )
+from onlinectr.logs.encoding.fingerprints import fingerprints_of
 from onlinectr.logs.encoding.list_cells import ERRORS, LIST, lists_in
 from onlinectr.logs.encoding.one_column import keys_in
 from onlinectr.logs.encoding.positives import match_labels, positive_hashes
+from onlinectr.logs.encoding.split_times import join_times
 from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.encoding.tokens import TEXT, text_column, with_tokens
 from onlinectr.logs.formats.format import Format, Keys, Located
@@ -132,6 +134,9 @@ class EncodingPlan:
             run(lambda: np.copyto(out.times, self.time_format.by_format(cells.column(time))))
         else:
             run(np.copyto, out.times, np.nan)
+        if time and self.schema.time_of_day:
+            parts = cells.names.index(time), cells.names.index(self.schema.time_of_day)
+            run(join_times, cells.data, cells.starts, cells.ends, *parts, self.time_format.style, out.times)
         if self.positives is not None:
             column = cells.names.index(self.schema.label)
             run(match_labels, cells.data, cells.starts, cells.ends, column, self.positives, out.labels)
@@ -161,7 +166,7 @@ class EncodingPlan:
             bad = list(faults)
             out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
             out.counts[np.isinf(out.counts)] = 0
-        return Batch(
+        batch = Batch(
             self.format.source,
             located.lines,
             *out[:5],
@@ -175,6 +180,15 @@ class EncodingPlan:
             minus_ones=minus_ones,
             arrangement=self.schema.arrangement,
         )
+        if not self.schema.fingerprinted:
+            return batch
+        row_id = self.schema.id if self.schema.id in cells.names else None
+        return replace(batch, fingerprints=fingerprints_of(batch, cells, row_id, self.blank))
+
+    @cached_property
+    def blank(self) -> int:
+        """The sum of the hashes of a row without any value."""
+        return sum(hash_of(field.name, b"") for field in self.schema.fields) % 2**32
 
     def _message(self, cells: Cells, row: int, index: int) -> str:
         step = self.recipe.steps[index]

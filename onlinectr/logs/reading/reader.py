@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -15,14 +15,14 @@ from onlinectr.errors import DataError
 from onlinectr.logs.columns.first_rows import FirstRows
 from onlinectr.logs.columns.namespaces import sparse_schema
 from onlinectr.logs.columns.roles import infer_schema
-from onlinectr.logs.columns.totals import Totals
-from onlinectr.logs.columns.unknown import UnknownColumns
+from onlinectr.logs.columns.totals import without_totals
+from onlinectr.logs.columns.unknown import UnknownColumns, allowing_for
 from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.formats.format import Format, Keys
 from onlinectr.logs.formats.header import Expected
 from onlinectr.logs.formats.limits import COLUMNS
 from onlinectr.logs.formats.partitioned import Partitioned, dated, with_partition
-from onlinectr.logs.formats.tables import Table, open_table
+from onlinectr.logs.formats.tables import Table, open_table, probe
 from onlinectr.logs.reading.batch_reader import BatchReader
 from onlinectr.logs.reading.encoding_plan import EncodingPlan
 from onlinectr.logs.reading.prefetch import prefetched
@@ -36,7 +36,7 @@ LOOK_AHEAD = 4  # batches, beside one for each thread
 HUNGRY = 2  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
 MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 
-Piece = tuple[Table, Partition, Any]  # a table with one of its blocks, or with None just after its header
+Piece = tuple[Table, Log, Any]  # a table with one of its blocks, or with None just after its header
 Parsed = tuple[Batch, Keys]
 Pending = Parsed | Callable[[], Parsed]
 
@@ -65,7 +65,7 @@ class Reader(BatchReader):
         self._roles, self._layout = roles, layout
         self._labelled, self._keep_cells, self._threads = labelled, keep_cells, threads
         self._parsers = threads - 1 if threads else min(usable_cores() - 1, MOST_THREADS) * (usable_cores() > 2)
-        self._pieces = self._read(logs)
+        self._logs, self._pieces = logs, self._read(logs)
         self._sampled: deque[Piece] = deque()
         self._waiting: deque[None] = deque()  # an entry for each block on its way to the consumer
         self._empty: list[str] = []
@@ -85,20 +85,21 @@ class Reader(BatchReader):
         return UnknownColumns(self.schema)
 
     def __iter__(self) -> Iterator[Batch]:
-        unknown, totals = self.unknown, Totals("")
         with contextlib.closing(self.parsed()) as results:
-            for result in results:
-                if isinstance(result, Format):
-                    unknown.check_header(result)
-                    totals.finish()
-                    totals = Totals(result.source)
-                    continue
+            for is_header, of_log in itertools.groupby(results, lambda result: isinstance(result, Format)):
+                batches = self._checked(of_log)
+                yield from without_totals(batches) if self.schema.impressions and not is_header else batches
+        self.unknown.finish()
+
+    def _checked(self, results: Iterable[Format | Parsed]) -> Iterator[Batch]:
+        """The batches with rows, after warnings of the columns that differ from the model's."""
+        for result in results:
+            if isinstance(result, Format):
+                self.unknown.check_header(result)
+            elif len(result[0]):
                 batch, keys = result
-                if len(batch := totals.without(batch)):
-                    unknown.check_keys(batch.source, keys)
-                    yield batch
-        totals.finish()
-        unknown.finish()
+                self.unknown.check_keys(batch.source, keys)
+                yield batch
 
     def parsed(self) -> Generator[Format | Parsed, None, None]:
         """Each log's format and then its blocks, parsed a little ahead on other threads."""
@@ -128,9 +129,9 @@ class Reader(BatchReader):
                     self._empty = [*self._empty[:2], log.name]
                     continue
                 self._layout = replace(self._layout, columns=self._layout.columns or table.columns)
-                yield table, log.partition, None
+                yield table, log, None
                 while (block := table.next_block(self._width)) is not None:
-                    yield table, log.partition, block
+                    yield table, log, block
 
     def _expected(self, partition: Partition) -> Expected:
         roles = self._roles
@@ -143,10 +144,10 @@ class Reader(BatchReader):
 
     def _settle(self, roles: Roles) -> Schema:
         sample = None
-        for table, partition, block in self._pieces:
-            self._sampled.append((table, partition, block))
-            wanted = {*map(normalise, partition.columns), *roles.by_column()}
-            format = with_partition(table.format, partition, wanted, roles.time)
+        for table, log, block in self._pieces:
+            self._sampled.append((table, log, block))
+            wanted = {*map(normalise, log.partition.columns), *roles.by_column()}
+            format = with_partition(table.format, log.partition, wanted, roles.time)
             sample = sample or FirstRows(format, roles, self._labelled, self._full_sample)
             if block is not None:
                 sample.add(format, block)
@@ -154,8 +155,21 @@ class Reader(BatchReader):
                 break
         if sample is None:
             raise DataError(f"there is nothing in {', '.join(self._empty) or 'the log'}: it is empty")
+        _, first, _ = self._sampled[0]
+        if first.may_lack_columns and (lacking := sample.lacking()):
+            sample.titles |= self._in_later_logs(lacking, roles)
         infer = sparse_schema if sample.first.sparse else infer_schema
-        return dated(infer(sample, time_format=bool(self._layout.time_format)), self._sampled[0][1])
+        return dated(infer(sample, time_format=bool(self._layout.time_format)), first.partition)
+
+    def _in_later_logs(self, names: set[str], roles: Roles) -> dict[str, str]:
+        """The titles of those of these columns that a later log has, or may have if the logs are yet to come."""
+        if not isinstance(self._logs, Sequence):
+            return {name: name for name in names}
+        found: dict[str, str] = {}
+        for log in reversed(self._logs):
+            if log.rereadable and found.keys() < names and (columns := probe([log], self._layout, roles.label)):
+                found |= {normalise(title): title for title in columns.titles if normalise(title) in names}
+        return found
 
     def _parse(self, schema: Schema) -> Generator[tuple[list[Format], Pending | None], None, None]:
         """Each block, with the headers since the last. As items of their own, they would halve the look-ahead."""
@@ -165,11 +179,13 @@ class Reader(BatchReader):
         plan: EncodingPlan | None = None
         sampled = (self._sampled.popleft() for _ in range(len(self._sampled)))
         with contextlib.closing(self._pieces), ThreadPoolExecutor(self._parsers or 1, "parser") as pool:
-            for table, partition, block in itertools.chain(sampled, self._pieces):
+            for table, log, block in itertools.chain(sampled, self._pieces):
                 if block is None:
-                    format = with_partition(table.format, partition, schema.columns, schema.time)
+                    format = with_partition(table.format, log.partition, schema.columns, schema.time)
                     plan = plan and plan.reused_for(format)
-                    plan = plan or EncodingPlan.of(format, schema, time_format, self._labelled, self._keep_cells)
+                    if not plan:
+                        own = allowing_for(format, schema) if log.may_lack_columns else schema
+                        plan = EncodingPlan.of(format, own, time_format, self._labelled, self._keep_cells)
                     table.narrow(plan.format.inner if isinstance(plan.format, Partitioned) else plan.format)
                     headers.append(format)
                     continue

@@ -10,7 +10,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from onlinectr.batch import Place
@@ -21,13 +21,18 @@ from onlinectr.logs.sources.compression import MAGIC_SIZE, decompressed
 from onlinectr.logs.sources.excerpt import TAIL_BYTES, Excerpt, Fingerprint
 from onlinectr.logs.sources.folders import COMPRESSED, files_at, files_in, is_beside_original
 from onlinectr.logs.sources.partitions import NO_PARTITION, Partition
-from onlinectr.logs.sources.urls import filesystem, open_url, size_of
+from onlinectr.logs.sources.side_files import is_odd, main_file
+from onlinectr.logs.sources.urls import decoded, filesystem, open_url, size_of
 from onlinectr.support.wording import without_secrets
 
 STDIN = "<stdin>"
 CHECKED_BYTES = 256  # of the last read from a file, which must still be there after the next
 PIPE_SIZE = 1 << 20
 PIPE_WAIT = 0.002  # seconds for which a read waits for more from a pipe, so that a fast one gives full batches
+
+
+class ReadError(DataError):
+    """A log's bytes can't be had, as opposed to understood."""
 
 
 class Stamp(NamedTuple):
@@ -67,6 +72,9 @@ class Log:
     in_memory: bool = False  # rows that Python gave, which are no file
     stamp: Stamp | None = None  # of a file that was found in a folder
     fingerprint: Fingerprint | None = None  # once it has been read to its end
+    may_lack_columns: bool = False  # it is one of several files, whose columns may change from one to the next
+    main: "Log | None" = None  # its folder's main file, if this one may be a side file such as a manifest
+    passed_over: bool = False  # it has proved to be one
 
     @contextlib.contextmanager
     def open(self) -> Iterator["Stream"]:
@@ -85,10 +93,10 @@ def read_errors(name: str) -> Iterator[None]:
     except DataError:
         raise
     except EOFError:
-        raise DataError(f"{name} is cut short: its compressed data ends in the middle. Fetch it again") from None
+        raise ReadError(f"{name} is cut short: its compressed data ends in the middle. Fetch it again") from None
     except Exception as error:
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise DataError(without_secrets(f"can't read {name}: {reason}")) from None
+        raise ReadError(without_secrets(f"can't read {name}: {reason}")) from None
 
 
 class RawFile(io.RawIOBase):
@@ -207,7 +215,17 @@ def logs_at(paths: Sequence[str], outputs: Collection[str] = ()) -> list[Log]:
     """
     if list(paths).count("-") > 1:
         raise UsageError("stdin (-) can be read only once")
-    return [log for path in paths or ["-"] for log in _without_copies(_logs_at(os.fspath(path), outputs))]
+    logs = [log for path in paths or ["-"] for log in _without_copies(_logs_at(os.fspath(path), outputs))]
+    for log in logs:
+        log.may_lack_columns = len(logs) > 1
+    return logs
+
+
+def with_main_file(logs: list[Log]) -> list[Log]:
+    """A folder's logs, with `main` set for those that may be side files."""
+    named = {log.name: log for log in logs}
+    main = main_file({log.name: log.size or 0 for log in logs})
+    return [replace(log, main=named[main]) if is_odd(log.name, log.size or 0, main) else log for log in logs]
 
 
 def _without_copies(logs: list[Log]) -> list[Log]:
@@ -245,7 +263,7 @@ def _logs_at(path: str, outputs: Collection[str]) -> list[Log]:
         raise DataError(f"can't read {error.filename}: {error.strerror}") from None
     if not found:
         raise DataError(f"there is no log in the folder {path}")
-    return [
+    logs = [
         Log(
             name,
             functools.partial(RegularFile, os.path.join(here, name), status.st_size),
@@ -256,6 +274,7 @@ def _logs_at(path: str, outputs: Collection[str]) -> list[Log]:
         )
         for name, status in found
     ]
+    return with_main_file(logs)
 
 
 def _log_at(path: str) -> Log:
@@ -276,18 +295,19 @@ def _logs_at_url(url: str) -> list[Log]:
         files, path = filesystem(url)
         if (listing := files_at(files, path)) is None:
             opener = functools.partial(open_url, files, path, size := size_of(files, path))
-            return [Log(name, opener, rereadable=True, size=size, partition=Partition.of(name))]
+            return [Log(name, opener, rereadable=True, size=size, partition=Partition.of(decoded(files, name)))]
     root, found = listing
     if not found:
         raise DataError(f"there is no log at {name}")
-    return [
+    logs = [
         Log(
             without_secrets(files.unstrip_protocol(file.path).partition("?")[0]),
             functools.partial(open_url, files, file.path, file.size),
             rereadable=True,
             size=file.size,
-            partition=Partition.of(file.path, root),
+            partition=Partition.of(decoded(files, file.path), decoded(files, root)),
             stamp=Stamp(zlib.crc32(file.path.encode()), file.size or 0, file.modified) if file.modified else None,
         )
         for file in found
     ]
+    return with_main_file(logs)

@@ -4,6 +4,7 @@ import contextlib
 import io
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from onlinectr.errors import DataError
 
@@ -16,13 +17,20 @@ def filesystem(url: str) -> tuple[Any, str]:
         from fsspec.core import url_to_fs
 
         if not url.startswith(("http://", "https://")):
-            return url_to_fs(url)
+            files, path = url_to_fs(url)
+            files.invalidate_cache()  # fsspec reuses a filesystem, with the listings of an earlier run
+            return files, path
         from aiohttp import ClientTimeout
     except ModuleNotFoundError as error:
         raise DataError(f"a URL needs the package {error.name}: install onlinectr[cluster]") from None
     # By default aiohttp ends a download after five minutes, however well it is going.
     timeout = ClientTimeout(total=None, sock_connect=30, sock_read=SILENT_SECONDS)
     return url_to_fs(url, client_kwargs={"timeout": timeout, "read_bufsize": 1 << 20})
+
+
+def decoded(files: Any, path: str) -> str:
+    """A path with its names as they are on disk. An HTTP server may write `dt=1` as `dt%3D1`."""
+    return unquote(path.partition("?")[0]) if "http" in files.protocol else path
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ holds a list gives one feature for each item, with the item's value.
 """
 
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -105,16 +105,23 @@ def resolve(crosses: Sequence[str], known: dict[str, int], schema: Schema) -> li
     found: set[tuple[int, ...]] = set()
     for cross in crosses:
         if cross == "all":
-            pairs = itertools.combinations(sorted(column_fields(schema).values()), 2)
-            found.update(itertools.islice(pairs, MAX_CROSSES + 1))
+            found.update(itertools.islice(every_pair(known, schema), MAX_CROSSES + 1))
             continue
         parts = sorted(find_field(name, known, "--cross") for name in parts_of(cross, known))
-        if not 2 <= len(parts) <= MAX_PARTS or len(set(parts)) < len(parts):
+        single = [part for part in parts if part not in map(known.get, schema.multi)]
+        if not 2 <= len(parts) <= MAX_PARTS or len(set(single)) < len(single):
             raise UsageError(f"--cross: {cross!r} must name two to four different columns, as in site:ad, or be all")
         found.add(tuple(parts))
     if len(found) > MAX_CROSSES:
         raise UsageError(f"--cross: that is over {MAX_CROSSES:,} crosses; name the ones that you want")
     return sorted(found, key=lambda parts: (len(parts), parts))
+
+
+def every_pair(known: dict[str, int], schema: Schema) -> Iterator[tuple[int, ...]]:
+    """Of the columns. As with Vowpal Wabbit's `-q ::`, a namespace of several features is paired with itself too."""
+    lists = schema.multi if schema.crosses_lists else ()
+    yield from itertools.combinations(sorted([*column_fields(schema).values(), *map(known.__getitem__, lists)]), 2)
+    yield from ((known[name], known[name]) for name in lists if name in schema.sparse)
 
 
 @kernel
@@ -164,17 +171,24 @@ def add_combinations(table: Array, first_list: int, items: tuple, sizes: Array) 
 def write_combinations(
     out: Examples, cursors: Array, hashes: Array, table: Array, field: int, mask: int, first_list: int, items: tuple
 ) -> None:
-    """The items' own features have been written, and give their values. The first list's items vary fastest."""
+    """The items' own features have been written, and give their values. The first list's items vary fastest.
+
+    A list that is crossed with itself gives each combination in every order. All but that of rising hashes get 0.
+    """
     firsts, counts = scratch(MAX_PARTS, np.int64), scratch(MAX_PARTS, np.int64)
     for r in range(len(hashes)):
         shift = out.starts[r] + 1 + first_list - items[0][r]  # from an item to its feature
         for i in range(len(table)):
             for combination in range(find_items(table[i], first_list, items, r, firsts, counts)):
                 total, value, rest = np.uint64(0), np.float32(1), combination
+                previous = np.uint32(0)
                 for part in range(MAX_PARTS):
                     if table[i, part] >= first_list:
                         item, rest = firsts[part] + rest % counts[part], rest // counts[part]
                         total, value = total + items[1][item] * MULTIPLIERS[part], value * out.values[shift + item]
+                        if part and table[i, part] == table[i, part - 1] and items[1][item] < previous:
+                            value = np.float32(0)
+                        previous = items[1][item]
                     elif table[i, part] >= 0:
                         total += hashes[r, table[i, part]] * MULTIPLIERS[part]
                 slot, at = (total >> np.uint64(32)) + np.uint64(table[i, MAX_PARTS]) & mask, cursors[r]

@@ -104,6 +104,8 @@ class Columns(Transform):
             "bin": {"shift": self.schema.shift(column)},
             "hour": {"loose": self.schema.loose_time},
         }
+        if self.schema.time_of_day:
+            details["hour"]["time_of_day"] = self.schema.title(self.schema.time_of_day)
         return super().export(i) | {"normalisation": self.schema.normalisation} | details[kind]
 
     def describer(self, i: int, rows: Batch) -> Describe:

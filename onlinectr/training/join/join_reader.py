@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch, Cells, Fault
 from onlinectr.errors import DataError, UsageError
-from onlinectr.logs.encoding.values import NEWEST, POINT, hash_value, trim
+from onlinectr.logs.encoding.values import POINT, hash_value, trim
 from onlinectr.logs.formats.tables import probe
 from onlinectr.logs.reading.batch_reader import BatchReader
 from onlinectr.logs.reading.reader import Reader
@@ -21,7 +21,7 @@ from onlinectr.options.column_names import IDS, LABELS, TIME_LIKE, TIMES, find_n
 from onlinectr.options.config import Config
 from onlinectr.options.following import Joining
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.schema import Schema, normalise
+from onlinectr.schema import NORMALISATION, Schema, normalise
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import listed, quoted
 from onlinectr.training.join.clock import too_coarse
@@ -45,8 +45,8 @@ def hash_keys(data: Array, starts: Array, ends: Array, column: int, keys: Array)
     """Each cell, tidied as a category is. Only an empty one gives 0."""
     for row in range(len(keys)):
         start, end = trim(data, np.int64(starts[row, column]), np.int64(ends[row, column]))
-        high = hash_value(data, start, end, U32(1), POINT, NEWEST)
-        low = hash_value(data, start, end, U32(0x9E3779B9), POINT, NEWEST)
+        high = hash_value(data, start, end, U32(1), POINT, NORMALISATION)
+        low = hash_value(data, start, end, U32(0x9E3779B9), POINT, NORMALISATION)
         keys[row] = U64(high) << U64(32) | U64(low) | U64(1) if start < end else U64(0)
 
 

@@ -34,13 +34,14 @@ def for_run(schema: Schema, config: Config, scoring: bool) -> Schema:
     if scoring and baseline in schema.features:
         log.warning("the model has learned %s as a feature, so it can't replace that baseline", quoted(baseline or ""))
     others = {name: title for name, title in ((baseline, roles.baseline), (group, roles.group)) if name and title}
+    unweighted = {schema.weight: "1"} if schema.weight and not roles.weight else {}  # a test set often has no weights
     return replace(
         schema,
         baseline=baseline,
         group=group,
         ignored=tuple(sorted(others.keys() - schema.columns | set(schema.ignored))),
         titles=others | schema.titles,
-        serve_as=schema.serve_as if scoring else {},
+        serve_as=schema.serve_as | unweighted if scoring else {},
         negative_rate=roles.negative_rate if "negative_rate" in config.explicit else schema.negative_rate,
     )
 

@@ -35,7 +35,10 @@ def plain(cell):
 def value(field, cell):
     if field["normalisation"] == 1:
         return cell
-    return (field["numeric"] and plain(cell)) or {"true": "1", "false": "0"}.get(cell, cell)
+    number = field["numeric"] and plain(cell)
+    if number and "." in number and field["normalisation"] > 2:
+        return struct.unpack("<I", struct.pack("<f", float(number)))[0]
+    return number or {"true": "1", "false": "0"}.get(cell, cell)
 
 
 def items(field, cell):
@@ -61,7 +64,8 @@ def hashed(field, value):
 
 def crossed(field, parts):
     total = sum(code * multiplier for (code, _), multiplier in zip(parts, MULTIPLIERS, strict=False))
-    return (total % 2**64 >> 32) + field["seed"], math.prod(x for _, x in parts)
+    keys = [(at, code) for at, (code, _) in zip(field["parts"], parts, strict=True)]
+    return (total % 2**64 >> 32) + field["seed"], math.prod(x for _, x in parts) * (keys == sorted(keys))
 
 
 class Scorer:

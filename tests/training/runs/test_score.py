@@ -139,3 +139,11 @@ def test_an_interrupt_ends_the_run_and_saves_nothing(model, sample):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130 and b"Traceback" not in process.stderr.read()
     assert Path(model).read_bytes() == before
+
+
+def test_rows_to_evaluate_may_lack_the_weight(cli):
+    for name, title, cell in ("weighted", ",sample_weight", ",3"), ("ones", ",sample_weight", ",1"), ("plain", "", ""):
+        Path(name).write_text(f"click,site{title}\n" + "".join(f"{n % 2},s{n % 3}{cell}\n" for n in range(40)))
+    cli("fit", "weighted", "--bits", 10, "--model", "m")
+    plain, ones = (cli("eval", name, "--model", "m", "--json") for name in ("plain", "ones"))
+    assert plain.metrics == ones.metrics and "each row has a weight of 1" in plain.err

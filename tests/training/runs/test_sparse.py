@@ -78,3 +78,15 @@ def test_a_followed_log_gives_the_model_of_one_fit(cli, log):
         assert cli("fit", "--follow", "live", "--model", "followed", "--idle-exit", 0, *FTRL).status == 0
     cli("fit", log, "--model", "m", *FTRL)
     assert cli("predict", "--model", "followed", log).out == cli("predict", "--model", "m", log).out
+
+
+@pytest.mark.parametrize(
+    "line, cross", [("|u g{} n{} |a k{} m1", "all"), ("|u g{} n{} k{}", "all"), ("|u g{} n{} k{}", "u:u")]
+)
+def test_namespaces_of_several_features_are_crossed(cli, line, cross):
+    rows = [(n % 2, n % 7, n // 2 % 2) for n in range(1000)]
+    Path("xor.vw").write_text("".join(f"{g ^ k} {line.format(g, n, k)}\n" for g, n, k in rows))
+    summary = cli(
+        "fit", "xor.vw", "--learner", "ftrl", "--alpha", 0.5, "--bits", 12, "--cross", cross, "--keep-leaks", "--json"
+    ).json
+    assert summary["progressive"]["logloss"] < 0.3
