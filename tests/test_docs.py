@@ -54,3 +54,10 @@ def test_every_option_is_in_the_manual():
     options = {name for command in cli.commands.values() for one in command.params for name in one.opts}
     written = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
     assert options - written == {"paths"}
+
+
+def test_the_production_page_suits_arm_and_older_systemd():
+    page = (ROOT / "docs/production.md").read_text()
+    stages = re.search(r"(?s)```dockerfile\n(.*?)```", page)[1].split("FROM ")
+    assert all("AS amd64" in stage for stage in stages if "x86" in stage) and "TARGETARCH" in stages[-1]
+    assert "--kill-whom" not in page  # systemd has it only from version 252, and still takes --kill-who

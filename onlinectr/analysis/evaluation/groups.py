@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch
+from onlinectr.batch import Array
 from onlinectr.model.learners.contract import zeros
 from onlinectr.model.scorecard import added_loss
 from onlinectr.native.jit import U64, inline, kernel
@@ -19,8 +19,18 @@ BUCKETS, WAYS = 8192, 8
 REST = BUCKETS * WAYS
 AHEAD = 12  # rows
 TAKEN = 1 << 32  # set in every key that is stored
-# ERROR sums each row's weighted squared error, and SPREAD the same times the row's weight again.
-ROWS, WEIGHT, CLICKS, PREDICTED, ERROR, SPREAD, LOSS, PRODUCT = range(8)
+SUMS = np.dtype(
+    [
+        ("rows", "f8"),
+        ("weight", "f8"),
+        ("clicks", "f8"),
+        ("predicted", "f8"),
+        ("error", "f8"),  # each row's squared error times its weight
+        ("spread", "f8"),  # the same times the weight again
+        ("loss", "f8"),  # this and the next are as for `added_loss`
+        ("product", "f8"),
+    ]
+)
 
 
 def lines(count: int) -> Array:
@@ -31,23 +41,27 @@ def lines(count: int) -> Array:
 class Groups:
     def __init__(self) -> None:
         self.keys = lines(BUCKETS).view(np.uint64).ravel()
-        # A rank is above its key's rows where earlier ones may be among the rest.
-        self.ranks = lines(BUCKETS).view(np.int64).ravel()
-        self.sums = lines(REST + 1)
+        self.ranks = lines(BUCKETS).view(np.int64).ravel()  # each key's rows, plus those of the keys that it replaced
+        self.sums = lines(REST + 1).view(SUMS).ravel()
 
-    def add(self, keys: Array, batch: Batch, probabilities: Array) -> tuple[Array, Array]:
+    def add(self, keys: Array, probabilities: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
         """Count each row under its uint32 key. Returns the rows at which a key moved in, and every row's place."""
-        places, arrivals = np.empty(len(keys), np.uint32), np.empty(len(keys) + 1, np.uint32)
+        places = np.empty(len(keys), np.uint32)
+        arrivals = np.empty(len(keys) + 1, np.uint32)
         moved = place_rows(self.keys, self.ranks, keys, places, arrivals)
-        add_rows(self.sums, places, arrivals, probabilities, batch.labels, batch.weights)
+        add_rows(self.sums, places, arrivals, probabilities, labels, weights)
         return arrivals[:moved], places
 
     def totals(self) -> tuple[Array, Array, Array]:
-        """The places in use, their keys, and their sums with LOSS made whole."""
+        """The places in use, their keys, and their SUMS with all of the loss in `loss`."""
         places = np.flatnonzero(self.keys)
         sums = self.sums[places]
-        sums[:, LOSS] -= np.log(sums[:, PRODUCT])
+        sums["loss"] -= np.log(sums["product"])
         return places, self.keys[places].astype(np.uint32), sums
+
+
+def added_up(sums: Array) -> np.void:
+    return np.array(tuple(sums[name].sum() for name in sums.dtype.names or ()), SUMS)[()]  # type: ignore[return-value]
 
 
 @kernel
@@ -75,32 +89,37 @@ def place_rows(keys: Array, ranks: Array, wanted: Array, places: Array, arrivals
 
 @inline
 def vacate(sums: Array, place: U64) -> None:
-    if sums[place, ROWS]:
-        for column in range(PRODUCT):
-            sums[REST, column] += sums[place, column]
-            sums[place, column] = 0
-        sums[REST, LOSS] -= math.log(sums[place, PRODUCT])
-    sums[place, PRODUCT] = 1
+    own, rest = sums[place], sums[REST]
+    if own.rows:
+        rest.rows += own.rows
+        rest.weight += own.weight
+        rest.clicks += own.clicks
+        rest.predicted += own.predicted
+        rest.error += own.error
+        rest.spread += own.spread
+        rest.loss += own.loss - math.log(own.product)
+    own.rows = own.weight = own.clicks = own.predicted = own.error = own.spread = own.loss = 0
+    own.product = 1
 
 
 @kernel
 def add_rows(sums: Array, places: Array, arrivals: Array, probabilities: Array, labels: Array, weights: Array) -> None:
     moved = U64(0)
     for row in range(len(places)):
-        at = places[row]
-        prefetch(sums, places[U64(min(row + AHEAD, len(places) - 1))] * sums.shape[1])
+        prefetch(sums, places[U64(min(row + AHEAD, len(places) - 1))])
         if row == arrivals[moved]:
-            vacate(sums, at)
+            vacate(sums, places[row])
             moved += U64(1)
+        own = sums[places[row]]
         p, y, c = np.float64(probabilities[row]), np.float64(labels[row]), np.float64(weights[row])
         error = c * (p * (p - 2 * y) + y)
-        sums[at, ROWS] += 1
-        sums[at, WEIGHT] += c
-        sums[at, CLICKS] += c * y
-        sums[at, PREDICTED] += c * p
-        sums[at, ERROR] += error
-        sums[at, SPREAD] += c * error
-        sums[at, LOSS], sums[at, PRODUCT] = added_loss(sums[at, LOSS], sums[at, PRODUCT], p, y, c)
+        own.rows += 1
+        own.weight += c
+        own.clicks += c * y
+        own.predicted += c * p
+        own.error += error
+        own.spread += c * error
+        own.loss, own.product = added_loss(own.loss, own.product, p, y, c)
 
 
 def wilson(rate: float, trials: float) -> tuple[float, float]:

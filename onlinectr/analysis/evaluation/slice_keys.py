@@ -62,6 +62,10 @@ class Periods:
         return date_of(key - MISSING * (key > MISSING // 2)) if self.daily else f"{key:02}:00"
 
 
+def is_time(values: SliceKeys) -> bool:
+    return isinstance(values, Periods) or (isinstance(values, ValueKeys) and values.field.kind == "hour")
+
+
 def column_and_kind(name: str, columns: Sequence[str]) -> tuple[str, str | None]:
     found = None if name in columns else re.fullmatch(r"(.*?)\s*#(value|bin|hour|day)", name)
     return (found[1], found[2]) if found else (name, None)

@@ -32,7 +32,7 @@ class History:
             self.timelines[part] = Timeline(len(self.names))
         self.timelines[part].add(rows, scores.probabilities, scores.members)
         if self.hours:
-            self.hours[part].add(hours(rows.times, MISSING), rows, scores.probabilities)
+            self.hours[part].add(hours(rows.times, MISSING), scores.probabilities, rows.labels, rows.weights)
 
     def losses(self, base_rate: float) -> Losses:
         """The loss curves: against time if the rows are in time order, and otherwise against the row count."""
@@ -58,7 +58,7 @@ class History:
         if not len(all_hours):
             return None
         # A few stray times would squeeze all others into one period.
-        first, last = np.quantile(all_hours, [1e-3, 1 - 1e-3], method="inverted_cdf", weights=sums[:, groups.ROWS])
+        first, last = np.quantile(all_hours, [1e-3, 1 - 1e-3], method="inverted_cdf", weights=sums["rows"])
         margin = (last - first) // 4 + 24
         near = (first - margin <= all_hours) & (all_hours <= last + margin)
         all_hours, sums = all_hours[near], sums[near]
@@ -69,8 +69,8 @@ class History:
         return Clicks(
             width,
             ((origin + np.arange(len(present))) * width).astype("datetime64[h]"),
-            np.bincount(periods, sums[:, groups.CLICKS]) * present,
-            np.bincount(periods, sums[:, groups.PREDICTED]) * present,
+            np.bincount(periods, sums["clicks"]) * present,
+            np.bincount(periods, sums["predicted"]) * present,
             np.array([held.min(), held.max() + 1] if follows(held, trained) else [], np.int64).astype("datetime64[h]"),
         )
 

@@ -1,10 +1,13 @@
 """`--by`: slices of the held-out rows where a run has any, and otherwise of the progressive ones."""
 
+from typing import Any
+
 import numpy as np
 
 from onlinectr.analysis.evaluation.slice_keys import FEW_VALUES
-from onlinectr.analysis.evaluation.slices import Slices, informative_columns
+from onlinectr.analysis.evaluation.slices import RecentSlices, Slices, informative_columns
 from onlinectr.batch import Batch
+from onlinectr.logs.columns.masking import rearranged
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Metrics
 from onlinectr.model.steps import Callback, Step, Summary
@@ -20,10 +23,12 @@ class Slicer(Callback):
     """Computes metrics by slice. Steps wait until the first rows have shown how to read each column."""
 
     def __init__(self, model: Model, config: Config) -> None:
-        self.holds_out, self.names = config.has_holdout, {normalise(name): name for name in config.reporting.by}
-        self.schema, self.training = model.schema, model.progressive.whole
+        self.holds_out = config.has_holdout
+        self.names = {normalise(name): name for name in config.reporting.by}
+        self.schema = model.schema
+        self.training = model.progressive.whole
         self.time_format = config.layout.time_format or model.layout.time_format
-        self.slices: list[Slices] = []
+        self.slices: list[Any] = []
         self.first_rows: list[Batch] = []
         self.wanted = FIRST_ROWS
         self.waiting: list[Step] = []
@@ -44,11 +49,12 @@ class Slicer(Callback):
         if not self.wanted:
             self.catch_up()
         for slices in self.slices:
-            slices.check(step.rows)  # now, rather than after all the training
+            slices.columns.check(step.rows)  # now, rather than after all the training
 
     def catch_up(self) -> None:
         if self.first_rows:
-            self.slices = [Slices(self.schema, name, self.first_rows, self.time_format) for name in self.columns()]
+            self.slices = list(map(self.slices_for, self.columns()))
+            self.wanted = 0
         for step in self.waiting:
             for slices in self.slices:
                 slices.add(step.rows, step.scores.probabilities)
@@ -57,12 +63,30 @@ class Slicer(Callback):
     def columns(self) -> list[str]:
         return list(self.names.values())
 
+    def slices_for(self, name: str) -> Slices | RecentSlices:
+        return Slices(self.schema, name, self.first_rows, self.time_format)
+
     def found(self) -> dict[str, list[Metrics]]:
         self.catch_up()
-        return {slices.title: slices.summary(self.training.rate) for slices in self.slices}
+        return {slices.columns.title: slices.summary(self.training.rate) for slices in self.slices}
 
     def finish(self, model: Model, summary: Summary) -> None:
         summary["slices"] = self.found()
+
+
+class RecentSlicer(Slicer):
+    """For `--follow`: the slices of the last `--recent-rows`."""
+
+    def __init__(self, model: Model, config: Config) -> None:
+        super().__init__(model, config)
+        self.size = config.following.recent_rows
+
+    def add(self, step: Step, judged: bool) -> None:
+        """A service may drop a column that leaks the label, and read on without it."""
+        super().add(step._replace(rows=rearranged(step.rows, self.schema)), judged)
+
+    def slices_for(self, name: str) -> RecentSlices:
+        return RecentSlices(self.schema, name, self.first_rows, self.time_format, self.size)
 
 
 class ChoosingSlicer(Slicer):

@@ -65,6 +65,10 @@ def value_name(value: str) -> str:
     return shortened(value) or "(missing)"
 
 
+def slice_name(one: Entry) -> str:
+    return " & ".join(map(value_name, one.get("values", [one["value"]])))
+
+
 def miscalibrated(one: Entry) -> bool:
     """Whether a slice's interval excludes 1."""
     low, high = one["calibration_interval"] or (0, None)
@@ -79,25 +83,39 @@ def relative(baseline: Entry) -> tuple[str, str]:
     return change, f"{low} to {high}"
 
 
+def by_time(found: list[Entry]) -> bool:
+    return any("by_time" in one for one in found)
+
+
+def slice_order(found: list[Entry]) -> str:
+    return "in time order" if by_time(found) else "costliest first"
+
+
+def shown_slices(found: list[Entry], most: int) -> list[Entry]:
+    """Slices by time are all shown."""
+    return [one for one in found if one["value"] is not None][: None if by_time(found) else most]
+
+
 def slices(summary: Entry, found: list[Entry], most: int) -> Table:
-    """The costliest of a column's slices, and a line for the rows of all others."""
+    """A column's first slices, and a line for the rows of all others."""
     table = [["value", "rows", "clicks", "expected", "NE", "calibration", "95% interval", "cost", ""]]
     table[0][-1:-1] = ["vs baseline", "95% interval", "verdict"] * ("baseline" in summary)
     loss = summary[judged(summary)]["logloss"] or 1
-    for one in (listed := [one for one in found if one["value"] is not None][:most]):
+    listed = shown_slices(found, most)
+    for one in listed:
         low, high = one["calibration_interval"] or (None, None)
         interval = f"{low:.2f} to {high:.2f}" if high else f"over {low:.2f}" if low else "-"
         metrics = metric_text(one["ne"], ".3f"), metric_text(one["calibration"], ".2f"), interval
         compared = (*relative(one["baseline"]), one["baseline"]["verdict"] or "-") if "baseline" in one else ()
         cost = percentage(one["cost"] / loss, 3), *compared, "!" * miscalibrated(one)
-        table.append([value_name(one["value"]) + " *" * one["partial"], *counts([one]), *metrics, *cost])
+        table.append([slice_name(one) + " *" * one["partial"], *counts([one]), *metrics, *cost])
     if others := found[len(listed) :]:
         table.append(["(all others)", *counts(others), *[""] * (len(table[0]) - 4)])
     return table
 
 
 def slice_notes(columns: dict[str, list[Entry]], most: int) -> list[str]:
-    shown = [one for found in columns.values() for one in found[:most]]
+    shown = [one for found in columns.values() for one in shown_slices(found, most)]
     notes = [COST] + [COMPARED] * any("baseline" in one for one in shown)
     return notes + [MARKED] * any(map(miscalibrated, shown)) + [PARTIAL] * any(one["partial"] for one in shown)
 

@@ -49,6 +49,29 @@ def test_eval_slices_by_any_kind_of_column(cli):
     }
 
 
+def test_slices_by_two_columns(cli, sample):
+    summary = cli("fit", sample, "--by", "site_category:C18,hour#day:C18", "--json", "--bits", 14).json
+    rows = pd.read_csv(sample, dtype=str)
+    found = {tuple(one["values"]): one["rows"] for one in summary["slices"]["site_category:C18"]}
+    assert found == rows.value_counts(["site_category", "C18"]).to_dict()
+    days = [one["values"][0] for one in summary["slices"]["hour#day:C18"]]
+    assert days == sorted(days) and len(days) == len(set(zip(rows.hour.str[:6], rows.C18, strict=True)))
+    assert "no column 'sight' for --by" in cli("fit", sample, "--by", "C18:sight").err
+
+
+def test_slices_by_time_are_in_order_and_complete(cli):
+    days = pd.date_range("1969-12-20", periods=300).strftime("%Y-%m-%d").tolist()
+    lines = [f"{n % 3 % 2},{day} {23 - n % 24:02}:00,{n % 2}" for n, day in enumerate(days)]
+    Path("log.csv").write_text("\n".join(["click,time,ga:city", "0,,1", *lines]))
+    words = "fit", "log.csv", "--bits", 10, "--by", "time#day,time,ga:city,ga:city:time"
+    slices = cli(*words, "--json").json["slices"]
+    assert [one["value"] for one in slices["time#day"]] == [*days, ""]
+    assert [one["value"] for one in slices["time"]] == [*(f"{hour:02}:00" for hour in range(24)), ""]
+    assert len(slices["ga:city"]) == 2 and slices["ga:city:time"][0]["value"] == "1 & 00:00"
+    shown = cli(*words).out
+    assert "by time#day, in time order" in shown and all(day in shown for day in days)
+
+
 def test_slices_are_bounded_and_lose_no_row(cli, sample):
     summary = cli("fit", sample, "--by", "id", "--json").json
     slices = summary["slices"]["id"]
@@ -109,11 +132,11 @@ def test_a_late_heavy_value_is_kept_among_many_whatever_the_batches():
     tables = groups.Groups(), groups.Groups()
     for table, size in zip(tables, (400_000, 777), strict=True):
         for rows in (slice(at, at + size) for at in range(0, len(p), size)):
-            table.add(keys[rows], batch[rows], p[rows])
+            table.add(keys[rows], p[rows], batch.labels[rows], batch.weights[rows])
     assert np.array_equal(tables[0].sums, tables[1].sums)
     _, kept, sums = tables[0].totals()
-    assert sums[kept == 0, groups.ROWS] == 1000
-    assert sums[:, groups.LOSS].sum() + tables[0].sums[groups.REST, groups.LOSS] == pytest.approx(losses.sum())
+    assert sums["rows"][kept == 0] == 1000
+    assert sums["loss"].sum() + tables[0].sums["loss"][groups.REST] == pytest.approx(losses.sum())
 
 
 def test_the_timeline_sums_each_window_whatever_the_batches():
