@@ -19,10 +19,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ign
 
 
 def learned_state(path):
-    """A model's bytes, less its record of the files that it came from."""
-    model = store.load(path)
-    del model.notes["files"], model.extras["files"]
-    return store.dumps(model)
+    """The bytes of a model and its state, less its record of the files that it came from."""
+    checkpoint = store.load_checkpoint(path, with_state=True)
+    del checkpoint.components["files"]
+    return store.contents_of(checkpoint.model, checkpoint.components).to_bytes()
 
 
 class Result(NamedTuple):

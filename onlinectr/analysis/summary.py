@@ -8,8 +8,6 @@ from onlinectr.model.scorecard import METRICS, Metrics, Scorecard, Tally, consta
 from onlinectr.model.steps import Summary
 from onlinectr.schema import Schema
 
-NOT_DENOISED = {"dropped": 0, "kept": "first", "first": None, "second": None}  # its keys are those of `noise`
-
 
 def constant_metrics(tally: Tally, rate: float) -> Metrics:
     """What always guessing the training rows' click rate scores on the tallied rows."""
@@ -39,6 +37,14 @@ def add_shares(summary: Summary, model: Model) -> None:
         summary["learners"][name]["weight"] = share
     if model.ensemble.head:
         summary["found_crosses"] = [field.title for field in model.features.fields[model.features.stated :]]
+
+
+def model_summary(model: Model) -> Summary:
+    """The progressive metrics, the learners' shares and the columns."""
+    summary: Summary = {"progressive": None, "holdout": None}
+    add_metrics(summary, "progressive", model.progressive, model.base_rate)
+    add_shares(summary, model)
+    return summary | {"columns": columns(model.schema)}
 
 
 def columns(schema: Schema) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The public API: `fit`, `tune`, `load` and `ClickModel`."""
 
 import contextlib
+import copy
 import io
+import logging
 import os
-import pickle
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -12,10 +13,10 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from onlinectr.analysis.summary import add_metrics, add_shares, columns
+from onlinectr.analysis.summary import add_metrics, columns, model_summary
 from onlinectr.api import display
 from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, is_frame, logs_of
-from onlinectr.api.online import OnlineModel, WarmUpBuffer
+from onlinectr.api.online_model import OnlineModel, WarmUpBuffer
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError, UsageError
 from onlinectr.logs.outputs.files import check_paths, create
@@ -32,10 +33,14 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.serving.scoring.exploring import Exploration, explored
 from onlinectr.serving.scoring.reloading import WatchedModel
+from onlinectr.support.interrupts import uninterrupted
+from onlinectr.support.saved import SavedComponents
 from onlinectr.training.runs import fit as fitting
 from onlinectr.training.runs import inspector as inspecting
 from onlinectr.training.runs import score as scoring
 from onlinectr.training.stages.open_reader import open_reader
+
+log = logging.getLogger(__name__)
 
 KEPT = Learning, Roles, Layout  # the options that a model remembers
 EVEN = 0.5  # what a model that has seen no row predicts
@@ -57,15 +62,30 @@ def tune(data: Data, /, **options: Any) -> Summary:
 def load(path: Path, *, watch: bool = False) -> "ClickModel":
     """A model that `save` or the command line wrote. With `watch`, it reloads the file in the background."""
     if not watch:
-        return ClickModel._of(store.load(os.fspath(path)))
+        return _load_to_learn(os.fspath(path))
     model = ClickModel()
     model._warm_up, model._watched = None, WatchedModel(os.fspath(path), _warmed)
     model._watched.watch()
     return model
 
 
+def _load_to_learn(path: str) -> "ClickModel":
+    """A scorer may not be allowed to read the training state, so only a model that learns says that it lacks it."""
+    problem = f"{path} has no training state beside it"
+    try:
+        checkpoint = store.load_checkpoint(path, with_state=True)
+    except ModelError as error:
+        problem = str(error)
+        checkpoint = store.load_checkpoint(path)
+    model = ClickModel._of(checkpoint.model, checkpoint.components)
+    if checkpoint.model.ensemble.trainer and not checkpoint.has_state:
+        model._state_problem = problem
+    return model
+
+
 def _warmed(checkpoint: store.Checkpoint) -> OnlineModel:
-    (online := OnlineModel(checkpoint.model)).warm()
+    online = OnlineModel(checkpoint.model, checkpoint.components)
+    online.warm()
     return online
 
 
@@ -75,7 +95,9 @@ class ClickModel:
     Any number of threads may predict at once. Those that learn, save or pickle take turns.
     """
 
+    __module__ = "onlinectr"  # the name that pickles use
     _watched: WatchedModel[OnlineModel] | None = None
+    _state_problem: str | None = None  # why a loaded model lacks its training state
 
     def __init__(self, **options: Any) -> None:
         config = _config(options, names_in(KEPT))
@@ -86,9 +108,11 @@ class ClickModel:
         self._lock = threading.Lock()
 
     @classmethod
-    def _of(cls, model: Model, summary: Summary | None = None) -> Self:
+    def _of(cls, model: Model, saved: SavedComponents, summary: Summary | None = None) -> Self:
         self = cls()
-        self._online, self._warm_up, self.summary = OnlineModel(model), None, summary
+        self._online = OnlineModel(model, saved)
+        self._warm_up = None
+        self.summary = summary
         return self
 
     @classmethod
@@ -145,17 +169,29 @@ class ClickModel:
 
     def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
         with self._lock:
-            if self._warm_up:
-                self._online, batches = self._warm_up.read(self._online, logs)
-                self._warm_up = None if self._warm_up.over else self._warm_up
-            else:
-                batches = self._trainable().read(logs)
-            return _joined(self._trained().learn(batches))
+            if not self._warm_up:
+                online = self._trainable()
+                return _joined(online.learn(online.read(logs)))
+            warm_up, online, batches = self._warm_up.read(self._online, logs)
+
+            def take_rows() -> list[Array]:
+                """The buffer and the model must have the same rows, so a few are learned here and now."""
+                learned = [] if warm_up.over else online.learn(batches)
+                self._online = online
+                self._warm_up = None if warm_up.over else warm_up
+                return learned
+
+            learned = uninterrupted(take_rows)
+            return _joined(online.learn(batches) if warm_up.over else learned)
 
     def evaluate(self, data: Data, /, **options: Any) -> Summary:
         """The metrics on labelled rows, which are not learned, with the options of `onlinectr eval`."""
         logs, files = logs_of(data)
-        return scoring.evaluate(self._trained().model, logs, _for_run(options, EVAL, logs, files), lambda _: None)
+        config = _for_run(options, EVAL, logs, files)
+        online = self._trained()
+        with self._lock:
+            saved = online.loop.columns.save()
+        return scoring.evaluate(online.model, saved, logs, config, lambda _: None)
 
     def inspect(self, data: Data | None = None, /, **options: Any) -> Summary:
         """What the model is and, given rows, what it has learned, with the options of `onlinectr inspect`."""
@@ -163,11 +199,13 @@ class ClickModel:
             raise UsageError(f"{next(iter(options))} needs rows to inspect")
         if "explain" in options:
             raise UsageError("to explain a row, call explain")
+        model = self._trained().model
         with self._lock:
-            summary = inspecting.describe(model := self._trained().model)
+            summary = inspecting.describe(model)
         if data is not None:
             logs, files = logs_of(data)
-            summary |= inspecting.examine(model, logs, _for_run(options, INSPECT, logs, files), lambda _: None)
+            config = _for_run(options, INSPECT, logs, files)
+            summary |= inspecting.examine(model, logs, config, lambda _: None, self._lock)
         return _plain(summary)
 
     def explain(self, data: Row | Data, /, line: int | None = None, **options: Any) -> Summary:
@@ -178,7 +216,7 @@ class ClickModel:
             raise UsageError("explain takes one row, or one file or frame and the row's line")
         check_names(options, names_in([Layout]))
         config = _for_run(options | {"explain": 1 if line is None else line}, INSPECT, logs, files)
-        summary = inspecting.explain(self._trained().model, logs[0], config.inspecting.explain or 1, config)
+        summary = inspecting.explain(self._trained().model, logs[0], config.inspecting.explain or 1, config, self._lock)
         return _plain(summary["explanation"])
 
     def export(self, path: Path | None = None) -> dict[str, Any] | None:
@@ -204,10 +242,11 @@ class ClickModel:
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model file in one step, so that a reader finds the old model or the new."""
-        with self._lock, store.writing(name := os.fspath(path)):
+        name = os.fspath(path)
+        with self._lock, store.writing(name):
             if os.path.exists(name) and not overwrite:
                 raise UsageError(f"{name} exists; give overwrite=True to replace it")
-            store.save(self._trained().model, name)
+            self._trained().loop.checkpoint(name)
 
     def __repr__(self) -> str:
         return f"<ClickModel: {display.one_line(self._shown()) if self._online or self._watched else 'no row learned'}>"
@@ -223,10 +262,7 @@ class ClickModel:
             learned = summary["progressive"]["rows"] + (held["rows"] if held and held["learned"] else 0)
             if model.progressive.whole.rows <= learned:
                 return summary
-        summary = {"rows": {"trained": model.progressive.whole.rows}, "columns": self.columns}
-        add_metrics(summary, "progressive", model.progressive, model.base_rate)
-        add_shares(summary, model)
-        return summary
+        return {"rows": {"trained": model.progressive.whole.rows}} | model_summary(model)
 
     def _trained(self) -> OnlineModel:
         if self._watched:
@@ -238,16 +274,38 @@ class ClickModel:
     def _trainable(self) -> OnlineModel:
         if self._watched:
             raise UsageError("a model loaded with watch=True can't learn, since the next checkpoint replaces it")
+        if self._state_problem:
+            log.warning("the head's sample starts anew: %s", self._state_problem)
+            self._state_problem = None
         return self._trained()
 
-    def __getstate__(self) -> bytes:
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, and no rows: the model file or, before the first row, the options."""
         with self._lock:
-            return pickle.dumps((self._watched.current if self._watched else self._online, self._warm_up, self.summary))
+            if self._warm_up and not self._online:
+                return {"options": self._warm_up.config.options()}
+            return {"file": self._trained().loop.contents().public().to_bytes(), "summary": self.summary}
 
-    def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
-        """Version 0.1.0 pickled the tuple itself."""
-        self._online, self._warm_up, self.summary = pickle.loads(state) if isinstance(state, bytes) else state
-        self._lock = threading.Lock()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ClickModel.__init__(self, **state.get("options", {}))
+        if "file" in state:
+            self._restore(state["file"])
+            self.summary = state["summary"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a pickle, a copy has the training state, and so learns on exactly as this model would."""
+        twin = type(self)()
+        with self._lock:
+            if self._online or self._watched:
+                twin._restore(self._trained().loop.contents().to_bytes())
+            twin._warm_up = self._warm_up
+            twin.summary = copy.deepcopy(self.summary, memo)
+        return twin
+
+    def _restore(self, file: bytes) -> None:
+        checkpoint = store.checkpoint_from_bytes(file)
+        self._online = OnlineModel(checkpoint.model, checkpoint.components)
+        self._warm_up = None
 
 
 def _config(options: Mapping[str, Any], known: Sequence[str]) -> Config:
@@ -263,7 +321,7 @@ def _simple(value: Any) -> Any:
 def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:
     """Rows in memory are strict by default, since the caller can fix them."""
     config = _config(options, [name for name in names_in(*sections.values()) if name not in names_in(LIVE)])
-    check_paths([log.name for log in logs if files], config.outputs())
+    check_paths([one.name for one in logs if files], config.outputs())
     return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
 
 

@@ -77,15 +77,15 @@ def dicts_log(rows: Iterable[Row]) -> Log:
             text.write(as_json(row if type(row) is dict else dict(row)) + b"\n")
         except (TypeError, RecursionError) as error:
             raise DataError(f"{SOURCE}, line {line}: a value can't be read: {error.__cause__ or error}") from error
-    return _lines_log(text.getvalue())
+    return lines_log(text.getvalue())
 
 
-def _lines_log(text: bytes) -> Log:
+def lines_log(text: bytes) -> Log:
     return Log(SOURCE, functools.partial(io.BytesIO, text), rereadable=True, in_memory=True)
 
 
 def joined(logs: Iterable[Log]) -> list[Log]:
     """The same rows, with adjacent logs of dicts as one. Opening a log costs as much as reading a hundred rows."""
     groups = itertools.groupby(logs, lambda one: one.name == SOURCE)
-    parts = ([_lines_log(b"".join(one.opener().read() for one in own))] if dicts else own for dicts, own in groups)
+    parts = ([lines_log(b"".join(one.opener().read() for one in own))] if dicts else own for dicts, own in groups)
     return list(itertools.chain.from_iterable(parts))

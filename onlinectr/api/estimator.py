@@ -45,6 +45,8 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
     The later of the two `classes_` is the click.
     """
 
+    __module__ = "onlinectr"  # the name that pickles use
+
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from the start."""
         log, options = self._begin(X, y, None, sample_weight)

@@ -11,24 +11,30 @@ Healthy logs have gaps too, so these count against a warning:
 - Bursts. The threshold is a multiple of the sum's own earlier peaks.
 """
 
-import copy
 import logging
 import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Lists
-from onlinectr.checks.column_state import take_over
+from onlinectr.checks.check import Check, FollowUp
+from onlinectr.checks.column_state import by_column, fill_by_column
 from onlinectr.logs.hashing import hash_of, seed_of
+from onlinectr.model.model import Model
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
+from onlinectr.native.replay import Recording
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.wording import listed
 
 log = logging.getLogger(__name__)
 
-PREFIX = "monitor."  # of its arrays in a model
+COLUMNS = "columns"  # the name of its entry among a model's saved components
+MEASURED_ROWS = 128  # of a batch
+ARRIVAL_STEP = 1000  # sampled rows: how exactly the model file says when a value first came
 ROWS_TO_WIDEN, LONGEST_GAP = 4096, 256  # every row is sampled at first, and then ever fewer
 SLOTS, COMMON, MAX_COUNT = 512, 4, 31  # of a column's sketch
 MEMORY, RECENT = 20_000, 1000  # sampled rows, for the usual rates and for the recent ones
@@ -49,25 +55,36 @@ HashedRows = tuple[Array, ...]  # a batch's hashes, and the starts, hashes and c
 
 
 class ColumnMonitor:
-    """Its state is kept in `arrays`, and depends on the rows alone. `rates` are no part of that state."""
+    """Its state depends on the rows alone. `rates` are no part of that state."""
 
-    def __init__(self, schema: Schema, arrays: dict[str, Array]) -> None:
+    def __init__(self, schema: Schema, saved: Saved) -> None:
         fields = {field.column: (at, hash_of(field.name, b"")) for at, field in enumerate(schema.fields)}
         fields |= {column: (~at, 0) for at, column in enumerate(schema.multi)}
         self.titles = [schema.title(column) for column in fields]
         # For each column: where its value is, the value that means missing, and whether it can mark groups.
         self.sources = np.array([(*own, name != schema.time) for name, own in fields.items()], np.int64).reshape(-1, 3)
-        self.position = arrays.setdefault(f"{PREFIX}position", np.zeros(4, np.int64))
-        self.sketches, self.runs = np.zeros((len(fields), SLOTS, 3), np.uint32), np.zeros((len(fields), 2), np.uint32)
-        self.cusums, self.rates = np.zeros((len(fields), 2, LENGTH + 1)), np.zeros((len(fields), 3))
-        parts: dict[str, Array] = {"sketches": self.sketches, "runs": self.runs, "cusums": self.cusums}
+        self.names = list(map(seed_of, fields))
+        self.position = np.zeros(4, np.int64)
+        self.sketches = np.zeros((len(fields), SLOTS, 3), np.uint32)
+        self.runs = np.zeros((len(fields), 2), np.uint32)
+        self.cusums = np.zeros((len(fields), 2, LENGTH + 1))
+        self.rates = np.zeros((len(fields), 3))
         with restoring("the model's monitor of columns"):
-            take_over(arrays, PREFIX, list(map(seed_of, fields)), parts)
+            saved.fill("position", self.position)
+            fill_by_column(saved, self.names, {"sketches": self.sketches, "runs": self.runs, "cusums": self.cusums})
+
+    def save(self) -> Saved:
+        """Scorers need the common values. Rare ones, or exact arrivals, would show which values shared a row."""
+        common = np.where(self.sketches[..., COUNT, None] > 1, self.sketches, 0)
+        common[..., ARRIVAL] -= common[..., ARRIVAL] % ARRIVAL_STEP
+        public = by_column(self.names, {"sketches": common, "cusums": self.cusums})
+        private = by_column(self.names, {"sketches": self.sketches, "runs": self.runs})
+        return Saved(arrays=public | {"position": self.position}, private=private)
 
     @classmethod
-    def for_scoring(cls, schema: Schema, arrays: dict[str, Array]) -> Self:
-        """A monitor that compares new rows with those that a model has learned, and leaves its arrays as they are."""
-        self = cls(schema, copy.copy(arrays))
+    def for_scoring(cls, schema: Schema, saved: Mapping[str, Saved]) -> Self:
+        """A monitor that compares new rows with those that a model has learned, by what the model file has of them."""
+        self = cls(schema, Saved(arrays=saved.get(COLUMNS, Saved()).arrays))
         self.position = np.array([0, 0, self.position[SAMPLED], 0])
         np.maximum(self.cusums[..., PEAK], self.cusums[..., HIGHEST], out=self.cusums[..., PEAK])
         self.cusums[..., STEP:] = self.runs[:] = 0
@@ -99,6 +116,42 @@ class ColumnMonitor:
             for title, (missing, unseen, samples) in zip(self.titles, self.rates.tolist(), strict=True)
             if samples
         }
+
+
+class ColumnChanges(Check):
+    """Shows the training rows to a `ColumnMonitor`. With `measures`, the summary has each column's recent rates."""
+
+    def __init__(self, model: Model, saved: SavedComponents, measures: bool) -> None:
+        self.model = model
+        self.measures = measures
+        self.arrangement = model.schema.arrangement
+        self.monitor = ColumnMonitor(model.schema, saved.take(COLUMNS))
+
+    def current(self) -> ColumnMonitor:
+        """The monitor, for the columns that the model has now."""
+        if self.arrangement != self.model.schema.arrangement:
+            self.monitor = ColumnMonitor(self.model.schema, self.monitor.save())
+            self.arrangement = self.model.schema.arrangement
+        return self.monitor
+
+    def before_learning(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            monitor = self.current()
+            monitor.watch(batch)
+            if self.measures:
+                monitor.measure(batch, self.model.learned_slots, len(batch), 1 + len(batch) // MEASURED_ROWS)
+            yield batch
+
+    def record(self, row: Batch, run: Recording) -> FollowUp:
+        monitor = self.current()
+        alarm = run.result_of(watch_rows, *monitor.arguments(row))
+        return FollowUp(alarm, -1, lambda: monitor.warn(row, 0))
+
+    def save(self) -> dict[str, Saved]:
+        return {COLUMNS: self.current().save()}
+
+    def summary(self) -> dict[str, Any]:
+        return {"column_rates": self.current().recent_rates(self.model.learned_slots)} if self.measures else {}
 
 
 def rows_of(batch: Batch) -> HashedRows:

@@ -1,21 +1,28 @@
-"""State that a model saves for each of its columns, which may have changed since."""
+"""State that a check saves for each of the model's columns, which may have changed by the time it is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.support.saved import Saved
 
 
-def take_over(arrays: dict[str, Array], prefix: str, names: list[int], parts: Mapping[str, Array]) -> None:
-    """Fill new arrays with what was saved for the same names, and leave them among `arrays` in its place.
+def by_column(names: Sequence[int], arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays to save. Each has an entry for each of `names`, which are the hashes of the columns' names."""
+    tables = {name: array.reshape(-1, array.shape[-1]) for name, array in arrays.items()}  # whose empty rows are free
+    return tables | {"names": np.array(names, np.uint32)}
 
-    Each of `parts` has an entry for each of `names`, which are hashes.
-    """
-    known = {name: at for at, name in enumerate(arrays.get(f"{prefix}names", np.empty(0)).tolist())}
-    kept = [at for at, name in enumerate(names) if name in known]
-    for part, array in parts.items():
-        if kept:
-            array[kept] = arrays[prefix + part].reshape(-1, *array.shape[1:])[[known[names[at]] for at in kept]]
-        arrays[prefix + part] = array.reshape(-1, array.shape[-1])
-    arrays[f"{prefix}names"] = np.array(names, np.uint32)
+
+def fill_by_column(saved: Saved, names: Sequence[int], arrays: Mapping[str, Array]) -> None:
+    """Fill new arrays with what `by_column` saved for the same columns."""
+    saved_names = saved.get("names")
+    if saved_names is None:
+        return
+    places = {name: at for at, name in enumerate(saved_names.tolist())}
+    targets = [at for at, name in enumerate(names) if name in places]
+    sources = [places[names[at]] for at in targets]
+    for name, array in arrays.items():
+        table = saved.get(name)
+        if targets and table is not None:
+            array[targets] = table.reshape(-1, *array.shape[1:])[sources]

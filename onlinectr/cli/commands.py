@@ -40,7 +40,7 @@ def fit(paths: tuple[str, ...], config: Config, config_path: str | None, as_json
     from onlinectr.training.runs import fit as fitting
 
     with progress_bar() as on_progress:
-        _, summary = fitting.fit(logs_at(paths, config.own_paths(config_path)), config, on_progress)
+        summary = fitting.fit(logs_at(paths, config.own_paths(config_path)), config, on_progress).summary
     print_summary(summary, as_json, config.saving.model)
 
 
@@ -73,7 +73,8 @@ def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: b
 
     with progress_bar() as on_progress:
         logs = logs_at(paths, config.own_paths(model_path))
-        summary = scoring.evaluate(store.load(model_path), logs, config, on_progress)
+        checkpoint = store.load_checkpoint(model_path)
+        summary = scoring.evaluate(checkpoint.model, checkpoint.components, logs, config, on_progress)
     print_summary(summary, as_json)
 
 

@@ -14,14 +14,15 @@ from typing import Any
 import orjson
 
 from onlinectr.api.click_model import fit
-from onlinectr.checks.leaks.leak_filter import LeakFilter
 from onlinectr.model import store
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.members import LEARNERS
 from onlinectr.model.model import Model
-from onlinectr.options.reading import Roles
+from onlinectr.options.config import Config
 from onlinectr.serving.scoring.prepared import PreparedModel
 from onlinectr.serving.server.scorers import load_scorer
+from onlinectr.support.saved import SavedComponents
+from onlinectr.training.loop import LearningLoop
 from onlinectr.training.row_learner import RowLearner
 
 Row = dict[str, Any]
@@ -75,7 +76,7 @@ def as_format_1() -> None:
 
 
 def record_learning(model: Model) -> None:
-    RowLearner(LeakFilter(model, Roles()), "").record()
+    RowLearner(LearningLoop(model, SavedComponents(), Config.parse({})), "").record()
 
 
 def simulated() -> list[Row]:

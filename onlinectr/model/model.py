@@ -19,9 +19,10 @@ from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
-from onlinectr.support.notes import Notes
 
 LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
+STATE = "state."  # before the names of the arrays that go in MODEL.state
+SMALL_ARRAY = 2**14  # elements; larger arrays are tables, in which any mix of old and new rows is valid
 
 
 class Model:
@@ -41,16 +42,8 @@ class Model:
             time_column(schema, "--horizon as a duration")
         self.progressive = Scorecard(self.ensemble.names)
         self.revision, self.changing = 0, self.features.changing
-        # What a run needs in order to continue where it stopped: typed notes, and arrays. Both are saved by name.
-        self.notes: Notes = {}
-        self.extras: dict[str, Array] = {}
         self.before_change: Model | None = None  # what is saved in its place until it learns: see `resuming.py`
-
-    def __copy__(self) -> "Model":
-        """A model that shares this one's parts. Without this, `copy` would save and load it, as `pickle` does."""
-        twin = object.__new__(Model)
-        vars(twin).update(vars(self))
-        return twin
+        self.before_refit: dict[str, Array] | None = None  # while the head is refitted: arrays to fall back on
 
     @property
     def base_rate(self) -> float:
@@ -88,10 +81,13 @@ class Model:
 
     def end_epoch(self) -> None:
         assert self.horizon
+        arrays = self.arrays()
+        self.before_refit = {name: own.copy() if own.size <= SMALL_ARRAY else own for name, own in arrays.items()}
         slots = self.horizon.end_epoch()
         if self.ensemble.trainer and not self.ensemble.repeating:
             self.revision += self.ensemble.trainer.end_epoch(slots, self.horizon.rows, self.horizon.longest())
         self.features.end_epoch(slots)
+        self.before_refit = None
 
     def predict(self, batch: Batch, run: Run = call, room: int = 0) -> Scores:
         """Safe beside a thread that learns: the calls are planned for one set of crosses, and then made."""
@@ -119,10 +115,16 @@ class Model:
             new.horizon.position[:], new.horizon.clock[:] = self.horizon.position, self.horizon.clock
             new.horizon.end_epoch()  # so that the head's new sample has a whole epoch before it is fitted
             new.horizon.forget_journal()
+        self.adopt(new)
+        self.before_change = None
+
+    def adopt(self, new: "Model") -> None:
+        """Take another model's parts, in one step for the threads that predict. The progressive metrics stay."""
         with self.changing:
-            new.features.changing, self.before_change = self.changing, None
-            self.schema, self.options, self.revision = schema, options, self.revision + 1
+            new.features.changing = self.changing
+            self.schema, self.options = new.schema, new.options
             self.features, self.ensemble, self.horizon = new.features, new.ensemble, new.horizon
+            self.revision += 1
 
     @contextlib.contextmanager
     def another_pass(self) -> Iterator[None]:
@@ -145,7 +147,12 @@ class Model:
         return {f"{part}.{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
 
     def arrays(self) -> dict[str, Array]:
-        """All that learning changes. `model/restoring.py` makes a model of them."""
+        """Those of the model file, which hold no rows. `model/restoring.py` makes a model of them."""
         training = self.ensemble.trainer.arrays() if self.ensemble.trainer else {}
         origin = {"origin": np.array([self.features.initial, *self.features.serials], np.int64)}
         return self.live_arrays() | origin | {f"training.{name}": array for name, array in training.items()}
+
+    def state_arrays(self) -> dict[str, Array]:
+        """Those that only training needs. They hold rows, and a model can go on learning without them."""
+        training = self.ensemble.trainer.state_arrays() if self.ensemble.trainer else {}
+        return {f"{STATE}training.{name}": array for name, array in training.items()}

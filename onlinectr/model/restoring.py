@@ -1,13 +1,14 @@
 """Making a model from saved arrays. Kernels check no bounds, so all that could mislead one is checked here."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.head.trainer import within
-from onlinectr.model.model import Model
+from onlinectr.model.model import STATE, Model
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
@@ -15,15 +16,14 @@ from onlinectr.schema import Schema
 TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the saved table has that slot's row
 FTRL_TABLE = "learners.ftrl.table"
 
+LEARNED = "features.", "horizon.", "learners.", "training."  # the arrays that `check` knows
 # By the last part of an array's name: those in which NaN marks a missing number, and those with no negative number.
 MAY_BE_MISSING = {"clock", "numbers", "facts"}
 NEVER_NEGATIVE = {
     "base",
-    "bins",
     "counts",
     "counts_snapshot",
     "evidence",
-    "origin",
     "position",
     "precisions",
     "rows",
@@ -36,10 +36,11 @@ LARGEST = 1e300
 def restored(layout: Layout, schema: Schema, options: Learning, saved: Mapping[str, Array]) -> Model:
     """Raises a KeyError or a ValueError where the arrays don't fit the schema and the options."""
     for name, array in saved.items():
-        check(name, array)
+        if name.removeprefix(STATE).startswith(LEARNED):
+            check(name, array)
     fields, *serials = saved["origin"].tolist() if "origin" in saved else [0]
-    if fields > 2**16:
-        raise ValueError("it has too many fields")
+    if fields > 2**16 or min([fields, *serials]) < 0:
+        raise ValueError("its fields are out of range")
     own_linear, two_rates = any(".linear." in name for name in saved), np.shape(saved.get(FTRL_TABLE, ()))[1:] == (4,)
     model = Model(layout, schema, options, Origin(fields, tuple(serials), own_linear, two_rates))
     trainer, training = model.ensemble.trainer, within("training.", saved)
@@ -50,15 +51,31 @@ def restored(layout: Layout, schema: Schema, options: Learning, saved: Mapping[s
         shape = array.shape if rows is None else (len(rows), *array.shape[1:])
         array[... if rows is None else rows] = saved[name].astype(array.dtype, casting="no", copy=False).reshape(shape)
     if trainer:
-        trainer.restore(training)
+        trainer.restore(training | within(f"{STATE}training.", saved))
+    model.progressive.validate()
     if model.horizon:
         model.horizon.forget_journal()
     return model
 
 
+@contextlib.contextmanager
+def kept_whole(model: Model) -> Iterator[None]:
+    """Around learning: after an exception, rebuild the model as if it were loaded without its training state.
+
+    If the head was being refitted, it goes back to what it was before.
+    """
+    try:
+        yield
+    except Exception:
+        arrays = model.before_refit or model.arrays()
+        model.adopt(restored(model.layout, model.schema, model.options, arrays))
+        model.before_refit = None
+        raise
+
+
 def check(name: str, array: Array) -> None:
     kind = name.rpartition(".")[2]
-    if not array.size or array.dtype == np.uint32 or name.startswith("extras."):
+    if not array.size or array.dtype == np.uint32:
         return
     if kind in MAY_BE_MISSING:
         array = array[:1] if kind == "clock" else np.zeros(1)

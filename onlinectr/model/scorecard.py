@@ -144,6 +144,12 @@ class Scorecard:
         """The model's metrics, and each member's."""
         return self.whole.metrics(base_rate), {name: own.metrics(base_rate) for name, own in self.members.items()}
 
+    def validate(self) -> None:
+        """Raises a ValueError if loaded tallies can't be right."""
+        for tally in (self.whole, *self.members.values()):
+            if not (tally.bins.min() >= 0 and np.isfinite(tally.bins.max()) and np.isfinite(tally.sums).all()):
+                raise ValueError("its progressive metrics are out of range")
+
     def arrays(self) -> dict[str, Array]:
         tallies = {"whole": self.whole} | (self.members if len(self.members) > 1 else {})
         bins = {f"{name}.bins": tally.bins for name, tally in tallies.items()}

@@ -1,4 +1,4 @@
-"""The training loop, the scoring loop, and the callbacks that observe them."""
+"""A step of learning or scoring, and the callbacks that observe the steps."""
 
 import contextlib
 from collections import deque
@@ -12,6 +12,7 @@ from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Scorecard, Tally
 from onlinectr.support.routing import Routed, Status
+from onlinectr.support.saved import Component
 
 Summary = dict[str, Any]  # what --json prints
 STEPS_BEHIND = 4  # by which background callbacks may lag
@@ -34,8 +35,8 @@ Scorer = Callable[[Batch], Scores]  # as a rule, a model's `predict`
 OnProgress = Callable[[Progress], None]
 
 
-class Callback:
-    """Observes each step of a run, and may add to the run's summary."""
+class Callback(Component):
+    """Observes each step of a run."""
 
     def trained(self, step: Step) -> None:
         """A step of the first pass, with progressive scores."""
@@ -44,11 +45,11 @@ class Callback:
         """Held-out rows, in order, scored by the frozen model that is kept."""
 
     def finish(self, model: Model, summary: Summary) -> None:
-        pass
+        """Add to the summary what depends on the rest of it, once all rows have been scored."""
 
 
 def train(model: Model, stream: Iterable[Routed]) -> Iterator[Step]:
-    """Score each training row, then learn from it."""
+    """Learn rows that have been through the learning loop and its checks before, as in a second pass."""
     for routed in stream:
         rows = routed.rows(Status.TRAINED)
         yield Step(routed, rows, model.learn(rows))

@@ -1,98 +1,131 @@
-"""The model file: safetensors, with one JSON entry that describes the model and holds a checksum of everything."""
+"""Saving and loading a model, with the saved components of its learning loop. README.md has the layout.
+
+In memory, a checkpoint is one description and one set of tensors. On disk, the tensors whose names begin with `STATE`
+are in MODEL.state, and the rest are in the model file.
+"""
 
 import contextlib
-import copyreg
 import dataclasses
+import io
 import os
-import tempfile
-import zlib
-from collections.abc import Iterable, Iterator
-from io import BufferedReader
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import orjson
 from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError
 from onlinectr.logs.encoding.time_formats import TimeFormat
-from onlinectr.logs.outputs.files import replacing, sync
+from onlinectr.model import state_folder
 from onlinectr.model.learners.contract import touched_slots
-from onlinectr.model.migrations import FORMAT, upgrade
-from onlinectr.model.model import Model
+from onlinectr.model.migrations import FORMAT, upgrade, upgrade_folders
+from onlinectr.model.model import STATE, Model
 from onlinectr.model.restoring import TOUCHED, restored
+from onlinectr.model.tensor_file import Description, TensorFile, id_of, os_errors, read_file
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
-from onlinectr.support.notes import Notes, from_json, restoring, to_json
+from onlinectr.support.notes import from_json, restoring, to_json
+from onlinectr.support.saved import Saved, SavedComponents
 
-ENTRY = "onlinectr"
-EXTRAS = "extras."
-MAX_HEADER = 100_000_000  # bytes, as in safetensors
-DTYPES = {"BOOL": "?"} | {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)}
+COMPONENTS = "components."  # before a component's name and its array's
 
 
-class SavedArrays(dict[str, Array]):
-    """A loaded model's extras. One that takes the place of a new array must be like it, as kernels check no bounds."""
+class Contents(NamedTuple):
+    """All that a checkpoint holds. Its tensors may be the model's own arrays, and change when that learns."""
 
-    def setdefault(self, name: str, new: Array) -> Array:
-        saved = super().setdefault(name, new)
-        if (saved.dtype, saved.shape) != (new.dtype, new.shape):
-            raise ModelError(f"the model's array {name!r} is damaged (it has the wrong type or shape)")
-        return saved
+    description: Description
+    tensors: dict[str, Array]
+
+    def public(self) -> "Contents":
+        """Without the training state."""
+        tensors = {name: tensor for name, tensor in self.tensors.items() if not name.startswith(STATE)}
+        return Contents(self.description, tensors)
+
+    def state(self) -> dict[str, Array]:
+        return {name: tensor for name, tensor in self.tensors.items() if name.startswith(STATE)}
+
+    def to_bytes(self) -> bytes:
+        """One file, for `checkpoint_from_bytes`."""
+        return TensorFile.of(*self).to_bytes()
+
+
+class Checkpoint(NamedTuple):
+    model: Model
+    components: SavedComponents
+    id: str  # the model file's checksum
+    saved: float  # the model file's modification time
+    has_state: bool
+
+
+def contents_of(model: Model, components: Mapping[str, Saved] | None = None) -> Contents:
+    if model.before_refit is not None:
+        raise ModelError("an error has left the model half changed, so it can't be saved")
+    model = model.before_change or model
+    entries = {name: saved for name, saved in (components or {}).items() if saved}
+    tensors = dict(packed(model.arrays() | model.state_arrays()))
+    for name, saved in entries.items():
+        tensors |= component_tensors(f"{COMPONENTS}{name}.", saved.arrays)
+        tensors |= component_tensors(f"{STATE}{COMPONENTS}{name}.", saved.private)
+    description = {
+        "format": FORMAT,
+        "layout": model.layout.stated(),
+        "schema": to_json(model.schema),
+        "options": dataclasses.asdict(model.options),
+        "components": {name: saved.values for name, saved in entries.items() if saved.values},
+    }
+    return Contents(description, tensors)
 
 
 def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:
     """The arrays, with each table cut down to its touched slots unless the copy would cost more than it saves."""
     for name, array in arrays.items():
         is_table = array.ndim == 2 and len(array) > 64 and array.size and array.itemsize >= 4
-        if is_table and np.count_nonzero(touched := touched_slots(array)) < 0.75 * len(array):
-            yield name + TOUCHED, np.packbits(touched)
-            array = array.compress(touched, axis=0)
+        if is_table:
+            touched = touched_slots(array)
+            if np.count_nonzero(touched) < 0.75 * len(array):
+                yield name + TOUCHED, np.packbits(touched)
+                array = array.compress(touched, axis=0)
         yield name, array
 
 
+def component_tensors(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Only its bits tell the length of a component's packed table, so that length must be a multiple of eight."""
+    tensors: dict[str, Array] = {}
+    for name, array in arrays.items():
+        entry = {prefix + name: np.ascontiguousarray(array)}
+        tensors.update(packed(entry) if array.ndim == 2 and len(array) % 8 == 0 else entry)
+    return tensors
+
+
 def unpacked(tensors: dict[str, Array], name: str) -> Array:
+    rows = tensors[name]
     if name + TOUCHED not in tensors:
-        return tensors[name]
-    touched, rows = np.unpackbits(tensors[name + TOUCHED]).view(bool), tensors[name]
+        return rows
+    touched = np.unpackbits(tensors[name + TOUCHED]).view(bool)
     table = np.zeros((len(touched), *rows.shape[1:]), rows.dtype)
     table[touched] = rows
     return table
 
 
-def checksum(description: dict[str, Any], tensors: Iterable[tuple[str, Array]]) -> int:
-    total = zlib.crc32(orjson.dumps(description, option=orjson.OPT_SORT_KEYS))
-    for name, tensor in tensors:
-        total = zlib.crc32(f"{name}{tensor.dtype.str}{tensor.shape}".encode(), total)
-        total = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, total)
-    return total
+def save(model: Model, path: str | Path, components: Mapping[str, Saved] | None = None) -> None:
+    write(contents_of(model, components), path)
 
 
-def save(model: Model, path: str | Path) -> None:
-    """Replace the file in one step, or leave it as it was. The caller holds `writing(path)`."""
-    model = model.before_change or model  # which has the same notes and extras
-    tensors = dict(packed(model.arrays()))
-    for name, array in model.extras.items():  # only its bits tell a packed extra's length, and they come in eights
-        extra = {EXTRAS + name: np.ascontiguousarray(array)}
-        tensors |= extra if array.ndim != 2 or len(array) % 8 else dict(packed(extra))
-    description = {
-        "format": FORMAT,
-        "layout": model.layout.stated(),
-        "schema": to_json(model.schema),
-        "options": dataclasses.asdict(model.options),
-        "notes": model.notes,
-    }
-    description["checksum"] = checksum(description, sorted(tensors.items()))
+def write(contents: Contents, path: str | Path) -> None:
+    """Replace the model and its state in one step, or leave both as they were. The caller holds `writing(path)`."""
+    state = TensorFile.of({"format": FORMAT}, contents.state())
+    file = TensorFile.of(contents.description | {"state": state.checksum}, contents.public().tensors)
     try:
-        with replacing(path) as draft:
-            save_file(tensors, draft, {ENTRY: orjson.dumps(description, option=orjson.OPT_SORT_KEYS).decode()})
-        sync(Path(path).resolve().parent)
+        state_folder.write(path, id_of(file.checksum), state)
+        file.write(path)
     except (OSError, SafetensorError) as error:
         raise ModelError(f"can't write {path}, which is left as it was: {error}") from None
+    finally:
+        state_folder.prune(path)
 
 
 def lock_of(path: str | Path) -> Path:
@@ -118,83 +151,69 @@ def writing(path: str | Path) -> Iterator[None]:
             raise ModelError(f"{path} is locked: another onlinectr is writing it") from None
         except OSError as error:
             raise ModelError(f"can't write {path}: {error.strerror} for its lock, {lock}") from None
+        state_folder.check_access(path)
+        upgrade_folders(target, lambda: state_folder.make(path))
         yield
 
 
-class Checkpoint(NamedTuple):
-    model: Model
-    id: str  # the file's checksum
-    saved: float  # the file's modification time
-
-
 def load(path: str | Path) -> Model:
+    """The model alone, to predict with."""
     return load_checkpoint(path).model
 
 
-def load_checkpoint(path: str | Path) -> Checkpoint:
-    description, tensors, checksum, saved = read(path)
-    with restoring(str(path)):
-        upgrade(description, tensors)
+def load_checkpoint(path: str | Path, with_state: bool = False) -> Checkpoint:
+    """Only a run that will learn needs to ask for the state."""
+    with os_errors(path), open(path, "rb") as opened:
+        modified = os.fstat(opened.fileno()).st_mtime
+        file = read_file(opened, path)
+    if with_state and "state" in file.description:
+        state = state_folder.read(path, id_of(file.checksum), file.description["state"])
+        if state is not None:
+            file.tensors.update(state.tensors)
+    return restore(file, str(path), modified, with_state)
+
+
+def checkpoint_from_bytes(data: bytes) -> Checkpoint:
+    name = "the pickled model"
+    return restore(read_file(io.BytesIO(data), name), name, modified=0.0, with_state=True)
+
+
+def restore(file: TensorFile, name: str, modified: float, with_state: bool) -> Checkpoint:
+    with restoring(name):
+        upgrade(file.description, file.tensors)
+        contents = Contents(file.description, file.tensors)
+        description, tensors = contents if with_state else contents.public()
         schema = from_json(Schema, description["schema"])
         TimeFormat.of(None, schema.time_style)  # which refuses an unknown style
-        model = restored(Layout.pick(description["layout"]), schema, Learning.pick(description["options"]), tensors)
-        model.notes = from_json(Notes, description["notes"])
-        extras = [name for name in tensors if name.startswith(EXTRAS) and not name.endswith(TOUCHED)]
-        model.extras = SavedArrays({name.removeprefix(EXTRAS): unpacked(tensors, name) for name in extras})
-    return Checkpoint(model, f"{checksum:08x}", saved)
+        layout = Layout.pick(description["layout"])
+        options = Learning.pick(description["options"])
+        own = {key: tensor for key, tensor in tensors.items() if not is_of_component(key)}
+        model = restored(layout, schema, options, own)
+        components = components_of(description, tensors)
+    has_state = any(key.startswith(STATE) for key in tensors)
+    return Checkpoint(model, components, id_of(file.checksum), modified, has_state)
 
 
-def read(path: str | Path) -> tuple[dict[str, Any], dict[str, Array], int, float]:
-    """A file's description and tensors, checked, and its checksum and modification time.
-
-    safetensors' own reader holds the GIL for a whole tensor, which would stall a server that loads in the background.
-    """
-    damaged = f"{path} is damaged, or is no onlinectr model"
-    try:
-        with open(path, "rb") as file:
-            status, size = os.fstat(file.fileno()), int.from_bytes(file.read(8), "little")
-            entries = orjson.loads(file.read(size if size < min(status.st_size, MAX_HEADER) else 0))
-            description = orjson.loads(entries.pop("__metadata__")[ENTRY])
-            if description["format"] > FORMAT:
-                raise ModelError(
-                    f"{path} has format {description['format']}, from a later version of onlinectr; "
-                    f"this one reads up to {FORMAT}, so upgrade it"
-                )
-            tensors = dict(sorted(read_tensors(file, entries, status.st_size - 8 - size).items()))
-        expected = description.pop("checksum")
-    except OSError as error:
-        raise ModelError(f"can't read {path}: {error.strerror or error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise ModelError(f"{damaged} ({error})") from None
-    if checksum(description, tensors.items()) != expected:
-        raise ModelError(f"{damaged} (its checksum is wrong)")
-    return description, tensors, expected, status.st_mtime
+def is_of_component(tensor_name: str) -> bool:
+    return tensor_name.removeprefix(STATE).startswith(COMPONENTS)
 
 
-def read_tensors(file: BufferedReader, entries: dict[str, Any], size: int) -> dict[str, Array]:
-    """They must fill the `size` bytes that follow the header."""
-    tensors, at = {}, 0
-    for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-        start, end = entry["data_offsets"]
-        if not at == start <= end <= size or file.readinto((data := np.empty(end - start, np.uint8)).data) < len(data):
-            raise ValueError("it is cut short")
-        tensors[name], at = data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"]), end
-    if at != size:
-        raise ValueError("it has bytes after its last tensor")
-    return tensors
+def components_of(description: Description, tensors: dict[str, Array]) -> SavedComponents:
+    components: dict[str, Saved] = defaultdict(Saved)
+    for name, values in from_json(dict[str, dict], description["components"]).items():
+        components[name].values.update(values)
+    for key in filter(is_of_component, tensors):
+        if not key.endswith(TOUCHED):
+            _, name, array_name = key.removeprefix(STATE).split(".", 2)
+            arrays = components[name].private if key.startswith(STATE) else components[name].arrays
+            arrays[array_name] = unpacked(tensors, key)
+    return SavedComponents(components)
 
 
 def dumps(model: Model) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        save(model, path := Path(folder, "model"))
-        return path.read_bytes()
+    """A model with the head's training state, to send to another process. Those bytes hold rows."""
+    return contents_of(model).to_bytes()
 
 
-def loads(file: bytes) -> Model:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model")).write_bytes(file)
-        return load(path)
-
-
-# A pickled model is its file, which has only the slots in use and gives back tables that are aligned.
-copyreg.pickle(Model, lambda model: (loads, (dumps(model),)))
+def loads(data: bytes) -> Model:
+    return checkpoint_from_bytes(data).model

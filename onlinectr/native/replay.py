@@ -47,14 +47,24 @@ class Recording:
         return self.calls[-1].result
 
     @functools.cached_property
-    def replay(self) -> Callable[[], Any]:
-        """Makes the calls. No more can be recorded once this has been read."""
+    def steps(self) -> list[Callable[[], Any]]:
+        """The calls, with adjacent native ones chained into one. No more can be recorded once this has been read."""
         steps: list[Callable[[], Any]] = []
         for kind, group in itertools.groupby(self.calls, type):
             calls = list(group)
             steps += [chained(calls)] if kind is Call else calls
         del self.calls
-        return steps[0] if len(steps) == 1 else functools.partial(call_each, steps)
+        return steps
+
+    @functools.cached_property
+    def replay(self) -> Callable[[], Any]:
+        """Makes the calls."""
+        return self.steps[0] if len(self.steps) == 1 else functools.partial(call_each, self.steps)
+
+
+def is_native(step: Callable[[], Any]) -> bool:
+    """Whether one of a recording's steps runs no Python. One that does must be safe to repeat after an interrupt."""
+    return hasattr(step, "calls")
 
 
 def is_small_copy(out: np.ndarray, source: np.ndarray) -> bool:

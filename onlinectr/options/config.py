@@ -94,7 +94,7 @@ class Config:
     def own_paths(self, model: str | None = None) -> set[str]:
         """The real paths of the run's own files, which are no logs even in a folder of logs. It may read a `model`."""
         models = [os.path.realpath(path) for path in (model, self.saving.model) if path]
-        folders = [f"{path}.{kind}" for path in models for kind in ("waiting", "checkpoints")]
+        folders = [f"{path}.{kind}" for path in models for kind in ("state", "checkpoints")]
         return {*map(os.path.realpath, [*self.outputs().values(), "/dev/stdout", "/dev/stderr"]), *models, *folders}
 
 

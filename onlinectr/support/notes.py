@@ -4,13 +4,11 @@ import contextlib
 import dataclasses
 import types
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from onlinectr.errors import ModelError
 from onlinectr.support.wording import shortened
 
-T = TypeVar("T")
-Notes = dict[str, Any]  # as JSON has them
 JSON_TYPES: dict[Any, Any] = {str: str, bool: int, int: int, float: int | float}
 JSON_TYPES |= dict.fromkeys([list, tuple, Sequence], list | tuple)
 
@@ -55,18 +53,3 @@ def restoring(what: str) -> Iterator[None]:
         yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{what} is damaged ({type(error).__name__}: {error})") from None
-
-
-@dataclasses.dataclass(frozen=True)
-class Note(Generic[T]):
-    """One entry of `Model.notes`. The feature that needs it declares it."""
-
-    key: str
-    kind: type[T]
-
-    def read(self, notes: Notes) -> T | None:
-        with restoring(f"the model's note {self.key!r}"):
-            return from_json(self.kind, notes[self.key]) if self.key in notes else None
-
-    def entry(self, value: T) -> Notes:
-        return {self.key: to_json(value)}

@@ -127,6 +127,8 @@ def packed(batch: Batch, keys: Array) -> bytes:
         about["arrangement"] = batch.arrangement
     if lists := batch.lists:
         arrays |= {f"lists.{name}": getattr(lists, name) for name in LISTS}
+        if (lists.values == 1).all():  # as they are in all but sparse logs
+            del arrays["lists.values"]
     if cells := batch.cells:
         arrays |= {"cells.data": cells.data, "cells.starts": cells.starts, "cells.ends": cells.ends}
         about["cells"] = cells.names, cells.titles
@@ -139,7 +141,7 @@ def unpacked(record: bytes) -> tuple[Batch, Array]:
     about = orjson.loads(arrays["about"].tobytes())
     lists = cells = None
     if "lists.starts" in arrays:
-        arrays.setdefault("lists.values", np.ones(len(arrays["lists.hashes"]), np.float32))  # format 1 has none
+        arrays.setdefault("lists.values", np.ones(len(arrays["lists.hashes"]), np.float32))
         lists = Lists(*(arrays[f"lists.{name}"] for name in LISTS))
     if "cells" in about:
         names, titles = map(tuple, about["cells"])

@@ -1,54 +1,93 @@
-"""Learning one row at a time: what `LeakFilter.learn` does for a batch, as calls that are recorded once."""
+"""Learning one row at a time: what the learning loop does for a batch, as calls that are recorded once."""
 
-from onlinectr.checks.column_monitor import watch_rows
-from onlinectr.checks.leaks.leak_filter import LeakFilter
-from onlinectr.checks.leaks.screening import screen
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from onlinectr.checks.check import FollowUp
 from onlinectr.logs.columns.masking import masked
 from onlinectr.logs.encoding.encoder import MINUS_ONE
 from onlinectr.model.features.horizon import advance
 from onlinectr.model.features.pipeline import RowTooLong
-from onlinectr.native.replay import Recording
+from onlinectr.model.restoring import kept_whole
+from onlinectr.native.replay import Recording, is_native
 from onlinectr.serving.scoring.prepared import PreparedModel
+from onlinectr.support.interrupts import uninterrupted
+from onlinectr.training.loop import LearningLoop
+
+RecordedCall = Callable[[], Any]
 
 
 class RowLearner:
     """Learns the row that `prepared` has last read. It is good for as long as the model's schema stays the same."""
 
-    def __init__(self, leaks: LeakFilter, source: str) -> None:
-        self.leaks, self.model, self.prepared = leaks, leaks.model, PreparedModel(leaks.model, source, labelled=True)
-        self.tile = tile = self.prepared.context
-        self.labels, self.errors, self.revision = tile.batch.labels.data, tile.encoded.errors.data, -1
+    def __init__(self, loop: LearningLoop, source: str) -> None:
+        self.model = loop.model
+        self.checks = loop.checks
+        self.prepared = PreparedModel(loop.model, source, labelled=True)
+        self.tile = self.prepared.context
+        self.labels = self.tile.batch.labels.data
+        self.errors = self.tile.encoded.errors.data
+        self.revision = -1  # of the model, when the calls were recorded
 
     def record(self) -> None:
-        batch, self.revision, run = self.tile.batch, self.model.revision, Recording()
-        scores = self.model.step(masked(batch, self.model.schema, run), run, self.tile.room)
-        self.model.progressive.add(batch, scores.probabilities, scores.members, run)
-        horizon, detector = self.model.horizon, self.leaks.detector
-        self.advanced = run.result_of(advance, *horizon.arguments(batch)) if horizon else [0]
-        self.watched = run.result_of(watch_rows, *self.leaks.monitor.arguments(batch))
-        self.screened = run.result_of(screen, *detector.arguments(batch), 0) if detector.columns else [0, 0]
-        self.step, self.probabilities = run.replay, scores.probabilities.data
+        model, row = self.model, self.tile.batch
+        run = Recording()
+        scores = model.step(masked(row, model.schema, run), run, self.tile.room)
+        model.progressive.add(row, scores.probabilities, scores.members, run)
+        follow_ups: list[FollowUp | None] = []
+        if model.horizon:
+            ends_epoch = run.result_of(advance, *model.horizon.arguments(row))
+            follow_ups.append(FollowUp(ends_epoch, 0, model.end_epoch))
+        follow_ups += [check.record(row, run) for check in self.checks]
+        self.follow_ups = list(filter(None, follow_ups))
+        self.calls = run.steps
+        self.probabilities = scores.probabilities.data
+        self.revision = model.revision
 
     def is_usual(self, non_click: int | None) -> bool:
-        """Whether the row needs nothing but kernels. `non_click` is how the earlier rows wrote one."""
-        detector = self.leaks.detector
-        if detector.numbers and detector.last_to_compare(self.tile.batch) is not None:
-            return False
-        return bool(self.labels[0]) or -(self.errors[0] == MINUS_ONE) == non_click
+        """Whether the row needs nothing but the recorded calls. `non_click` is how the earlier rows wrote one."""
+        for check in self.checks:
+            if check.needs_batch(self.tile.batch):
+                return False
+        written = -1 if self.errors[0] == MINUS_ONE else 0
+        return bool(self.labels[0]) or written == non_click
 
     def learn(self) -> float | None:
-        """The prediction from just before, or None if the row's lists are too long, and nothing was learned."""
+        """The prediction from just before, or None if the row's lists are too long, and nothing was learned.
+
+        To change threads for each row would be too slow, so a row that is interrupted is finished afterwards.
+        """
         if self.revision != self.model.revision:
-            self.record()
+            uninterrupted(self.record)
+        calls = iter(self.calls)
+        call = None
         try:
-            self.step()
+            for call in calls:
+                call()
+            for result, idle, _ in self.follow_ups:
+                if result[0] != idle:
+                    uninterrupted(self.follow_up)
         except RowTooLong:
             return None
-        if self.advanced[0]:
-            self.model.end_epoch()
-        if self.watched[0] >= 0:
-            self.leaks.monitor.warn(self.tile.batch, 0)
-        if self.screened[1]:
-            self.leaks.leave_out(self.leaks.detector.judge_due())
-            self.leaks.mask()
+        except BaseException:
+            if call:
+                uninterrupted(lambda: self.finish_row(call, calls))
+            raise
         return self.probabilities[0]
+
+    def finish_row(self, interrupted: RecordedCall, rest: Iterator[RecordedCall]) -> None:
+        """Native code always runs to its end before an interrupt is raised. A call in Python is made again."""
+        with kept_whole(self.model), contextlib.suppress(RowTooLong):
+            if not is_native(interrupted):
+                interrupted()
+            for call in rest:
+                call()
+        self.follow_up()
+
+    def follow_up(self) -> None:
+        for result, idle, act in self.follow_ups:
+            if result[0] != idle:
+                result[0] = idle
+                with kept_whole(self.model):
+                    act()

@@ -1,6 +1,6 @@
+import copy
 import csv
 import io
-import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -65,7 +65,7 @@ def test_learning_online_ends_as_fit_does_however_the_rows_are_cut(fitted, frame
     assert model.predict_one(rows[0]) == 0.5
     for row in rows[:40]:
         model.learn_one(row)
-    model = pickle.loads(pickle.dumps(model))
+    model = copy.deepcopy(model)
     model.learn(frame[40:700])
     model.learn(rows[700:1500])
     assert model.predict_one(rows[1500]) == model.learn_one(rows[1500])

@@ -48,7 +48,6 @@ def test_the_second_model_is_that_of_the_log_without_the_flagged_rows(cli, noisy
     cli("fit", "kept.csv", "--model", "plain", *options)
     for name in "second", "plain":  # each marks its place in its own log
         model = store.load(name)
-        model.notes, model.extras = {}, {}
         store.save(model, name)
     assert Path("second").read_bytes() == Path("plain").read_bytes()
 

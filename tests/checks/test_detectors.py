@@ -23,7 +23,7 @@ def conclude(truth, values, size=10_000):
     for start in range(0, len(p), size):
         rows = slice(start, start + size)
         search.add(batch[rows], Scores(p[rows].clip(1e-4), p[None, rows], p[rows]))
-    return search.conclude()
+    return search.sources_and_stretches()
 
 
 def stretches(truth, values=None, size=10_000):

@@ -15,6 +15,7 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Routed, Status
+from onlinectr.support.saved import SavedComponents
 
 SMALL = "--bits", 12, "--json"
 
@@ -37,8 +38,8 @@ def skipped(labels, step=None, times=None, publishers=None, **given):
     hashes[:, 0] = 0 if publishers is None else publishers
     times = np.arange(size, dtype=float) if times is None else times
     batch = Batch("log", np.arange(size), hashes, np.empty((size, 0)), labels, np.ones(size, np.float32), times)
-    guard = guard_for(model, Config.parse({"guard": True, **given}), False)
-    parts = [*guard.route(Routed.of(batch[at : at + step]) for at in range(0, size, step)), *guard.finish()]
+    guard = guard_for(model, SavedComponents(), Config.parse({"guard": True, **given}), False)
+    parts = [*guard.route(Routed.of(batch[at : at + step]) for at in range(0, size, step)), *guard.flush()]
     assert np.array_equal(np.concatenate([part.batch.lines for part in parts]), batch.lines)
     return np.concatenate([part.mask(Status.SKIPPED) for part in parts])
 

@@ -1,5 +1,5 @@
+import copy
 import json
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -161,7 +161,7 @@ def test_a_loaded_model_learns_every_row_alike_in_a_batch_or_one_by_one(tmp_path
     batched, single = onlinectr.load(tmp_path / "m"), onlinectr.load(tmp_path / "m")
     batched.learn(second)
     for number, row in enumerate(second.to_dict("records")):
-        single = pickle.loads(pickle.dumps(single)) if number == 1500 else single
+        single = copy.deepcopy(single) if number == 1500 else single
         single.predict_one(row)
         single.learn_one(row)
     assert single.progressive == batched.progressive and single.progressive["rows"] == 16_000

@@ -8,6 +8,7 @@ import pytest
 import onlinectr
 from onlinectr.model.store import FORMAT
 from tests.formats.make import run
+from tests.formats.make_pickles import predictions, simulated
 from tests.model.learners.made import log_loss
 
 HERE = Path(__file__).parent
@@ -35,6 +36,21 @@ def test_a_released_pickle_loads():
         onlinectr.load(HERE / "1/linear.safetensors"),
     )
     assert np.array_equal(pickled.predict(HERE / "1/rows.csv"), saved.predict(HERE / "1/rows.csv"))
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/pickles/*.pickle")), ids=lambda path: str(path.relative_to(HERE)))
+def test_a_released_pickle_predicts_as_it_did_and_learns_on(path):
+    model = pickle.loads(path.read_bytes())
+    assert predictions(model) == pytest.approx(np.loadtxt(path.with_suffix(".frozen")), rel=1e-5)
+    assert predictions(pickle.loads(pickle.dumps(model))) == pytest.approx(predictions(model), rel=1e-6)
+    rows = simulated(900, seed=2)
+    if path.stem.startswith("partial_fit"):
+        model = model.partial_fit(rows.drop(columns="click"), rows["click"]).model_
+    else:
+        model.learn(rows)
+    before = 0 if path.stem == "empty" else 200 if "warm_up" in path.stem else 1200
+    assert type(model) is onlinectr.ClickModel and model.progressive["rows"] == before + len(rows)
+    assert model.inspect()["options"]["bits"] == 8
 
 
 def test_every_earlier_format_has_its_models():

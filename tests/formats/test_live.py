@@ -13,8 +13,8 @@ HERE = Path(__file__).parent
 SIMULATORS = HERE.parent / "tests" / "simulators"
 
 
-def services(*names):
-    folders = sorted(path.parent for name in names for path in HERE.glob(f"*/live/{name}/options"))
+def services(*names, formats="*"):
+    folders = sorted(path.parent for name in names for path in HERE.glob(f"{formats}/live/{name}/options"))
     assert len(folders) >= len(names)
     return pytest.mark.parametrize("service", folders, ids=lambda path: str(path.relative_to(HERE)))
 
@@ -56,7 +56,7 @@ def test_it_predicts_as_it_did(onlinectr, service):
     assert_same_predictions(predict(onlinectr, service), service / "expected/before.csv")
 
 
-@services("in_mid_log", "paused", "joined", "joined_with_text", "plain_fit")
+@services("in_mid_log", "paused", "waiting", "joined", "joined_with_text", "plain_fit")
 def test_it_goes_on_to_the_same_figures_and_predictions(onlinectr, service):
     append(service / "added")
     assert_same_figures(follow(onlinectr, service), service, "rows", "progressive", "recent", "guard", "join")
@@ -91,6 +91,7 @@ def test_it_finds_its_place_after_another_rotation(onlinectr, service):
 
 @services("paused")
 def test_its_pause_ends_when_the_clicks_return(onlinectr, service):
+    append(service / "added")
     before = follow(onlinectr, service)
     _, *rows = Path("live.log").read_text().splitlines()
     with open("live.log", "a") as log:
@@ -101,7 +102,7 @@ def test_its_pause_ends_when_the_clicks_return(onlinectr, service):
     assert after["rows"]["trained"] > before["rows"]["trained"] + 800
 
 
-@services("leaking")
+@services("leaking", formats=1)  # the release of format 2 had proved the leak by the stop
 def test_it_remembers_the_evidence_of_a_leak(onlinectr, service):
     assert json.loads(onlinectr("inspect", "--model", MODEL, "--json"))["columns"]["ignored"] == []
     append(service / "added")

@@ -5,12 +5,12 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import orjson
 import pytest
-from safetensors.numpy import save_file
 
 from onlinectr.errors import ModelError
 from onlinectr.model import store
+from onlinectr.model.tensor_file import TensorFile, read_file
+from onlinectr.support.saved import Saved
 from tests.conftest import COMMAND
 
 
@@ -22,11 +22,13 @@ def saved(cli, sample):
 
 def test_a_model_comes_back_whole(saved):
     model = store.load(saved)
-    model.notes, model.extras = {"place": [3, "x"]}, {"waiting": np.arange(5), "none": np.empty((0, 2))}
-    store.save(model, "again")
-    again = store.load("again")
-    assert (again.schema, again.options, again.notes) == (model.schema, model.options, model.notes)
-    assert again.extras["waiting"].tolist() == [0, 1, 2, 3, 4] and again.extras["none"].shape == (0, 2)
+    own = Saved({"place": [3, "x"]}, {"none": np.empty((0, 2))}, {"waiting": np.arange(5)})
+    store.save(model, "again", {"own": own})
+    again, components, *_ = store.load_checkpoint("again", with_state=True)
+    assert (again.schema, again.options, components["own"].values) == (model.schema, model.options, own.values)
+    assert components["own"].private["waiting"].tolist() == [0, 1, 2, 3, 4]
+    assert components["own"].arrays["none"].shape == (0, 2)
+    assert not store.load_checkpoint("again").components["own"].private
     assert all(array.tobytes() == again.arrays()[name].tobytes() for name, array in model.arrays().items())
 
 
@@ -47,13 +49,13 @@ def test_any_damage_is_noticed(saved):
 
 
 def save_with_checksum(description, tensors):
-    description = description | {"checksum": store.checksum(description, sorted(tensors.items()))}
-    save_file(tensors, "x", {store.ENTRY: orjson.dumps(description).decode()})
+    TensorFile.of(description, tensors).write("x")
 
 
 def test_a_description_of_the_wrong_form_is_a_model_error(saved):
-    description, tensors, *_ = store.read(saved)
-    changes = [{key: "x"} for key in ("layout", "schema", "options", "notes")] + [{"format": 0}]
+    with saved.open("rb") as file:
+        description, tensors, _ = read_file(file, saved)
+    changes = [{key: "x"} for key in ("layout", "schema", "options", "components")] + [{"format": 0}]
     changes += [{"schema": description["schema"] | {key: [[None]]}} for key in description["schema"]]
     changes.append({"schema": description["schema"] | {"time_style": "x"}})
     for change in changes:
@@ -65,9 +67,11 @@ def test_a_description_of_the_wrong_form_is_a_model_error(saved):
 def test_a_services_state_of_the_wrong_size_is_a_model_error(cli, sample):
     follow = "fit", "--follow", sample, "--bits", 8, "--idle-exit", 0, "--model"
     assert cli(*follow, "m").status == 0
-    description, tensors, *_ = store.read("m")
-    for name in "flags", "counts", "guard.counts", "guard.traffic":
-        save_with_checksum(description, tensors | {"extras." + name: tensors["extras." + name].ravel()[1:].copy()})
+    for component, name in ("noise", "unlikely"), ("live", "counts"), ("guard", "traffic"), ("leaks", "counts"):
+        model, saved, *_ = store.load_checkpoint("m", with_state=True)
+        arrays = saved[component].arrays if name in saved[component].arrays else saved[component].private
+        arrays[name] = arrays[name].ravel()[1:]
+        store.save(model, "x", saved)
         assert "is damaged" in cli(*follow, "x").err
 
 

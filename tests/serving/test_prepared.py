@@ -1,7 +1,7 @@
 """Requests, single dicts and rows on a pipe give what a batch gives, to the bit."""
 
+import copy
 import csv
-import pickle
 import threading
 import types
 
@@ -59,9 +59,9 @@ def test_rank_and_predict_one_give_what_predict_gives(model, requests):
 
 
 def test_learn_one_gives_the_model_that_learn_gives(model, requests, monkeypatch):
-    one, batch = (pickle.loads(pickle.dumps(model)) for _ in range(2))
+    one, batch = (copy.deepcopy(model) for _ in range(2))
     expected, opened = batch.learn(requests[2000:]).tolist(), []
-    monkeypatch.setattr("onlinectr.api.online.dicts_log", lambda rows: opened.append(rows) or dicts_log(rows))
+    monkeypatch.setattr("onlinectr.api.online_model.dicts_log", lambda rows: opened.append(rows) or dicts_log(rows))
     assert [one.learn_one(row) for row in requests[2000:]] == expected
     assert len(opened) <= 2 and store.dumps(one._online.model) == store.dumps(batch._online.model)
 
@@ -120,7 +120,7 @@ def test_long_lists(default, requests):
     for items in 600, 5000:
         rows = [requests[0], requests[1] | {"tags": [f"t{n}" for n in range(items)]}]
         assert default.rank(rows[1], [rows[0], {}]).tolist() == default.predict(rows).tolist()
-    one, batch = (pickle.loads(pickle.dumps(default)) for _ in range(2))
+    one, batch = (copy.deepcopy(default) for _ in range(2))
     rows.append(huge := requests[2] | {"tags": list(range(100_000))})
     assert default.predict_one(huge) == default.predict([huge]).item()
     assert list(map(one.learn_one, rows)) == batch.learn(rows).tolist()
@@ -139,7 +139,7 @@ def test_unusual_rows(default, requests):
         for call in default.predict_one, lambda row: default.rank({}, [row]):
             with pytest.raises(onlinectr.DataError):
                 call(wrong)
-    learner = pickle.loads(pickle.dumps(default))
+    learner = copy.deepcopy(default)
     for wrong, message in ({"click": 7}, "click: '7' is not a label"), ({"click": -1}, "click has '-1'"):
         learner.learn_one(row)
         with pytest.raises(onlinectr.DataError, match=f"<dicts>, line 1: {message}"):

@@ -21,7 +21,7 @@ class History:
     """Losses by the order of the rows, and clicks by the hour."""
 
     def __init__(self, learners: Sequence[str], timed: bool) -> None:
-        self.names = ("mix", *learners) if len(learners) > 1 else tuple(learners)
+        self.names = ("model", *learners) if len(learners) > 1 else tuple(learners)
         self.timelines: dict[str, Timeline] = {}
         self.hours = {part: groups.Groups() for part in ("progressive", "holdout") if timed}
 

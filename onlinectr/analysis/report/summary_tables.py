@@ -48,11 +48,13 @@ def scores_title(summary: Entry, part: str) -> str:
 
 def scores(summary: Entry, part: str) -> Table:
     members = {name: member[part] for name, member in summary["learners"].items()}
-    if len(members) == 1 and "found_crosses" in summary:  # the learner is not alone, but under the head
-        members = {"model": summary[part]}
-    lines = {"training rate" if "constant" in members else "constant": summary["constant"][part]} | members
+    constant = {"training rate" if "constant" in members else "constant": summary["constant"][part]}
     if len(members) > 1:
-        lines["mix"] = summary[part]
+        lines = {"model": summary[part]} | members | constant
+    elif "found_crosses" in summary:  # the one learner is not alone, but under the head
+        lines = {"model": summary[part]} | constant
+    else:
+        lines = members | constant
     table = [["", *METRICS.values()]]
     table += ([name, *(metric_text(own[key]) for key in METRICS)] for name, own in lines.items())
     if part == "progressive" and len(members) > 1:

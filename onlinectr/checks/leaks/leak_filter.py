@@ -11,80 +11,79 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from onlinectr.batch import Batch
-from onlinectr.checks.column_monitor import ColumnMonitor
+from onlinectr.checks.check import Check, FollowUp
 from onlinectr.checks.leaks.leakage import Leak, LeakDetector
+from onlinectr.checks.leaks.screening import screen
 from onlinectr.errors import Restart, UsageError
 from onlinectr.logs.columns.masking import rearranged
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
-from onlinectr.model.steps import Step
+from onlinectr.native.replay import Recording
 from onlinectr.options.reading import Roles
 from onlinectr.support.routing import Routed, Status
+from onlinectr.support.saved import Saved, SavedComponents
 
 log = logging.getLogger(__name__)
 
 ROLES = "categorical", "numeric", "multi"
-MEASURED_ROWS = 128  # of a batch
+LEAKS = "leaks"  # the name of its entry among a model's saved components
 
 
-class LeakFilter:
-    """Stands between the rows and a model. It also shows the rows to the model's `ColumnMonitor`.
+class LeakFilter(Check):
+    """Masks and drops the model's columns as its `LeakDetector` judges them. `roles` are the user's."""
 
-    The state of both lives in the model's extras. `roles` are the user's.
-    """
-
-    def __init__(self, model: Model, roles: Roles, can_restart: Callable[[], bool] = lambda: False) -> None:
-        self.model, self.roles, self.can_restart = model, roles, can_restart
+    def __init__(self, model: Model, saved: SavedComponents, roles: Roles, can_restart: Callable[[], bool]) -> None:
+        self.model = model
+        self.roles = roles
+        self.can_restart = can_restart
         self.kept: set[str] = set()  # leaks that can only be masked, as when a cross needs them
-        self.measures = False  # whether the monitor's rates are wanted
-        self.watch_columns()
+        self.detector = self.new_detector(saved.take(LEAKS))
 
-    def watch_columns(self) -> None:
+    def new_detector(self, saved: Saved) -> LeakDetector:
         schema = self.model.schema
         stated = schema.features if schema.keep_leaks or self.roles.keep_leaks else self.roles.by_column()
-        self.detector = LeakDetector(schema, self.model.extras, {*stated, *schema.serve_as, *self.kept})
-        self.monitor = ColumnMonitor(schema, self.model.extras)
+        return LeakDetector(schema, saved, {*stated, *schema.serve_as, *self.kept})
+
+    def before_learning(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         self.mask()
-
-    def train(self, stream: Iterable[Routed]) -> Iterator[Step]:
-        """As `training.train` does."""
-        for routed in stream:
-            rows = routed.rows(Status.TRAINED)
-            yield Step(routed, rows, self.learn(rows))
-
-    def learn(self, batch: Batch) -> Scores:
-        scores = [self.model.learn(part) for part in self.parts(batch)]
-        if len(scores) == 1:
-            return scores[0]
-        return Scores(*(np.concatenate(arrays, axis=-1) for arrays in zip(*scores, strict=True)))
+        for batch in batches:
+            yield from self.parts(batch)
 
     def parts(self, batch: Batch) -> Iterator[Batch]:
-        """The rows, cut wherever the model's columns change. Each part must be learned before the next is asked for."""
+        """The rows, cut wherever the model's columns change."""
         while True:
             batch = rearranged(batch, self.model.schema)
             taken, leaks = self.detector.watch(batch)
-            self.monitor.watch(part := batch if taken == len(batch) else batch[:taken])
-            if self.measures:
-                self.monitor.measure(part, self.model.learned_slots, taken, 1 + taken // MEASURED_ROWS)
-            yield part
+            yield batch if taken == len(batch) else batch[:taken]
             self.leave_out(leaks)
             self.mask()
             if taken == len(batch):
                 return
             batch = batch[taken:]
 
+    def record(self, row: Batch, run: Recording) -> FollowUp | None:
+        if not self.detector.columns:
+            return None
+        next_row_and_due = run.result_of(screen, *self.detector.arguments(row), 0)
+        return FollowUp(next_row_and_due[1:], 0, self.judge_due)
+
+    def needs_batch(self, row: Batch) -> bool:
+        return self.detector.last_to_compare(row) is not None
+
+    def judge_due(self) -> None:
+        self.leave_out(self.detector.judge_due())
+        self.mask()
+
+    def save(self) -> dict[str, Saved]:
+        return {LEAKS: self.detector.save()}
+
     def mask(self) -> None:
-        if (columns := self.detector.suspects | self.kept) != set(self.model.schema.masked):
+        columns = self.detector.suspects | self.kept
+        if columns != set(self.model.schema.masked):
             self.model.schema = replace(self.model.schema, masked=tuple(sorted(columns)))
 
-    def finish(self) -> bool:
-        """Judge by the rows so far, since the log has ended. Say whether that changed the model's columns.
-
-        A suspect that isn't proved has the benefit of the doubt, until more rows come.
-        """
+    def conclude(self) -> bool:
+        """A suspect that isn't proved has the benefit of the doubt, until more rows come."""
         before = self.model.schema
         self.leave_out(self.detector.finish())
         self.model.schema = replace(self.model.schema, masked=tuple(sorted(self.kept)))
@@ -109,15 +108,12 @@ class LeakFilter:
         with contextlib.suppress(UsageError):
             self.model.drop(titles)
         self.kept |= evidence.keys() & self.model.schema.features
-        self.watch_columns()
+        self.detector = self.new_detector(self.detector.save())
 
 
 def refuse_leaks(model: Model, roles: Roles, batches: Iterable[Batch]) -> None:
     """Raise `Restart` if a new model's first rows already show a leak. The model is left as it was."""
-    stand_in = copy.copy(model)
-    stand_in.extras = {}
-    leaks = LeakFilter(stand_in, roles, lambda: True)
-    for batch in batches:
-        for _ in leaks.parts(Routed.of(batch).rows(Status.TRAINED)):
-            pass
-    leaks.finish()
+    leaks = LeakFilter(copy.copy(model), SavedComponents(), roles, can_restart=lambda: True)
+    for _ in leaks.before_learning(Routed.of(batch).rows(Status.TRAINED) for batch in batches):
+        pass
+    leaks.conclude()

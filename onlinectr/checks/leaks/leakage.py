@@ -11,7 +11,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.column_monitor import rows_of
-from onlinectr.checks.column_state import take_over
+from onlinectr.checks.column_state import by_column, fill_by_column
 from onlinectr.checks.leaks import screening
 from onlinectr.checks.leaks.screening import (
     CLICKS,
@@ -29,8 +29,8 @@ from onlinectr.checks.leaks.screening import (
 from onlinectr.logs.hashing import seed_of
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
+from onlinectr.support.saved import Saved
 
-PREFIX = "leaks."  # of the detector's arrays
 FIRST_RUN = 12
 RARE = 3  # values with no more rows than this are pooled, as the times and URLs of clicks are
 FEW_VALUES = 100  # with more among its non-clicks, a column's values that always click are bots
@@ -96,12 +96,9 @@ def marks_some(counts: Array) -> Split | None:
 
 
 class LeakDetector:
-    """Watches the columns whose role was guessed, less those `stated`, unless there is only one.
+    """Watches the columns whose role was guessed, less those `stated`, unless there is only one."""
 
-    Its state is kept in `arrays`.
-    """
-
-    def __init__(self, schema: Schema, arrays: dict[str, Array], stated: Collection[str] = ()) -> None:
+    def __init__(self, schema: Schema, saved: Saved, stated: Collection[str] = ()) -> None:
         self.aggregated = bool(schema.impressions)
         watched = set(schema.guessed).difference(stated) if len(schema.features) > 1 else set()
         fields = [(field.column, field.name, at) for at, field in enumerate(schema.fields)]
@@ -109,25 +106,28 @@ class LeakDetector:
         fields += [(column, f"{column}#item", ~at) for at, column in enumerate(schema.lists)]
         fields = [field for field in fields if field[0] in watched]
         self.columns, self.sources = [field[0] for field in fields], np.array([field[2] for field in fields], np.int64)
-        self.totals = arrays.setdefault(f"{PREFIX}totals", np.zeros(5, np.int64))
+        self.totals = np.zeros(5, np.int64)
         self.fields = np.zeros((len(fields), ITEM + 1), np.int64)
         self.fields[:, ITEM] = [0 if name.endswith("#item") else screening.WHOLE for _, name, _ in fields]
         self.fields[:, NEEDED : NEEDED + 2], self.fields[:, DUE] = FIRST_RUN, screening.FIRST_DUE
         self.recent = np.zeros((len(fields), screening.SLOTS, 4), np.uint32)
         self.counts = np.zeros((len(fields), 1 << screening.BUCKET_BITS, 2), np.uint32)
         self.matches = np.zeros((len(fields), 2), np.int64)  # the aggregated rows compared, and those that agreed
-        parts: dict[str, Array] = {
-            "fields": self.fields,
-            "recent": self.recent,
-            "counts": self.counts,
-            "matches": self.matches,
-        }
+        self.names = [seed_of(name) for _, name, _ in fields]
         with restoring("the model's leak detector"):
-            take_over(arrays, PREFIX, [seed_of(field[1]) for field in fields], parts)
+            saved.fill("totals", self.totals)
+            fill_by_column(saved, self.names, self.field_arrays())
         self.state = self.totals, self.fields, self.recent.reshape(-1, 4), self.counts.reshape(-1, 2)
         numeric = (at for at, (_, name, _) in enumerate(fields) if name.endswith("#bin") and schema.impressions)
         self.numbers = {at: schema.numeric.index(self.columns[at]) for at in numeric}
         self.suspects = self.masked()
+
+    def field_arrays(self) -> dict[str, Array]:
+        return {"fields": self.fields, "recent": self.recent, "counts": self.counts, "matches": self.matches}
+
+    def save(self) -> Saved:
+        """All of it is private, since it has the values and labels of recent rows."""
+        return Saved(private=by_column(self.names, self.field_arrays()) | {"totals": self.totals})
 
     def masked(self) -> frozenset[str]:
         return frozenset(self.columns[at] for at in np.flatnonzero(self.fields[:, MASKED]))

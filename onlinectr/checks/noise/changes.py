@@ -22,6 +22,7 @@ from onlinectr.logs.hashing import seed_of
 from onlinectr.options.declare import Span
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
+from onlinectr.support.saved import Saved
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +75,26 @@ def warn(change: RateChange, batch: Batch) -> None:
         log.info(f"{where}: the click rate is back to normal, after {stretch.rows:,} rows")
 
 
+def fields_of(records: Array, prefix: str) -> dict[str, Array]:
+    """A structured array as an array for each field, so that a later version can add fields."""
+    return {f"{prefix}.{name}": records[name] for name in records.dtype.names or ()}
+
+
+def fill_fields(records: Array, prefix: str, saved: Saved) -> None:
+    """A field or a record that wasn't saved keeps its value."""
+    for name, field in fields_of(records, prefix).items():
+        values = saved.get(name)
+        if values is not None:
+            field[: len(values)] = values
+
+
 class ChangeDetector:
-    """Its state is kept in `arrays`, such as a model's extras, under names that start with `prefix`."""
+    """It numbers the rows that it scans, from 0. Rows of an outage are flagged only if it `flags_outages`."""
 
     @restoring("the model's change detector")
-    def __init__(self, schema: Schema, arrays: dict[str, Array] | None = None, prefix: str = "") -> None:
-        self.schema, self.arrays, self.prefix = schema, {} if arrays is None else arrays, prefix
+    def __init__(self, schema: Schema, saved: Saved | None = None, flags_outages: bool = True) -> None:
+        saved = saved or Saved()
+        self.flags_outages = flags_outages
         self.states, self.tests = np.zeros(1, cusum.STATE), np.zeros(len(TESTS), cusum.TEST)
         self.samplers = np.zeros(USUAL + 1, traffic.SAMPLER)
         self.state, self.now = self.states[0], self.states[0]["now"]
@@ -87,27 +102,35 @@ class ChangeDetector:
         for test, own in zip(self.tests, TESTS, strict=True):
             test["per_click"], test["per_expected"] = math.log(own.ratio / own.null), own.null - own.ratio
             test["suspicion"], test["review"], test["most_rows"] = own.suspicion, own.likely, cusum.AUTOMATIC
-        for part, records in {"state": self.states, "tests": self.tests, "samplers": self.samplers}.items():
-            for name in records.dtype.names or ():
-                saved = self.arrays.get(key := f"{prefix}{part}.{name}", records[name])
-                records[name][: len(saved)] = saved
-                self.arrays[key] = records[name]
+        fill_fields(self.states, "state", saved)
+        fill_fields(self.tests, "tests", saved)
+        fill_fields(self.samplers, "samplers", saved)
         self.ended = [
             Stretch._make([int(start), int(stop), *rest, bool(outage)])
-            for start, stop, *rest, outage in self.arrays.get(f"{prefix}stretches", np.empty(0)).tolist()
+            for start, stop, *rest, outage in saved.arrays.get("stretches", np.empty(0)).tolist()
         ]
+        no_tables = np.zeros((USUAL + 1, 0, traffic.buckets_for(len(schema.fields)), 2), np.float32)
+        self.tables = saved.private.get("traffic", no_tables)
+        self.names: list[int] = saved.private.get("traffic.fields", np.empty(0)).tolist()  # hashes of the fields' names
         self.use(schema)
 
     def use(self, schema: Schema) -> None:
         """Lay the traffic's tables out for this schema, keeping the counts of the fields that it still has."""
-        names, key = [seed_of(field.name) for field in schema.fields], self.prefix + "traffic"
-        known = self.arrays.get(f"{key}.fields", np.empty(0)).tolist()
-        buckets = self.arrays[key].shape[2] if key in self.arrays else traffic.buckets_for(len(names))
-        self.schema, self.tables = schema, np.zeros((USUAL + 1, len(names), buckets, 2), np.float32)
-        for at, name in enumerate(names if known else ()):
-            if name in known:
-                self.tables[:, at] = self.arrays[key][:, known.index(name)]
-        self.arrays |= {key: self.tables, f"{key}.fields": np.array(names, np.uint32)}
+        names = [seed_of(field.name) for field in schema.fields]
+        tables = np.zeros((USUAL + 1, len(names), self.tables.shape[2], 2), np.float32)
+        for at, name in enumerate(names):
+            if name in self.names:
+                tables[:, at] = self.tables[:, self.names.index(name)]
+        self.schema, self.names, self.tables = schema, names, tables
+
+    def save(self) -> Saved:
+        """The tests are public, so that a pause outlasts the loss of the state. The counts of values are private."""
+        public = fields_of(self.states, "state") | fields_of(self.tests, "tests")
+        public["stretches"] = np.array(self.ended, float)
+        private = fields_of(self.samplers, "samplers")
+        private["traffic"] = self.tables
+        private["traffic.fields"] = np.array(self.names, np.uint32)
+        return Saved(arrays=public, private=private)
 
     @property
     def rows(self) -> int:
@@ -169,7 +192,8 @@ class ChangeDetector:
             test["status"] = LIKELY
         else:
             change = self.change(Event.BEGAN, at, row)
-            test["status"], test["flagging"] = PROVED, change.is_noise
+            test["status"] = PROVED
+            test["flagging"] = change.is_noise and (self.flags_outages or at != DEAD)
             yield change
 
     def familiar_traffic(self, at: int, stretch: Stretch) -> tuple[bool, bool]:
@@ -192,7 +216,6 @@ class ChangeDetector:
             yield self.change(Event.BEGAN, at, row)
         change = self.change(Event.ENDED, at, row)
         self.ended = [*self.ended[1 - REMEMBERED :], change.stretch]
-        self.arrays[f"{self.prefix}stretches"] = np.array(self.ended, float)
         self.calm(at)
         yield change
 
@@ -249,5 +272,6 @@ class ChangeDetector:
         return next((stretch.clicks / stretch.expected for stretch in stretches), 1.0)
 
     def noise(self) -> list[Stretch]:
-        """The latest stretches that are noise."""
-        return noise_among(self.ended + self.unended(), self.rows)
+        """The latest stretches that are flagged as noise."""
+        stretches = noise_among(self.ended + self.unended(), self.rows)
+        return [stretch for stretch in stretches if self.flags_outages or not stretch.is_outage]

@@ -1,19 +1,22 @@
 """The three kinds of noise together: found during a first pass, and pointed out when the rows come by again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.checks.check import Check
 from onlinectr.checks.noise.changes import ChangeDetector, Event
+from onlinectr.checks.noise.guard import Guard, NoGuard
 from onlinectr.checks.noise.reference import SampledRows, sample_size
 from onlinectr.checks.noise.sources import Source, SourceCounter, SourceIndex, proved
 from onlinectr.checks.noise.stretches import Stretch, noise_among
 from onlinectr.checks.noise.unlikely_rows import RowFlags, trials
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.scorecard import count
+from onlinectr.model.steps import Step
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.sampling import RowSample
@@ -22,6 +25,7 @@ from onlinectr.support.spool import Tape
 REASONS = ("", "row", "stretch", "source")  # where several apply, the last is given
 ROW, STRETCH, SOURCE = range(1, 4)
 LISTED = 20
+NOT_DENOISED = {"dropped": 0, "kept": "first", "first": None, "second": None}  # in the summary's `noise`
 
 
 class Flagged(NamedTuple):
@@ -30,14 +34,20 @@ class Flagged(NamedTuple):
     probabilities: Array  # and its progressive prediction
 
 
-class NoiseDetector:
-    """Looks on at a first pass. Only a `thorough` one seeks sources, and can be replayed."""
+class NoiseDetector(Check):
+    """Looks on at a first pass. Only a `thorough` one seeks sources, and can be replayed.
 
-    def __init__(self, schema: Schema, threshold: float | None, thorough: bool) -> None:
+    It numbers the training rows from 0. Only without a guard does it run a change detector itself.
+    """
+
+    def __init__(self, schema: Schema, threshold: float | None, thorough: bool, guard: NoGuard | None = None) -> None:
         self.schema = schema
         self.threshold = threshold
         self.rows = RowFlags(schema, threshold)
-        self.changes = ChangeDetector(schema)
+        self.guard = guard if isinstance(guard, Guard) else None
+        self.changes = self.guard.detector if self.guard else ChangeDetector(schema)
+        self.untrained = Tape(np.int64)  # the guard's numbers of the rows that were not learned
+        self.next_number = self.guard.first if self.guard else 0
         self.ended: list[Stretch] = []
         self.sources = SourceCounter(schema) if thorough else None
         self.sample = RowSample(sample_size(schema))
@@ -45,9 +55,16 @@ class NoiseDetector:
         self.unlikely = Tape(np.int64)  # the numbers of the flagged rows
         self.tape = Tape()  # each row's prediction, negated where the row is flagged
 
+    def trained(self, step: Step) -> None:
+        if self.guard:
+            self.untrained.write(self.next_number + np.flatnonzero(~step.routed.mask(Status.TRAINED)))
+            self.next_number += len(step.routed.batch)
+        self.add(step.rows, step.scores)
+
     def add(self, batch: Batch, scores: Scores) -> None:
         flags = self.rows.flag(batch, scores)
-        self.watch(batch)
+        if not self.guard:
+            self.ended += ended_in(batch, self.changes)
         if self.sources:
             self.sample.add(replace(batch, numbers=batch.numbers[:, :0], lists=None))
             self.sources.add(batch, trials(batch, self.schema))
@@ -56,13 +73,30 @@ class NoiseDetector:
             self.unlikely.write(self.seen + np.flatnonzero(flags))
         self.seen += len(batch)
 
-    def watch(self, batch: Batch) -> None:
-        self.ended += [change.stretch for change in self.changes.scan(batch) if change.event == Event.ENDED]
-
     def stretches(self) -> list[Stretch]:
+        if self.guard:
+            return self.renumbered(self.changes.noise(), self.guard.first)
         return noise_among(self.ended + self.changes.unended(), self.changes.rows)
 
-    def conclude(self) -> tuple[list[Source], list[Stretch]]:
+    def renumbered(self, stretches: list[Stretch], first: int) -> list[Stretch]:
+        """Number stretches by this run's training rows. The guard numbers all rows, and this run's from `first`."""
+        edges = np.array([(stretch.start, stretch.stop) for stretch in stretches], np.int64).clip(first)
+        numbers = edges - first
+        self.untrained.rewind()
+        while len(untrained := self.untrained.read(1 << 20)):
+            numbers -= np.searchsorted(untrained, edges)
+        pairs = zip(stretches, numbers.tolist(), strict=True)
+        return [stretch._replace(start=start, stop=stop) for stretch, (start, stop) in pairs if start < stop]
+
+    def outages_in(self, batches: Iterable[Batch]) -> list[Stretch]:
+        """The outages among rows that come after the training rows, numbered from the first of those rows."""
+        detector = ChangeDetector(self.changes.schema, self.changes.save())
+        first = detector.rows
+        stretches = [stretch for batch in batches for stretch in ended_in(batch, detector)]
+        outages = [stretch for stretch in stretches + detector.unended() if stretch.is_outage]
+        return [outage._replace(start=outage.start - first, stop=outage.stop - first) for outage in outages]
+
+    def sources_and_stretches(self) -> tuple[list[Source], list[Stretch]]:
         if not self.sources:
             return [], self.stretches()
         (numbers, rows), stretches = self.sample.rows(), self.stretches()
@@ -75,6 +109,11 @@ class NoiseDetector:
         sources = proved(suspects, sample, sample.expected(innocent))
         genuine = ~SourceIndex(sources).mask(sample.hashes)
         return sources, [stretch for stretch in stretches if stands_without_sources(stretch, sample, genuine)]
+
+
+def ended_in(batch: Batch, detector: ChangeDetector) -> list[Stretch]:
+    """Scan a batch, and give the stretches that end in it."""
+    return [change.stretch for change in detector.scan(batch) if change.event == Event.ENDED]
 
 
 def sampled(stretch: Stretch, sample: SampledRows) -> slice:
@@ -92,7 +131,7 @@ def stands_without_sources(stretch: Stretch, sample: SampledRows, genuine: Array
 class Findings:
     def __init__(self, search: NoiseDetector) -> None:
         self.search = search
-        self.sources, self.stretches = search.conclude()
+        self.sources, self.stretches = search.sources_and_stretches()
         self.index = SourceIndex(self.sources)
         self.edges = np.array([edge for stretch in self.stretches for edge in stretch[:2]], np.int64)
         self.values = [""] * len(self.sources)

@@ -2,6 +2,8 @@
 
 Rows wait while the change detector is in doubt about them, and then go on in their order, to be learned or skipped. So
 the model sees the log as it is, less the outages, wherever a run stops.
+
+A run has one change detector. With a guard it is the guard's, and the noise flags use its findings.
 """
 
 import itertools
@@ -9,69 +11,88 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.checks.check import Check
 from onlinectr.checks.noise.changes import ChangeDetector, Event, RateChange, warn
 from onlinectr.errors import UsageError
+from onlinectr.logs.outputs.stored_text import for_storage
 from onlinectr.model.model import Model
 from onlinectr.options.config import Config
+from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.sampling import packed as copy_of_cells
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.spool import packed, unpacked
 
 log = logging.getLogger(__name__)
 
-PREFIX = "guard."  # of its arrays among the model's extras
-COUNTS, WAITING = f"{PREFIX}counts", f"{PREFIX}waiting."
-PAUSES, SKIPPED = range(2)
+GUARD = "guard"  # the name of its entry among a model's saved components
 
 
-class NoGuard:
+@dataclass
+class GuardCounts:
+    pauses: int = stored("pauses", 0)
+    skipped: int = stored("skipped", 0)
+    waiting: int = stored("waiting", 0)  # the rows in doubt at the checkpoint
+
+
+class ScannedRows(NamedTuple):
+    routed: Routed
+    changed: Array  # a mask of the rows that the change detector has flagged
+
+    def part(self, rows: slice) -> "ScannedRows":
+        return ScannedRows(self.routed.part(rows), self.changed[rows])
+
+
+class NoGuard(Check):
     """Lets all rows through, beginning with any that a guard left waiting in the model."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.carried = [Routed(*unpacked(record.tobytes())) for record in take_out(model, WAITING)]
-        self.waiting = deque(self.carried)
+    @restoring("the model's guard")
+    def __init__(self, saved: Saved) -> None:
+        self.initial = saved
+        self.counts = saved.read(GuardCounts)
+        self.waiting: deque[ScannedRows] = deque()
+        for name, record in sorted(saved.private.items()):
+            if name.startswith("waiting."):
+                routed = Routed(*unpacked(record.tobytes()))
+                changed = saved.private[name.replace("waiting", "changed")].reshape(len(routed.batch))
+                self.waiting.append(ScannedRows(routed, changed))
+        if self.counts.waiting and not self.waiting:
+            log.warning(f"the training state is missing, so {self.counts.waiting:,} waiting rows are lost")
+        self.carried = [rows.routed for rows in self.waiting]
         self.skipped: Array | None = None  # a mask of the rows that were skipped, among those last given
 
     def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
         while self.waiting:
-            yield self.waiting.popleft()
+            yield self.waiting.popleft().routed
         yield from stream
 
-    def finish(self) -> Iterator[Routed]:
-        """The rows that still wait at the end of a log."""
-        return iter(())
-
     def replay(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        """This run's rows again, with the same ones skipped."""
         return itertools.chain(self.carried, stream)
 
-    def save(self) -> None:
-        """Put the rows that wait in the model, for a checkpoint."""
-        take_out(self.model, WAITING)
-        for number, routed in enumerate(self.waiting):
-            self.model.extras[f"{WAITING}{number:09}"] = np.frombuffer(packed(*routed), np.uint8)
-
-    def summary(self) -> dict[str, Any]:
-        return {}
+    def save(self) -> dict[str, Saved]:
+        """The rows that it has not yet let through, if there are any."""
+        return {GUARD: self.initial} if self.waiting else {}
 
 
 class Guard(NoGuard):
-    """Its state lives in the model's extras, so it is saved and resumed with the model."""
+    """`keep_cells` says whether the run's outputs need the text of the rows that wait."""
 
-    def __init__(self, model: Model, keep_cells: bool) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, saved: Saved, config: Config, keep_cells: bool) -> None:
+        super().__init__(saved)
+        self.model = model
+        self.config = config
         self.keep_cells = keep_cells
-        self.detector = ChangeDetector(model.schema, model.extras, PREFIX)
-        self.counts = model.extras.setdefault(COUNTS, np.zeros(2, np.int64))
-        self.first = self.passed = self.detector.rows - sum(len(routed.batch) for routed in self.waiting)
+        self.detector = ChangeDetector(model.schema, saved, flags_outages=False)
+        self.first = self.detector.rows - sum(len(routed.batch) for routed in self.carried)  # of this run's rows
+        self.passed = self.first  # the number of the next row to be given
         self.outages: list[range] = []  # those that have ended in this run
+        self.changed = np.zeros(0, bool)  # a mask of the flagged rows, among those last given
 
     def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
         """The rows that are no longer in doubt. When it asks for more of the stream, it has given them all."""
@@ -79,18 +100,19 @@ class Guard(NoGuard):
             if self.detector.schema is not self.model.schema:
                 self.detector.use(self.model.schema)
             batch = routed.batch
-            for change in self.detector.scan(batch, routed.mask(Status.TRAINED)):
+            changed = np.zeros(len(batch), bool)
+            for change in self.detector.scan(batch, routed.mask(Status.TRAINED), changed):
                 self.take(change, batch)
-            self.waiting.append(routed)
+            self.waiting.append(ScannedRows(routed, changed))
             yield from self.release(self.detector.decided)
             if self.waiting:
                 self.waiting[-1] = self.compacted(self.waiting[-1])
 
-    def finish(self) -> Iterator[Routed]:
+    def flush(self) -> Iterator[Routed]:
         """Of the rows in doubt, only a likely outage is skipped."""
         for change in self.detector.finish():
             if self.waiting:
-                self.take(change, self.waiting[-1].batch)
+                self.take(change, self.waiting[-1].routed.batch)
         yield from self.release(self.detector.rows)
 
     def take(self, change: RateChange, batch: Batch) -> None:
@@ -99,7 +121,7 @@ class Guard(NoGuard):
             warn(change, batch)
             return
         if change.event == Event.BEGAN:
-            self.counts[PAUSES] += 1
+            self.counts.pauses += 1
             log.warning(
                 f"{where}: the click feed looks dead. {stretch.rows:,} rows had {stretch.clicks:,.0f} clicks, where "
                 f"their traffic should give {stretch.expected:,.0f}. Learning is paused until clicks return"
@@ -111,12 +133,15 @@ class Guard(NoGuard):
 
     def release(self, stop: int) -> Iterator[Routed]:
         while self.waiting and self.passed < stop:
-            routed, size = self.waiting.popleft(), stop - self.passed
-            if size < len(routed.batch):
-                self.waiting.appendleft(routed.part(slice(size, None)))
-                routed = routed.part(slice(size))
+            rows = self.waiting.popleft()
+            size = stop - self.passed
+            if size < len(rows.changed):
+                self.waiting.appendleft(rows.part(slice(size, None)))
+                rows = rows.part(slice(size))
+            routed, self.changed = rows
             self.skipped = self.in_outage(routed, self.passed)
-            self.counts[SKIPPED] += (count := np.count_nonzero(self.skipped))
+            count = int(np.count_nonzero(self.skipped))
+            self.counts.skipped += count
             self.passed += len(routed.batch)
             yield routed.divert(self.skipped, Status.SKIPPED) if count else routed
 
@@ -133,31 +158,39 @@ class Guard(NoGuard):
             yield routed.divert(self.in_outage(routed, first), Status.SKIPPED)
             first += len(routed.batch)
 
-    def compacted(self, routed: Routed) -> Routed:
+    def compacted(self, rows: ScannedRows) -> ScannedRows:
         """The rows without the whole block of text that they came in."""
-        cells = routed.batch.cells if self.keep_cells else None
-        return routed._replace(batch=replace(routed.batch, cells=cells and copy_of_cells(cells, cells.names)))
+        batch, statuses = rows.routed
+        cells = copy_of_cells(batch.cells, batch.cells.names) if batch.cells and self.keep_cells else None
+        return ScannedRows(Routed(replace(batch, cells=cells), statuses), rows.changed)
+
+    def save(self) -> dict[str, Saved]:
+        detector = self.detector.save()
+        private = dict(detector.private)
+        for number, (routed, changed) in enumerate(self.waiting):
+            record = packed(for_storage(routed.batch, self.config, self.model.schema), routed.statuses)
+            private[f"waiting.{number:09}"] = np.frombuffer(record, np.uint8)
+            private[f"changed.{number:09}"] = changed
+        return {GUARD: Saved(to_json(self.current_counts()), detector.arrays, private)}
+
+    def current_counts(self) -> GuardCounts:
+        return replace(self.counts, waiting=self.detector.rows - self.passed)
 
     def summary(self) -> dict[str, Any]:
-        (pauses, skipped), waiting = self.counts.tolist(), self.detector.rows - self.passed
-        paused = self.detector.outage is not None
-        return {"guard": {"paused": paused, "pauses": pauses, "skipped": skipped, "waiting": waiting}}
+        return {"guard": {"paused": self.detector.outage is not None} | to_json(self.current_counts())}
 
 
-def guard_for(model: Model, config: Config, keep_cells: bool) -> NoGuard:
+def guard_for(model: Model, saved: SavedComponents, config: Config, keep_cells: bool) -> NoGuard:
     """The guard that the options ask for or, where they don't say, that a resumed model had."""
+    own = saved.take(GUARD)
     wanted, longest = config.guarding.guard, config.guarding.longest_pause
-    if not (config.following.follow or COUNTS in model.extras or longest if wanted is None else wanted):
-        unguarded = NoGuard(model)
-        take_out(model, PREFIX)
-        return unguarded
+    if wanted is None:
+        wanted = bool(config.following.follow or own or longest)
+    if not wanted:
+        return NoGuard(own)
     if longest and math.isfinite(longest.seconds) and not model.schema.time:
         raise UsageError("--longest-pause as a duration needs a time column; give a number of rows, or --time")
-    guard = Guard(model, keep_cells)
+    guard = Guard(model, own, config, keep_cells)
     if longest:
         guard.detector.limit_outages(longest)
     return guard
-
-
-def take_out(model: Model, prefix: str) -> list[Array]:
-    return [model.extras.pop(name) for name in sorted(model.extras) if name.startswith(prefix)]

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from onlinectr.batch import Array, Place
+from onlinectr.batch import Place
 from onlinectr.logs.sources.content import Content
 from onlinectr.logs.sources.excerpt import End, Start, checksums
 from onlinectr.logs.sources.logs import Stamp
-from onlinectr.support.notes import Note, Notes, restoring, stored
+from onlinectr.support.notes import restoring, stored, to_json
+from onlinectr.support.saved import Saved
 
+FILES = "files"  # the name of the record among a model's saved components
 MOST_FILES = 50_000
 CHANCE_BYTES = 512  # two files may begin with so many of the same bytes by chance
 BANNER_BYTES = 1 << 14  # or with so many, if they have no row yet
@@ -104,28 +106,26 @@ class RecordState:
 
 
 class FileRecord:
-    """Positions in the order in which their files were begun. A model has it as a note and an array called `name`."""
+    """Positions in the order in which their files were begun."""
 
-    def __init__(self, name: str = "files", state: RecordState | None = None) -> None:
-        self.name, self.state = name, state or RecordState()
+    def __init__(self, state: RecordState | None = None) -> None:
+        self.state = state or RecordState()
         self.positions: list[Position] = []
         self._by_first: dict[int, dict[bytes, list[Position]]] = defaultdict(dict)  # by the first size and checksum
 
     @classmethod
-    def load(cls, notes: Notes, extras: dict[str, Array], name: str = "files") -> Self:
-        record = cls(name, Note(name, RecordState).read(notes))
+    def load(cls, saved: Saved) -> Self:
         with restoring("the model's record of files"):
-            packed = bytes(extras.get(name, b""))
+            record = cls(saved.read(RecordState))
+            packed = bytes(saved.arrays.get("positions", b""))
             if len(packed) % PACKED.size:
                 raise ValueError("it has the wrong size")
             record.keep(map(Position.unpacked, PACKED.iter_unpack(packed)))
         return record
 
-    def note(self) -> Notes:
-        return Note(self.name, RecordState).entry(self.state)
-
-    def arrays(self) -> dict[str, Array]:
-        return {self.name: np.frombuffer(b"".join(map(Position.packed, self.positions)), np.uint8)}
+    def save(self) -> Saved:
+        packed = b"".join(map(Position.packed, self.positions))
+        return Saved(to_json(self.state), {"positions": np.frombuffer(packed, np.uint8)})
 
     def add(self, position: Position) -> Position:
         self.positions.append(position)

@@ -25,11 +25,12 @@ class ServedModel:
     """Making one is all the slow work, so that is done beside the requests. Only the event loop uses it afterwards."""
 
     def __init__(self, counts: ModelCounts, checkpoint: Checkpoint) -> None:
-        model, self.id, self.saved = checkpoint
+        model = checkpoint.model
+        self.id = checkpoint.id
+        self.saved = checkpoint.saved
         self.schema = model.schema
         self.table = model.learned_slots
-        self.monitor = ColumnMonitor.for_scoring(model.schema, model.extras)
-        model.extras.clear()
+        self.monitor = ColumnMonitor.for_scoring(model.schema, checkpoint.components)
         self.prepared = PreparedModel(model, "the request")
         self.prepared.watch = functools.partial(measure, self.monitor, self.table)
         self.prepared.warm()

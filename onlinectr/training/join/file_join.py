@@ -1,7 +1,7 @@
 """A click join of logs that have an end."""
 
-import contextlib
 import copy
+import functools
 import itertools
 import logging
 from collections.abc import Iterator
@@ -12,16 +12,17 @@ import numpy as np
 
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError
+from onlinectr.logs.outputs.stored_text import for_storage
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import logs_at
-from onlinectr.model.model import Model
 from onlinectr.options.config import Config
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import counted
 from onlinectr.training.join.join_reader import NAMED, JoinReader, check_times, click_layout, click_schema
 from onlinectr.training.join.journal import Journal, Waiting
 from onlinectr.training.join.matching import NO_EVENTS
-from onlinectr.training.join.state import ARRAYS, JOIN_STATE, JoinState, folder_of, open_journal, saved_state
+from onlinectr.training.join.state import JOIN, open_journal, read_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +31,18 @@ CARRIED = " (carried over)"  # after the source of impressions that an earlier r
 
 
 class FileJoinReader(JoinReader):
-    """Begins with the impressions that `model` has waiting. Those still waiting at the end are yielded as pending."""
+    """Begins with the impressions that `saved` has waiting. Those still waiting at the end are yielded as pending."""
 
-    def __init__(self, reader: Reader, config: Config, model: Model, keep_cells: bool) -> None:
+    def __init__(self, reader: Reader, config: Config, saved: Saved, keep_cells: bool) -> None:
         check_times("impression", reader.schema, config.joining)
         self.logs, layout = logs_at([str(config.joining.clicks)]), click_layout(config)
         if not (schema := click_schema(self.logs, layout, config.joining)):
             raise DataError(f"{self.logs[0].name} has no click")
         clicks = Reader(self.logs, layout, schema, labelled=False, keep_cells=True)
         super().__init__((reader, clicks), config, reader.schema, Spool(), lambda: True, keep_cells)
-        self.model, self.path = model, config.saving.model
+        self.saved = saved
+        self.path = config.saving.model
+        self.trim = functools.partial(for_storage, config=config, schema=reader.schema)
         # Held-out rows that aren't learned are read again by a later run, and so are the impressions after them.
         self.saves = bool(self.path) and (config.validation.learn_holdout or not config.validation.holds_out)
         self.left: Spool[Waiting] = Spool()  # for the next run
@@ -53,7 +56,8 @@ class FileJoinReader(JoinReader):
         yield from super().__iter__()
         join.catch_up(join.clock.now)
         self.pending, health = join.waiting, join.matcher.records["health"].copy()
-        self.last_state = copy.deepcopy((self.state(None), join.matcher.arrays() | NO_EVENTS._asdict()))
+        self.at_end = copy.deepcopy(self.checkpoint(None))
+        self.at_end.matcher.update(NO_EVENTS._asdict())
         if self.saves:
             for item in join.waiting_rows():
                 self.left.push(item)
@@ -67,18 +71,21 @@ class FileJoinReader(JoinReader):
 
     def carry_over(self) -> None:
         """Take up the model's waiting impressions and unmatched clicks, if this log continues the last one."""
-        if not (self.path and (state := saved_state(self.model, self.key, self.path))):
+        checkpoint = read_checkpoint(self.saved, self.key, self.path)
+        if not (self.path and checkpoint):
             return
+        state = checkpoint.state
         first = list(itertools.islice(self.impressions, 1))
         self.impressions = itertools.chain(first, self.impressions)
         times = np.concatenate([[], *(batch.times[~np.isnan(batch.times)][:100] for batch in first)])
-        if len(times) and np.median(times) < state.clock.now - self.join.tolerance:
+        if len(times) and np.median(times) < checkpoint.clock.now - self.join.tolerance:
             waiting = counted(state.waiting, "waiting impression")
             log.warning("%s starts before the model's last log ended, so its %s are dropped", first[0].source, waiting)
             return
-        for batch, keys in open_journal(self.path, state):
+        for batch, keys in open_journal(self.path, state, self.trim):
             self.join.queue.push((replace(batch, source=batch.source.removesuffix(CARRIED) + CARRIED), keys))
-        self.restore(replace(state, followed=False), self.model)
+        state.followed = False
+        self.restore(checkpoint)
 
     def check(self) -> None:
         """Fail if so many clicks were lost that the model would be wrong, or would lack much of the log."""
@@ -100,22 +107,19 @@ class FileJoinReader(JoinReader):
         if counts["late"] > counts["matched"]:
             log.warning("more clicks were late than matched; check --wait, and both logs' clocks")
 
-    @contextlib.contextmanager
-    def checkpointing(self, model: Model) -> Iterator[None]:
-        """The context in which to save a model. Until that is done, the old model's waiting impressions stay."""
-        state: JoinState
-        (state, arrays), journal = self.last_state, Journal.after_others(folder_of(str(self.path)))
+    def save(self) -> dict[str, Saved]:
+        """Write out the impressions that still wait. The old model's stay until the new one is committed."""
+        if not self.path:
+            return {}
+        self.journal = Journal.after_others(self.path, self.trim)
         for item in self.left:
-            journal.push(item)
-        state.journal, state.taken, state.followed = journal.state(False), 0, False
-        model.notes.pop(JOIN_STATE.key, None)
-        for name in arrays:
-            model.extras.pop(ARRAYS + name, None)
-        if self.saves:
-            model.notes |= JOIN_STATE.entry(state)
-            model.extras |= {ARRAYS + name: array for name, array in arrays.items()}
-        with journal.checkpointing(state.journal):
-            yield
+            self.journal.push(item)
+        self.journal.sync()
+        state = replace(self.at_end.state, journal=self.journal.state(False), taken=0, followed=False)
+        return {JOIN: self.at_end._replace(state=state).save() if self.saves else Saved()}
+
+    def committed(self, saved: SavedComponents) -> None:
+        self.journal.prune([self.journal.state(False)])
 
     def summary(self, ended: bool = True) -> dict[str, Any]:
         return {"join": super().summary(ended)["join"] | {"waiting_impressions": self.pending}}

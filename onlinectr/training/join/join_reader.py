@@ -14,7 +14,6 @@ from onlinectr.logs.formats.tables import probe
 from onlinectr.logs.reading.batch_reader import BatchReader
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import Log
-from onlinectr.model.model import Model
 from onlinectr.native.bytes import PADDING
 from onlinectr.native.jit import U32, U64, kernel
 from onlinectr.options.column_names import IDS, LABELS, TIME_LIKE, TIMES, find_names
@@ -28,7 +27,7 @@ from onlinectr.training.join.clock import too_coarse
 from onlinectr.training.join.health import cause
 from onlinectr.training.join.journal import JournalState, Waiting
 from onlinectr.training.join.matching import NO_EVENTS, Events
-from onlinectr.training.join.state import ARRAYS, JoinState
+from onlinectr.training.join.state import JoinCheckpoint, JoinState
 from onlinectr.training.join.window import Join
 
 log = logging.getLogger(__name__)
@@ -187,13 +186,18 @@ class JoinReader(BatchReader):
         return Events(keys[keys != 0], batch.times[keys != 0]) if keys.any() else NO_EVENTS
 
     def state(self, journal: JournalState | None) -> JoinState:
-        return JoinState(self.key, journal, self.join.clock, self.join.taken, self.join.waiting, self.rejected)
+        return JoinState(self.key, journal, self.join.taken, self.join.waiting, self.rejected)
 
-    def restore(self, state: JoinState, model: Model) -> None:
+    def checkpoint(self, journal: JournalState | None) -> JoinCheckpoint:
+        return JoinCheckpoint(self.state(journal), self.join.clock, self.join.matcher.arrays())
+
+    def restore(self, checkpoint: JoinCheckpoint) -> None:
         """Continue a saved join, whose waiting impressions are already in the queue."""
-        join = self.join
-        join.clock, join.taken, join.waiting = state.clock, state.taken, state.waiting
-        join.matcher.restore({name.removeprefix(ARRAYS): array for name, array in model.extras.items()})
+        join, state = self.join, checkpoint.state
+        join.clock = checkpoint.clock
+        join.taken = state.taken
+        join.waiting = state.waiting
+        join.matcher.restore(checkpoint.matcher)
         if state.followed:
             self.rejected = state.rejected
         else:

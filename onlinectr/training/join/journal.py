@@ -4,7 +4,7 @@ import contextlib
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -12,6 +12,7 @@ from typing import IO
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.logs.outputs.files import sync, take_owner
+from onlinectr.model import state_folder
 from onlinectr.schema import Schema
 from onlinectr.support.notes import stored
 from onlinectr.support.spool import Spool, packed, unpacked
@@ -19,6 +20,7 @@ from onlinectr.support.spool import Spool, packed, unpacked
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
 
 Waiting = tuple[Batch, Array]  # impressions, and their keys
+Trim = Callable[[Batch], Batch]
 
 
 @dataclass
@@ -26,32 +28,38 @@ class JournalState:
     span: list[tuple[int, int]] = stored("span", lambda: [(0, 0), (0, 0)])  # where the queue starts and ends
     count: int = stored("count", 0)
     total: int = stored("total", 0)  # of the records' checksums
-    schema: Schema | None = stored("schema", None)  # of the records that format 1 wrote, which don't name their columns
+    schema: Schema | None = stored("schema", None)  # for the records that don't name their own columns
 
 
 class Journal(Spool[Waiting]):
-    """A queue whose segments are files in a folder, and whose `state` is saved in each checkpoint.
+    """A queue whose segments are files in a model's state folder, and whose `state` is saved in each checkpoint.
 
-    A file is only appended to, and is removed once the last checkpoint no longer needs it.
+    A file is only appended to, and is removed once no checkpoint needs it. `trim` drops text that mustn't be stored.
     """
 
     segment_bytes = 1 << 26
 
-    def __init__(self, folder: Path, state: JournalState) -> None:
+    def __init__(self, model_path: str, state: JournalState, trim: Trim) -> None:
         super().__init__()
-        self.folder, (self.first, self.last), self.count, self.total = folder, state.span, state.count, state.total
+        self.model_path = model_path
+        self.folder = folder_of(model_path)
+        self.trim = trim
+        self.first, self.last = state.span
+        self.count = state.count
+        self.total = state.total
+        self.schema = state.schema
+        self.synced = self.last
         self.before_pop = self.first, 0  # where the item that was last taken starts, and its checksum
-        self.synced, self.schema = self.last, state.schema
 
     @classmethod
-    def after_others(cls, folder: Path) -> "Journal":
+    def after_others(cls, model_path: str, trim: Trim) -> "Journal":
         """An empty journal, which overwrites none of the files that an earlier model may need."""
-        number = max((int(path.name) + 1 for path in folder.glob("*") if path.name.isdecimal()), default=0)
-        return cls(folder, JournalState([(number, 0), (number, 0)]))
+        number = max(segments_in(folder_of(model_path)), default=-1) + 1
+        return cls(model_path, JournalState([(number, 0), (number, 0)]), trim)
 
     def is_whole(self) -> bool:
         """Whether the folder has exactly the rows that the checkpoint left in it. A restored model's may not."""
-        trial = Journal(self.folder, self.state(False))
+        trial = Journal(self.model_path, self.state(False), self.trim)
         with contextlib.suppress(OnlinectrError):
             while trial:
                 trial.pop()
@@ -60,19 +68,23 @@ class Journal(Spool[Waiting]):
     @contextlib.contextmanager
     def opened(self, number: int) -> Iterator[IO[bytes]]:
         try:
-            if not (path := self.folder / str(number)).exists():
-                self.folder.mkdir(exist_ok=True)
-                path.touch()
-                for made in self.folder, path:
-                    take_owner(made, self.folder.parent.stat())
+            path = self.folder / str(number)
+            if not path.exists():
+                owner = state_folder.make(self.model_path).stat()
+                self.folder.mkdir(mode=0o700, exist_ok=True)
+                path.touch(mode=0o600)
+                take_owner(self.folder, owner)
+                take_owner(path, owner)
             with path.open("r+b") as file:
                 yield file
         except OSError as error:
             raise OnlinectrError(f"can't keep waiting impressions in {self.folder}: {error.strerror}") from None
 
     def dump(self, item: Waiting, file: IO[bytes]) -> None:
-        record = packed(*item)
-        file.writelines((FRAME.pack(len(record), checksum := zlib.crc32(record)), record))
+        batch, keys = item
+        record = packed(self.trim(batch), keys)
+        checksum = zlib.crc32(record)
+        file.writelines((FRAME.pack(len(record), checksum), record))
         self.total += checksum
 
     def load(self, file: IO[bytes]) -> Waiting:
@@ -95,16 +107,25 @@ class Journal(Spool[Waiting]):
         first, checksum = self.before_pop if with_popped else (self.first, 0)
         return JournalState([first, self.last], self.count + with_popped, self.total + checksum, self.schema)
 
-    @contextlib.contextmanager
-    def checkpointing(self, state: JournalState, kept: Iterable[JournalState] = ()) -> Iterator[None]:
-        """Sync the new rows before a checkpoint. Then delete the files that neither it nor the `kept` ones need."""
+    def sync(self) -> None:
+        """Put the new rows on the disk, before a checkpoint."""
         if self.synced != self.last:
             for number in range(self.start(self.synced)[0], self.last[0] + 1):
                 sync(self.folder / str(number))
             sync(self.folder)
-        yield
         self.synced = self.last
-        first = min(one.span[0][0] for one in (state, *kept))
-        for path in self.folder.glob("[0-9]*"):
-            if path.name.isdecimal() and not first <= int(path.name) <= self.last[0]:
-                path.unlink()
+
+    def prune(self, needed: Iterable[JournalState]) -> None:
+        """After a checkpoint, delete the files that neither it nor a kept checkpoint needs."""
+        first = min(state.span[0][0] for state in needed)
+        for number in segments_in(self.folder):
+            if not first <= number <= self.last[0]:
+                (self.folder / str(number)).unlink()
+
+
+def folder_of(model_path: str) -> Path:
+    return state_folder.folder_of(model_path) / "waiting"
+
+
+def segments_in(folder: Path) -> list[int]:
+    return [int(path.name) for path in folder.glob("*") if path.name.isdecimal()]

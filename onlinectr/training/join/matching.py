@@ -260,12 +260,12 @@ class Matcher:
         }
 
     def restore(self, saved: dict[str, Array]) -> None:
-        """Format 1 has no heap, and of the records only `state`."""
+        """A record that wasn't saved starts anew."""
         with restoring("the model's click join"):
             for name, array in self.records.items():
                 array[:] = saved.get(name, array).view(array.dtype)
             entries, size = saved["entries"].view(ENTRY), int(saved["size"][0])
-            heap = saved.get("heap", self.heap[:0]).view(ENTRY)
+            heap = saved["heap"].view(ENTRY)
             self.clicks = Events(saved["keys"].astype(U64), saved["times"].astype(float).reshape(saved["keys"].size))
             if size.bit_count() != 1 or not 2 * len(entries) <= size <= 1 << 32 or entries.ndim + heap.ndim > 2:
                 raise ValueError("its table has the wrong size")

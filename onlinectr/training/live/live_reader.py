@@ -1,4 +1,4 @@
-"""The reader of a followed log, which keeps its position in the model."""
+"""The reader of a followed log, which saves its position as a record of files."""
 
 import contextlib
 import functools
@@ -13,22 +13,23 @@ from onlinectr.batch import Batch
 from onlinectr.checks.leaks.leak_filter import refuse_leaks
 from onlinectr.errors import DataError, Restart
 from onlinectr.logs.formats.tables import probe
-from onlinectr.logs.reading.batch_reader import BatchReader
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import Log
-from onlinectr.logs.sources.record import FileRecord
+from onlinectr.logs.sources.record import FILES, FileRecord
+from onlinectr.model.migrations.last_rows import take_last_rows
 from onlinectr.model.model import Model
 from onlinectr.options.config import Config
-from onlinectr.support.notes import Notes
+from onlinectr.support.notes import to_json
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.training.live.folder import FolderFollower
 from onlinectr.training.live.follower import Follower
 from onlinectr.training.live.headers import split_at_headers
+from onlinectr.training.live.live_source import LiveSource
 from onlinectr.training.live.log_files import CaughtUp
 from onlinectr.training.live.pipe import PipeFollower, PipeReader
 from onlinectr.training.live.rotation import LogFollower
 from onlinectr.training.live.tail import TailReader
 from onlinectr.training.stages.discovery import discover, restarting
-from onlinectr.training.stages.learned_files import LAST_ROWS
 from onlinectr.training.stages.open_reader import open_reader
 
 log = logging.getLogger(__name__)
@@ -89,23 +90,24 @@ def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | Non
     return model
 
 
-class LiveReader(BatchReader):
+class LiveReader(LiveSource):
     """A followed log, from where the model's last checkpoint left off."""
 
-    def __init__(self, follower: Follower, config: Config, model: Model) -> None:
+    def __init__(self, follower: Follower, config: Config, model: Model, saved: SavedComponents) -> None:
         def read(one: Log, titles: tuple[str, ...]) -> Reader:
             return open_reader([one], with_columns(titles), model, keep_cells=True)
 
         with_columns = functools.lru_cache(4)(lambda titles: config.updated(columns=titles) if titles else config)
         self.model, self.follower = model, follower
+        self.rereadable = not isinstance(follower, PipeFollower)
         follower.columns, follower.trained = model.schema.columns, bool(model.progressive.whole.rows)
         self.tail = PipeReader(follower, read) if isinstance(follower, PipeFollower) else TailReader(follower, read)
         if follower.trained and isinstance(follower, LogFollower) and not follower.record.state.began:
-            self.take_over(follower)
+            self.take_over(follower, saved)
         elif follower.trained and isinstance(follower, FolderFollower) and not follower.record.positions:
             log.info("the model has no record of its files, so it learns all of those in %s", follower.path)
 
-    def take_over(self, follower: LogFollower) -> None:
+    def take_over(self, follower: LogFollower, saved: SavedComponents) -> None:
         """Begin to follow a log with a model that a plain `fit` trained."""
         assert isinstance(self.tail, TailReader)
         follower.version()
@@ -113,7 +115,8 @@ class LiveReader(BatchReader):
             found = probe(follower.first_rows(), self.model.layout, self.model.schema.label)
             follower.record.state.titles = list(found.titles) if found else []
         entries = list(follower.unread())
-        if entries and (last_rows := self.model.extras.pop(LAST_ROWS, None)) is not None:
+        last_rows = take_last_rows(saved) if entries else None
+        if last_rows is not None:
             self.tail.skip_past(entries[-1], last_rows)
         if known := [entry for entry in entries if entry.position]:
             name, line = known[-1].file.name, known[-1].place.line
@@ -127,14 +130,14 @@ class LiveReader(BatchReader):
     def is_quiet(self, seconds: float) -> bool:
         return self.follower.is_quiet(seconds)
 
-    def position(self) -> Notes:
-        """Notes for the model, which differ whenever there is something new to save."""
-        return self.follower.record.note()
+    def is_over(self, stopped: bool, idle: bool) -> bool:
+        return self.follower.is_over(stopped, idle)
 
-    def checkpointing(self) -> contextlib.AbstractContextManager[None]:
-        """The context in which the model is saved."""
-        self.model.extras |= self.follower.record.arrays()
-        return contextlib.nullcontext()
+    def position(self) -> object:
+        return to_json(self.follower.record.state)
+
+    def save(self) -> dict[str, Saved]:
+        return {FILES: self.follower.record.save()}
 
     def close(self) -> None:
         self.tail.close()

@@ -8,21 +8,19 @@ from typing import BinaryIO
 import numpy as np
 
 from onlinectr.analysis.predictions import PredictionFile
-from onlinectr.analysis.summary import NOT_DENOISED, add_metrics, add_shares, columns
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.bad_rows import RowValidator
-from onlinectr.checks.noise.guard import guard_for
+from onlinectr.checks.noise.guard import NoGuard
 from onlinectr.checks.noise.live_flags import NoiseMonitor
 from onlinectr.logs.outputs.csv_tables import NoiseFile
-from onlinectr.model.model import Model
 from onlinectr.model.scorecard import PREDICTED, Tally
-from onlinectr.model.steps import Step, Summary
+from onlinectr.model.steps import Callback, Step, Summary
 from onlinectr.options.config import Config
-from onlinectr.support.notes import Note, restoring, stored
-from onlinectr.support.routing import RowCounts
+from onlinectr.support.notes import restoring, stored, to_json
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.training.live.resumable import Resumable
+from onlinectr.training.loop import LearningLoop
 from onlinectr.training.stages.callbacks import Recorder
-from onlinectr.training.stages.comparers import comparers
 
 
 @dataclass
@@ -33,19 +31,23 @@ class OutputState:
     log_time: float | None = stored("log_time", None)  # of the last row read
 
 
-OUTPUT_STATE = Note("ledger", OutputState)
+LIVE = "live"  # the name of its entry among a model's saved components
 
 
-class RunMetrics:
-    def __init__(self, model: Model, config: Config, files: contextlib.ExitStack) -> None:
-        self.model, extras = model, model.extras
-        self.state = state = OUTPUT_STATE.read(model.notes) or OutputState()
+class RunMetrics(Callback):
+    """Opens the outputs, and so makes the validator and the noise monitor, which write to two of them."""
+
+    def __init__(
+        self, loop: LearningLoop, saved: SavedComponents, guard: NoGuard, config: Config, files: contextlib.ExitStack
+    ) -> None:
+        model = self.model = loop.model
+        own = saved.take(LIVE)
+        self.counts = loop.counts
+        with restoring("the model's record of its live run"):
+            state = self.state = own.read(OutputState)
+            own.fill("counts", self.counts.counts)
+        self.recent = Recent(config.following.recent_rows, own.get("recent"))
         self.outputs = Resumable(state.extents, files)
-        self.guard = guard_for(model, config, bool(config.reporting.predictions or config.noise.noise_out))
-        self.counts = RowCounts()
-        self.counts.counts = extras.setdefault("counts", self.counts.counts)
-        self.recent = Recent(config.following.recent_rows, extras.get("recent"))
-        self.comparers = comparers(model, config)  # these cover the rows since the last restart
 
         def output(name: str, path: str | None) -> tuple[BinaryIO | None, bool]:
             return self.outputs.open(name, path) if path else (None, False)
@@ -57,43 +59,32 @@ class RunMetrics:
         self.recorder = file and Recorder(PredictionFile(file, model.schema, (), state.with_ids if begun else None))
         file, begun = output("noise_out", config.noise.noise_out)
         self.noise = NoiseFile(file, state.noise_columns if begun else None) if file else None
-        self.monitor = NoiseMonitor(model, config.noise.noise_threshold, self.guard, self.noise)
+        self.monitor = NoiseMonitor(model, saved, config.noise.noise_threshold, guard, self.noise)
 
-    def add(self, step: Step) -> None:
-        routed, rows, scores = step
-        self.counts.add(routed)
-        if len(times := routed.batch.times[np.isfinite(routed.batch.times)]):
-            self.state.log_time = float(times[-1])
-        self.recent.add(rows, scores.probabilities)
-        self.monitor.trained(step)
-        for comparer in self.comparers:
-            comparer.trained(step)
+    def trained(self, step: Step) -> None:
+        times = step.routed.batch.times
+        known = times[np.isfinite(times)]
+        if len(known):
+            self.state.log_time = float(known[-1])
+        self.recent.add(step.rows, step.scores.probabilities)
         if self.recorder:
             self.recorder.trained(step)
 
-    def save(self) -> None:
-        """Sync the output files, and put everything else in the model."""
+    def save(self) -> dict[str, Saved]:
+        """It syncs the output files. The recent rows are private, since they have each row's label."""
         self.state.extents = self.outputs.sync()
         if self.recorder:
             self.state.with_ids = self.recorder.file.with_ids
         if self.noise:
             self.state.noise_columns = self.noise.names
-        self.model.notes |= OUTPUT_STATE.entry(self.state)
-        self.guard.save()
-        self.model.extras["recent"] = self.recent.rows()
+        return {LIVE: Saved(to_json(self.state), {"counts": self.counts.counts}, {"recent": self.recent.rows()})}
 
     def summary(self) -> Summary:
-        model, rows = self.model, self.counts.summary()
-        summary: Summary = {"rows": rows, "progressive": None, "holdout": None}
-        add_metrics(summary, "progressive", model.progressive, model.base_rate)
-        add_shares(summary, model)
-        for comparer in self.comparers:
-            comparer.finish(model, summary)
         recent = self.recent.tally()
-        summary["recent"] = recent.metrics(recent.rate)
-        summary["click_rates"] = {"all": click_rates(model.progressive.whole), "recent": click_rates(recent)}
-        summary["noise"] = self.monitor.summary() | NOT_DENOISED
-        return summary | self.guard.summary() | {"columns": columns(model.schema)}
+        return {
+            "recent": recent.metrics(recent.rate),
+            "click_rates": {"all": click_rates(self.model.progressive.whole), "recent": click_rates(recent)},
+        }
 
 
 def click_rates(tally: Tally) -> dict[str, float | None]:

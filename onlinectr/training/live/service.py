@@ -1,4 +1,4 @@
-"""`fit --follow`: the training loop over a log that has no end, with checkpoints and metrics on the way."""
+"""`fit --follow`: the learning loop over a log that has no end, with checkpoints and metrics on the way."""
 
 import contextlib
 import logging
@@ -7,24 +7,27 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr.batch import Batch
-from onlinectr.checks.leaks.leak_filter import LeakFilter
+from onlinectr.checks.noise.guard import guard_for
 from onlinectr.errors import DataError, OnlinectrError, UsageError
 from onlinectr.logs.outputs.files import write_errors
 from onlinectr.logs.sources.logs import Log, logs_at
-from onlinectr.logs.sources.record import FileRecord
-from onlinectr.model import store
+from onlinectr.logs.sources.record import FILES, FileRecord
+from onlinectr.model import checkpoints, state_folder, store
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
-from onlinectr.training.live import checkpoints
+from onlinectr.support.routing import RowCounts
+from onlinectr.support.saved import Component, SavedComponents
 from onlinectr.training.live import metrics_file as prometheus
 from onlinectr.training.live.follower import Follower
 from onlinectr.training.live.joined import live_reader
 from onlinectr.training.live.live_reader import follower_of, new_model
+from onlinectr.training.live.live_source import LiveSource
 from onlinectr.training.live.pipe import PipeFollower
 from onlinectr.training.live.run_metrics import RunMetrics
+from onlinectr.training.loop import LearningLoop
+from onlinectr.training.stages.comparers import comparers
 from onlinectr.training.stages.resuming import resume
-from onlinectr.training.stages.skipping import skipping
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +46,22 @@ def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -
     with store.writing(saving.model) if saving.model else contextlib.nullcontext():
         if not saving.model:
             log.warning("without --model, what is learned is lost when the run ends")
-        resuming = saving.model and os.path.exists(saving.model) and not saving.overwrite
-        model = resume(str(saving.model), config, lambda: files_now(path)) if resuming else None
-        record = FileRecord.load(model.notes, model.extras) if model else FileRecord()
-        follower = follower_of(path, record, config, stopped)
-        if not (model := model or first_model(follower, config, stopped)):
+        model: Model | None = None
+        saved = SavedComponents()
+        if saving.model and os.path.exists(saving.model) and not saving.overwrite:
+            model, saved = resume(saving.model, config, lambda: files_now(path))
+        follower = follower_of(path, FileRecord.load(saved.take(FILES)), config, stopped)
+        model = model or first_model(follower, config, stopped)
+        if model is None:
             return None
         with contextlib.ExitStack() as files:
-            return Service(follower, model, config, files).run(stopped, show)
+            source = live_reader(follower, config, model, saved, outputs_need_cells(config))
+            files.callback(source.close)
+            return Service(source, model, saved, config, files).run(stopped, show)
+
+
+def outputs_need_cells(config: Config) -> bool:
+    return bool(config.reporting.predictions or config.noise.noise_out)
 
 
 def files_now(path: str) -> list[Log]:
@@ -82,18 +93,37 @@ def first_model(follower: Follower, config: Config, stopped: Stopped) -> Model |
     return None
 
 
-class Service:
-    """Follows a log: the training loop, with checkpoints and status reports between batches."""
+class CheckpointKeeper(Component):
+    """`--keep-checkpoints`: keeps a copy of the model after each checkpoint."""
 
-    def __init__(self, follower: Follower, model: Model, config: Config, files: contextlib.ExitStack) -> None:
-        self.model, self.options, self.path = model, config.following, config.saving.model
-        self.follower, self.skip = follower, config.skipping.skip
-        keep_cells = bool(config.reporting.predictions or config.noise.noise_out)
-        self.reader = files.enter_context(contextlib.closing(live_reader(follower, config, model, keep_cells)))
-        self.metrics = RunMetrics(model, config, files)
-        self.leaks = LeakFilter(model, config.roles)
-        self.leaks.measures = True
-        self.began, self.rows_before = time.monotonic(), self.metrics.counts.summary()["read"]
+    def __init__(self, path: str, count: int, rows: RowCounts) -> None:
+        self.path, self.count, self.rows = path, count, rows
+
+    def committed(self, saved: SavedComponents) -> None:
+        with write_errors(str(checkpoints.folder_of(self.path))):
+            checkpoints.keep(self.path, self.rows.summary()["read"], self.count)
+        state_folder.prune(self.path)
+
+
+class Service:
+    """Runs the learning loop on a live source, with checkpoints and status reports between batches."""
+
+    def __init__(
+        self, source: LiveSource, model: Model, saved: SavedComponents, config: Config, files: contextlib.ExitStack
+    ) -> None:
+        self.source = source
+        self.options = config.following
+        self.path = config.saving.model
+        guard = guard_for(model, saved, config, outputs_need_cells(config))
+        self.loop = LearningLoop(model, saved, config, guard)
+        self.metrics = RunMetrics(self.loop, saved, guard, config, files)
+        self.comparers = comparers(model, config)  # these cover the rows since the last restart
+        self.loop.attach(source, self.metrics, self.metrics.monitor, *self.comparers)
+        if self.path and self.options.keep_checkpoints:
+            self.loop.attach(CheckpointKeeper(self.path, self.options.keep_checkpoints, self.loop.counts))
+
+        self.began = time.monotonic()
+        self.rows_before = self.loop.counts.summary()["read"]
         self.saved: object = None  # the position of the last checkpoint
         self.shown: object = None
         self.written = self.began  # when the metrics file last was
@@ -102,18 +132,16 @@ class Service:
         self.checkpoint_seconds: float | None = None
 
     def run(self, stopped: Stopped, show: Show) -> Summary:
-        metrics = self.metrics
-        if self.follower.trained or self.rows_before:
+        if self.loop.model.progressive.whole.rows or self.rows_before:
             self.try_checkpoint()  # a restart must know where these outputs, or this log, were begun
-        stream = skipping(metrics.validator.route(self.batches(stopped, show)), self.skip, self.model.schema)
         try:
-            for step in self.leaks.train(metrics.guard.route(stream)):
-                metrics.add(step)
+            for _ in self.loop.run(self.metrics.validator.route(self.batches(stopped, show))):
+                pass
         except DataError:
-            if isinstance(self.follower, PipeFollower):  # its rows can't be read again
+            if not self.source.rereadable:
                 self.checkpoint()
             raise
-        if not stopped() and self.leaks.finish():
+        if not stopped() and self.loop.conclude():
             self.saved = None
         self.checkpoint()
         return self.summary()
@@ -123,19 +151,21 @@ class Service:
         options = self.options
         next_checkpoint, next_status = self.began + options.checkpoint_every, self.began
         idle = False
-        while not self.follower.is_over(stopped(), idle):
-            if (batch := next(iter(self.reader), None)) is not None:
+        while not self.source.is_over(stopped(), idle):
+            batch = next(iter(self.source), None)
+            if batch is not None:
                 yield batch
                 self.last_row = time.time()
             now, idle = time.monotonic(), batch is None
-            if idle and options.idle_exit is not None and self.reader.is_quiet(options.idle_exit):
+            if idle and options.idle_exit is not None and self.source.is_quiet(options.idle_exit):
                 return
             if now >= next_checkpoint:
                 self.try_checkpoint()
                 next_checkpoint, next_status = time.monotonic() + options.checkpoint_every, now
                 self.metrics.validator.bad = 0  # so that more bad rows are named
             if now >= next_status and (idle or now > self.began + 1):
-                if (state := (self.reader.position(), self.last_checkpoint)) != self.shown:
+                state = self.source.position(), self.last_checkpoint
+                if state != self.shown:
                     self.shown = state
                     show(self.summary())
                 elif self.options.metrics_file and now >= self.written + LAG_SECONDS:
@@ -151,22 +181,21 @@ class Service:
             log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
 
     def checkpoint(self) -> None:
-        if not self.path or (position := self.reader.position()) == self.saved:
+        position = self.source.position()
+        if not self.path or position == self.saved:
             return
         began = time.monotonic()
-        self.model.notes |= position
-        self.metrics.save()
-        with self.reader.checkpointing():
-            store.save(self.model, self.path)
-            if count := self.options.keep_checkpoints:
-                with write_errors(str(checkpoints.folder_of(self.path))):
-                    checkpoints.keep(self.path, self.metrics.counts.summary()["read"], count)
-        self.saved, self.last_checkpoint, self.checkpoint_seconds = position, time.time(), time.monotonic() - began
+        self.loop.checkpoint(self.path)
+        self.saved = position
+        self.last_checkpoint = time.time()
+        self.checkpoint_seconds = time.monotonic() - began
 
     def summary(self) -> Summary:
         """The metrics so far, which also go to the metrics file."""
-        summary, seconds = self.metrics.summary() | self.reader.summary(), time.monotonic() - self.began
-        summary["column_rates"] = self.leaks.monitor.recent_rates(self.model.learned_slots)
+        summary = self.loop.summary()
+        for comparer in self.comparers:
+            comparer.finish(self.loop.model, summary)
+        seconds = time.monotonic() - self.began
         summary["timing"] = {
             "seconds": seconds,
             "rows_per_second": (summary["rows"]["read"] - self.rows_before) / seconds,

@@ -18,6 +18,7 @@ from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.excerpt import End, Start
 from onlinectr.logs.sources.logs import Log
 from onlinectr.logs.sources.record import FileRecord, Position
+from onlinectr.model.migrations.last_rows import find
 from onlinectr.schema import Schema, normalise
 from onlinectr.training.live.follower import Entry, Follower
 from onlinectr.training.live.headers import (
@@ -29,7 +30,6 @@ from onlinectr.training.live.headers import (
     resembles,
     shifted,
 )
-from onlinectr.training.live.last_rows import find
 from onlinectr.training.live.log_files import CaughtUp, Tail
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class TailReader(BatchReader):
             self.batches = self.rest_of(entry)
 
     def skip_past(self, entry: Entry, last_rows: Array) -> None:
-        """If the file has the rows that a model of format 1 learned last, skip past them."""
+        """If the file has the run of rows with these hashes, skip past them."""
         scout = TailReader(Follower(self.follower.path, FileRecord(), ()), self.read)
         if found := find(last_rows, scout.rows_of(replace(entry), math.inf)):
             line = entry.file.line(*found)

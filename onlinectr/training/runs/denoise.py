@@ -41,7 +41,6 @@ def without_noise(replay: Iterator[Flagged]) -> Iterator[Routed]:
 
 def second_model(first: Model, replay: Iterator[Flagged]) -> Model:
     second = Model(first.layout, first.schema, first.options)
-    second.notes, second.extras = first.notes, first.extras  # such as the guard, which has seen the same rows
     for _ in train(second, without_noise(replay)):
         pass
     return second
@@ -91,11 +90,8 @@ def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> d
 
 def worth_learning(stream: TrainingStream, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
     """The held-out rows, once they have been scored, less any outage and, for a second model, the sources' rows."""
-    search = findings.search
-    for batch, _ in stream.held:
-        search.watch(batch)
-    outages = [stretch for stretch in search.stretches() if stretch.is_outage]
-    seen, lost = search.seen, 0
+    outages = findings.search.outages_in(routed.batch for routed in stream.held)
+    seen = lost = 0
     for batch, _ in stream.held:
         dead = np.zeros(len(batch), bool)
         for outage in outages:

@@ -1,15 +1,16 @@
 """`fit`: a first pass, whatever further passes were asked for, the hold-out, and the model file."""
 
 import contextlib
+import functools
 import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from onlinectr.analysis.summary import NOT_DENOISED, add_metrics, add_shares, columns, timing
+from onlinectr.analysis.summary import add_metrics, add_shares, timing
 from onlinectr.batch import Batch
-from onlinectr.checks.leaks.leak_filter import LeakFilter
-from onlinectr.checks.noise.flags import Findings, NoiseDetector
+from onlinectr.checks.noise.flags import NOT_DENOISED, Findings, NoiseDetector
 from onlinectr.errors import OutputError, UsageError
 from onlinectr.logs.outputs.csv_tables import NoiseFile
 from onlinectr.logs.outputs.files import create
@@ -17,35 +18,41 @@ from onlinectr.logs.sources.logs import Log
 from onlinectr.logs.sources.rereading import can_restart, rereadable, restartable
 from onlinectr.model import store
 from onlinectr.model.model import Model
-from onlinectr.model.steps import BackgroundCallbacks, Callback, OnProgress, Step, Summary, assess, score
+from onlinectr.model.steps import BackgroundCallbacks, OnProgress, Summary, assess, score
 from onlinectr.options.config import Config
 from onlinectr.support.routing import Routed
+from onlinectr.support.saved import SavedComponents
 from onlinectr.training.runs import denoise
 from onlinectr.training.runs.passes import more_passes
 from onlinectr.training.stages.callbacks import callbacks_for
 from onlinectr.training.stages.discovery import require_clicks, restarting
 from onlinectr.training.stages.learned_files import LearnedFiles
-from onlinectr.training.stages.open_reader import checkpointing
 from onlinectr.training.stages.resuming import resume
 from onlinectr.training.stages.stream import TrainingStream
 
 log = logging.getLogger(__name__)
 
 
-def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[Model, Summary]:
+class Fitted(NamedTuple):
+    model: Model
+    components: SavedComponents
+    summary: Summary
+
+
+def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Fitted:
     began = time.perf_counter()
     check(config)
     saving, noise = config.saving, config.noise
     saved: list[str] = []
 
-    def attempt(config: Config, files: contextlib.ExitStack) -> tuple[Model, Summary]:
-        fitting = Fit(logs, config, on_progress, files)
-        summary = fitting.run()
-        if saving.model:
-            with checkpointing(fitting.stream.reader, fitting.stream.config, fitting.model):
-                store.save(fitting.model, saving.model)  # before `files` closes, which replaces the other outputs
-            saved.append(saving.model)
-        return fitting.model, summary
+    def attempt(config: Config, files: contextlib.ExitStack) -> Fitted:
+        run = FitRun(logs, config, on_progress, files)
+        summary = run.run()
+        if not saving.model:
+            return Fitted(run.loop.model, run.loop.saved_components(), summary)
+        components = run.loop.checkpoint(saving.model)  # before `files` closes, which replaces the other outputs
+        saved.append(saving.model)
+        return Fitted(run.loop.model, components, summary)
 
     with contextlib.ExitStack() as held:
         if saving.model:
@@ -53,15 +60,18 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> tuple[M
         if config.parallel.cluster:
             from onlinectr.training.cluster.connection import scheduler, shared
 
-            logs, config = shared(logs), config.updated(cluster=held.enter_context(scheduler(config.parallel.cluster)))
+            logs = shared(logs)
+            address = held.enter_context(scheduler(config.parallel.cluster))
+            config = config.updated(cluster=address)
         if noise.denoise or noise.noise_out or config.validation.passes > 1:
             logs = [rereadable(one, held) for one in logs]
         logs = restartable(logs)
         try:
-            model, summary = restarting(attempt, config, logs)
+            fitted = restarting(attempt, config, logs)
         except OutputError as error:
             raise OutputError(". The model was saved as ".join([str(error), *saved])) from None
-    return model, summary | {"timing": timing(began, summary["rows"]["read"])}
+    fitted.summary["timing"] = timing(began, fitted.summary["rows"]["read"])
+    return fitted
 
 
 def check(config: Config) -> None:
@@ -73,31 +83,27 @@ def check(config: Config) -> None:
         raise UsageError("--denoise and --passes train a model from the start, so they can't be used with --resume")
 
 
-class NoiseCallback(Callback):
-    def __init__(self, search: NoiseDetector) -> None:
-        self.search = search
-
-    def trained(self, step: Step) -> None:
-        self.search.add(step.rows, step.scores)
-
-
-class Fit:
-    """One attempt at a fit. `model` is the best model so far."""
+class FitRun:
+    """One attempt at a fit. The loop's model is the best so far."""
 
     def __init__(
         self, logs: Sequence[Log], config: Config, on_progress: OnProgress, files: contextlib.ExitStack
     ) -> None:
-        saving = config.saving
-        resumed = resume(saving.model, config, lambda: logs) if saving.model and saving.resume else None
-        self.learned = LearnedFiles(logs, resumed, config.validation, files)
+        resumed: Model | None = None
+        saved = SavedComponents()
+        if config.saving.model and config.saving.resume:
+            resumed, saved = resume(config.saving.model, config, lambda: logs)
+        self.learned = LearnedFiles(logs, resumed, saved, config.validation, files)
         if logs and not self.learned.unread:  # a job that is run again leaves its outputs as they are
             config = Config.parse({})
-        self.validation, self.noise = config.validation, config.noise
-        self.stream = TrainingStream(self.learned.unread, config, resumed, on_progress)
-        self.model = self.stream.model
+        self.validation = config.validation
+        self.noise = config.noise
         self.files = files
-        self.leak_filter = lambda: LeakFilter(self.model, config.roles, lambda: can_restart(logs))
-        self.callbacks = [*callbacks_for(self.model, config, files), self.learned]
+        self.stream = TrainingStream(
+            self.learned.unread, config, resumed, saved, on_progress, lambda: can_restart(logs)
+        )
+        self.loop = self.stream.loop
+        self.callbacks = callbacks_for(self.loop.model, self.loop.columns.save, config, files)
         self.noise_file = NoiseFile(create(self.noise.noise_out, files)) if self.noise.noise_out else None
 
     def run(self) -> Summary:
@@ -106,65 +112,73 @@ class Fit:
         if automatic:
             stream.hold_out_last_tenth()
         learn_holdout = bool(validation.learn_holdout or automatic)
-        self.learned.carries_over = getattr(stream.reader, "saves", False)
         findings = self.first_pass()
-        self.learned.enter(stream.logs, stream.ends, self.model.schema)
-        summary: Summary = {"rows": stream.counts.summary(), "progressive": None, "holdout": None}
-        base_rate = self.model.base_rate
-        add_metrics(summary, "progressive", self.model.progressive, base_rate)
+        summary = self.loop.summary()
+        if stream.backtest:
+            summary["backtest"] = stream.backtest.days
+        base_rate = self.loop.model.base_rate
+
         summary["noise"] = self.second_pass(findings)
-
-        def rows(doing: str) -> Iterator[Routed]:
-            if summary["noise"]["kept"] == "first":
-                return stream.again(doing)
-            return denoise.without_noise(denoise.flagged_rows(stream, findings, doing))
-
+        kept = summary["noise"]["kept"]
         if validation.passes > 1:
-            summary["passes"] = more_passes(self.model, stream, rows, validation.passes)
-        add_shares(summary, self.model)
+            rows = functools.partial(self.rows_again, findings, kept)
+            summary["passes"] = more_passes(self.loop.model, stream, rows, validation.passes)
+        add_shares(summary, self.loop.model)
+
         if stream.held:
-            add_metrics(
-                summary,
-                "holdout",
-                assess(self.model, score(self.model.predict, stream.held), self.callbacks),
-                base_rate,
-            )
-            summary["holdout"] = stream.holdout.describe() | summary["holdout"]
-            chooses = ["--denoise"] * bool(summary["noise"]["dropped"] and not self.noise.keep)
-            chooses += ["--passes"] * (validation.passes > 1)
-            summary["holdout"] |= {"learned": learn_holdout, "chose": chooses}
-        summary |= stream.summary() | {"columns": columns(self.model.schema)}
+            self.score_holdout(summary, base_rate)
+            summary["holdout"]["learned"] = learn_holdout
         for callback in self.callbacks:
-            callback.finish(self.model, summary)
+            callback.finish(self.loop.model, summary)
         if learn_holdout:
-            held: Iterator[Batch] = (routed.batch for routed in stream.held)
-            if self.noise.denoise and self.noise.keep != "first":
-                held = denoise.worth_learning(stream, findings, self.model, summary["noise"]["kept"])
-            leaks = self.leak_filter()
-            for batch in held:
-                leaks.learn(batch)
-            leaks.finish()
+            self.learn_holdout(findings, kept)
         return summary
 
     def first_pass(self) -> Findings:
-        search = NoiseDetector(
-            self.model.schema, self.noise.noise_threshold, bool(self.noise.denoise or self.noise.noise_out)
-        )
-        background = BackgroundCallbacks([NoiseCallback(search)], self.files)
-        leaks = self.leak_filter()
-        for step in leaks.train(self.stream.first(self.files)):
-            for callback in (background, *self.callbacks):
-                callback.trained(step)
-        background.finish(self.model, {})
-        leaks.finish()
-        if not (self.learned.any_known or self.model.before_change):
-            require_clicks(self.model.schema, search.seen, self.model.progressive.whole.clicks)
+        stream, loop, model = self.stream, self.loop, self.loop.model
+        thorough = bool(self.noise.denoise or self.noise.noise_out)
+        search = NoiseDetector(model.schema, self.noise.noise_threshold, thorough, stream.guard)
+        background = BackgroundCallbacks([search], self.files)
+        self.learned.carries_over = getattr(stream.reader, "saves", False)
+        loop.attach(background, *self.callbacks, self.learned)
+        for routed in stream.first(self.files):
+            loop.learn(routed)
+        background.wait(0)
+        loop.conclude()
+        if not (self.learned.any_known or model.before_change):
+            require_clicks(model.schema, search.seen, model.progressive.whole.clicks)
+        self.learned.enter(stream.logs, stream.ends, model.schema)
         return Findings(search)
+
+    def rows_again(self, findings: Findings, kept: str, doing: str) -> Iterator[Routed]:
+        """The rows that the kept model has learned, for another pass."""
+        if kept == "first":
+            return self.stream.again(doing)
+        return denoise.without_noise(denoise.flagged_rows(self.stream, findings, doing))
+
+    def score_holdout(self, summary: Summary, base_rate: float) -> None:
+        model = self.loop.model
+        card = assess(model, score(model.predict, self.stream.held), self.callbacks)
+        add_metrics(summary, "holdout", card, base_rate)
+        chose = []
+        if summary["noise"]["dropped"] and not self.noise.keep:
+            chose.append("--denoise")
+        if self.validation.passes > 1:
+            chose.append("--passes")
+        summary["holdout"] = self.stream.holdout.describe() | summary["holdout"] | {"chose": chose}
+
+    def learn_holdout(self, findings: Findings, kept: str) -> None:
+        held: Iterator[Batch] = (routed.batch for routed in self.stream.held)
+        if self.noise.denoise and self.noise.keep != "first":
+            held = denoise.worth_learning(self.stream, findings, self.loop.model, kept)
+        for batch in held:
+            self.loop.learn_rows(batch)
+        self.loop.conclude()
 
     def second_pass(self, findings: Findings) -> Summary:
         """Write out the flagged rows and train without them, as far as either was asked for."""
         file = self.noise_file
-        first = second = self.model
+        first = second = self.loop.model
         if self.noise.denoise and (findings.flagged or findings.sources):
             second = denoise.second_model(first, denoise.flagged_rows(self.stream, findings, "second pass", file))
         elif file:
@@ -174,5 +188,6 @@ class Fit:
             return findings.summary() | NOT_DENOISED
         one, two = denoise.compare(self.stream, findings, first, second)
         verdict = denoise.choose(one, two, findings.flagged, self.noise.keep)
-        self.model = second if verdict["kept"] == "second" else first
+        if verdict["kept"] == "second":
+            self.loop.replace_model(second)
         return findings.summary() | verdict

@@ -12,6 +12,7 @@ from onlinectr.analysis.summary import add_metrics, add_shares, columns
 from onlinectr.batch import cells_of
 from onlinectr.checks.bad_rows import validator_for
 from onlinectr.errors import DataError
+from onlinectr.logs.columns.masking import rearranged
 from onlinectr.logs.sources.logs import Log
 from onlinectr.logs.sources.rereading import rereadable
 from onlinectr.model.model import Model
@@ -24,6 +25,9 @@ from onlinectr.training.stages.open_reader import open_reader
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 500
 MOST_FEATURES = 2_500_000  # in the sample's rows, which bounds memory
+
+Frozen = contextlib.AbstractContextManager[object]  # in which no other thread changes the model
+UNSHARED = contextlib.nullcontext()
 
 
 def describe(model: Model) -> Summary:
@@ -41,7 +45,9 @@ def describe(model: Model) -> Summary:
     return summary
 
 
-def examine(model: Model, logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
+def examine(
+    model: Model, logs: Sequence[Log], config: Config, on_progress: OnProgress, frozen: Frozen = UNSHARED
+) -> Summary:
     """The strongest features in a sample of the logs and, where they have labels, what each column saves."""
     schema, fields = model.schema, len(model.features.names)
     most = np.clip(MOST_FEATURES // fields, FEWEST_ROWS, MOST_ROWS)
@@ -59,23 +65,27 @@ def examine(model: Model, logs: Sequence[Log], config: Config, on_progress: OnPr
         raise DataError("there is no usable row to inspect")
     _, rows = sample.rows()
     both_classes = rows.labels @ rows.weights and (1 - rows.labels) @ rows.weights
-    return {
-        "log": {"rows": validator.rows, "examined": len(rows)},
-        "features": strongest(model, rows, config.inspecting.top),
-        "nonlinear": nonlinear(model),
-        "savings": ablation_importance(model, rows) if both_classes else None,
-    }
+    with frozen:
+        rows = rearranged(rows, model.schema)
+        return {
+            "log": {"rows": validator.rows, "examined": len(rows)},
+            "features": strongest(model, rows, config.inspecting.top),
+            "nonlinear": nonlinear(model),
+            "savings": ablation_importance(model, rows) if both_classes else None,
+        }
 
 
-def explain(model: Model, log: Log, line: int, config: Config) -> Summary:
+def explain(model: Model, log: Log, line: int, config: Config, frozen: Frozen = UNSHARED) -> Summary:
     last = None
     for batch in open_reader([log], config, model, labelled=False, keep_cells=True):
-        if (last := batch.lines[-1]) < line:
+        last = batch.lines[-1]
+        if last < line:
             continue
         row = int(np.searchsorted(batch.lines, line))
         if batch.lines[row] != line:
             raise DataError(f"no row of {log.name} starts on line {line}; the next starts on line {batch.lines[row]}")
         if fault := batch.faults.get(row):
             raise DataError(f"{log.name}, line {line}: {fault.reason}")
-        return {"explanation": explained(model, batch[row : row + 1])}
+        with frozen:
+            return {"explanation": explained(model, rearranged(batch[row : row + 1], model.schema))}
     raise DataError(f"{log.name} has no line {line}" + (f"; its last row starts on line {last}" if last else ""))

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, Self
 
 import numpy as np
@@ -28,6 +28,7 @@ from onlinectr.serving.scoring.batches import PreparedBatch
 from onlinectr.serving.scoring.exploring import sample
 from onlinectr.serving.scoring.reloading import WatchedModel
 from onlinectr.support.routing import RowCounts, Status
+from onlinectr.support.saved import Saved
 from onlinectr.training.runs.against import other_predictions, with_baselines
 from onlinectr.training.stages.callbacks import callbacks_for, need_cells
 from onlinectr.training.stages.open_reader import open_reader, scorer_for
@@ -47,7 +48,7 @@ def predict(path: str, logs: Sequence[Log], config: Config, out: BinaryIO, on_pr
     uncertainty = config.scoring.uncertainty
     file = PredictionFile(out, schema, ("uncertainty",) * uncertainty + ("sample",) * bool(random))
     with contextlib.ExitStack() as files:
-        validator, columns = validator_for(schema, config, files), ColumnMonitor.for_scoring(schema, first.model.extras)
+        validator, columns = validator_for(schema, config, files), ColumnMonitor.for_scoring(schema, first.components)
         reader = open_reader(logs, config, first.model, labelled=False, keep_cells=schema.id is not None)
         scorer = scorer_for(reader, config, first.model, (lambda rows: watched.newest()(rows)) if watch else first)
         del first  # so that a replaced model is freed
@@ -69,6 +70,7 @@ class PipeScorer:
 
     def __init__(self, checkpoint: store.Checkpoint) -> None:
         self.model = checkpoint.model
+        self.components = checkpoint.components
         self.one_row: PreparedBatch | None = None
 
     def __call__(self, rows: Batch) -> Scores:
@@ -105,14 +107,16 @@ class Confusion(Callback):
         }
 
 
-def evaluate(model: Model, logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
+def evaluate(
+    model: Model, saved: Mapping[str, Saved], logs: Sequence[Log], config: Config, on_progress: OnProgress
+) -> Summary:
     """The model's metrics on labelled logs, which count as real traffic unless a negative rate is given."""
     began, counts = time.perf_counter(), RowCounts()
     if model.schema.negative_rate < 1 and "negative_rate" not in config.explicit:
         log.warning("these rows are taken as unsampled; if they aren't, give --negative-rate as you did to fit")
     with contextlib.ExitStack() as files:
         validator = validator_for(model.schema, config, files)
-        callbacks = [Confusion(config.scoring.threshold), *callbacks_for(model, config, files)]
+        callbacks = [Confusion(config.scoring.threshold), *callbacks_for(model, lambda: saved, config, files)]
         if against := config.scoring.against:
             logs = [rereadable(one, files) for one in logs]
         unsampled = config.updated(negative_rate=config.roles.negative_rate)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from onlinectr.model.model import Model
 from onlinectr.model.steps import BackgroundCallbacks, Callback, Step, Summary
 from onlinectr.options.config import Config
 from onlinectr.support.routing import Status
+from onlinectr.support.saved import Saved
 from onlinectr.support.spool import Spool, Tape
 from onlinectr.training.stages.comparers import DisagreementCheck, comparers
 from onlinectr.training.stages.run_schema import ServedValueCheck
+
+SavedNow = Callable[[], Mapping[str, Saved]]  # gives the saved components, once the model is frozen
 
 
 class Recorder(Callback):
@@ -49,12 +53,13 @@ class Recorder(Callback):
 class ColumnCheck(Callback):
     """Compares the columns of the rows that a frozen model scores with those of the rows that it learned."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, saved: SavedNow) -> None:
         self.model = model
+        self.saved = saved
 
     @functools.cached_property
     def monitor(self) -> ColumnMonitor:
-        return ColumnMonitor.for_scoring(self.model.schema, self.model.extras)
+        return ColumnMonitor.for_scoring(self.model.schema, self.saved())
 
     def held_out(self, step: Step) -> None:
         self.monitor.watch(rearranged(step.rows, self.model.schema))
@@ -64,9 +69,9 @@ def need_cells(config: Config) -> bool:
     return bool(config.reporting.stated())
 
 
-def callbacks_for(model: Model, config: Config, files: contextlib.ExitStack) -> list[Callback]:
+def callbacks_for(model: Model, saved: SavedNow, config: Config, files: contextlib.ExitStack) -> list[Callback]:
     """Each finishes after those whose part of the summary it shows."""
-    callbacks: list[Callback] = [DisagreementCheck(), ColumnCheck(model)]
+    callbacks: list[Callback] = [DisagreementCheck(), ColumnCheck(model, saved)]
     if config.roles.serve_as:
         callbacks.append(ServedValueCheck(model))
     if path := config.reporting.predictions:

@@ -12,18 +12,18 @@ from onlinectr.batch import Batch, Place
 from onlinectr.logs.sources.content import Content, Rest, read_up_to
 from onlinectr.logs.sources.excerpt import HEAD_BYTES, Fingerprint
 from onlinectr.logs.sources.logs import Log, Stamp
-from onlinectr.logs.sources.record import FileRecord, Position
+from onlinectr.logs.sources.record import FILES, FileRecord, Position
 from onlinectr.logs.sources.rereading import rereadable
+from onlinectr.model.migrations.last_rows import take_last_rows
 from onlinectr.model.model import Model
-from onlinectr.model.steps import Callback, Step, Summary
+from onlinectr.model.steps import Callback, Step
 from onlinectr.options.running import Validation
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Status
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.wording import counted
 
 log = logging.getLogger(__name__)
-
-LAST_ROWS = "last_rows"  # an array that a model of format 1 has in place of a record
 
 
 class LastLines(dict[str, tuple[int, bool]]):
@@ -37,8 +37,16 @@ class LastLines(dict[str, tuple[int, bool]]):
 class LearnedFiles(Callback):
     """`unread` has the logs with rows that the model hasn't learned, each starting at the first of them."""
 
-    def __init__(self, logs: Sequence[Log], resumed: Model | None, options: Validation, files: contextlib.ExitStack):
-        self.record = FileRecord.load(resumed.notes, resumed.extras) if resumed else FileRecord()
+    def __init__(
+        self,
+        logs: Sequence[Log],
+        resumed: Model | None,
+        saved: SavedComponents,
+        options: Validation,
+        files: contextlib.ExitStack,
+    ) -> None:
+        self.record = FileRecord.load(saved.take(FILES))
+        take_last_rows(saved)
         self.columns = resumed.schema.columns if resumed else ()
         self.continued: dict[str, Position] = {}
         self.left: dict[str, int] = {}  # by log: the line from which no row has been learned, if there is one
@@ -132,10 +140,8 @@ class LearnedFiles(Callback):
             position.end, position.line = found.last_line_end, last_line - 1
         position.stamp = one.stamp if one.stamp and not position.partly else Stamp(position.inode, 0, 0)
 
-    def finish(self, model: Model, summary: Summary) -> None:
-        model.notes |= self.record.note()
-        model.extras |= self.record.arrays()
-        model.extras.pop(LAST_ROWS, None)
+    def save(self) -> dict[str, Saved]:
+        return {FILES: self.record.save()}
 
 
 def named(names: Sequence[str]) -> tuple[str, str]:

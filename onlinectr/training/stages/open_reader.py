@@ -1,6 +1,5 @@
 """Opens the reader that a configuration calls for."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable
 
@@ -11,6 +10,7 @@ from onlinectr.model.model import Model
 from onlinectr.model.steps import Scorer
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Layout
+from onlinectr.support.saved import SavedComponents
 from onlinectr.training.stages.run_schema import for_run
 
 
@@ -46,23 +46,14 @@ def open_reader(
     return kind(logs, layout, for_run(model.schema, config, scoring), labelled=labelled, keep_cells=keep_cells)
 
 
-def with_clicks(reader: Reader, config: Config, model: Model, keep_cells: bool) -> BatchReader:
+def with_clicks(reader: Reader, config: Config, saved: SavedComponents, keep_cells: bool) -> BatchReader:
     """The reader's rows, labelled from the log of clicks if there is one."""
     if not config.joining.clicks:
         return reader
     from onlinectr.training.join.file_join import FileJoinReader
+    from onlinectr.training.join.state import JOIN
 
-    return FileJoinReader(reader, config, model, keep_cells)
-
-
-def checkpointing(reader: BatchReader, config: Config, model: Model) -> contextlib.AbstractContextManager[None]:
-    """The context in which to save a model. A click join saves the impressions that still wait with it."""
-    if not config.joining.clicks:
-        return contextlib.nullcontext()
-    from onlinectr.training.join.file_join import FileJoinReader
-
-    assert isinstance(reader, FileJoinReader)
-    return reader.checkpointing(model)
+    return FileJoinReader(reader, config, saved[JOIN], keep_cells)
 
 
 def scorer_for(reader: Reader, config: Config, model: Model, here: Scorer) -> Scorer:

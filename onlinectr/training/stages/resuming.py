@@ -9,14 +9,15 @@ from typing import Any
 
 from onlinectr.errors import UsageError
 from onlinectr.logs.sources.logs import Log
-from onlinectr.model import store
+from onlinectr.model import state_folder, store
 from onlinectr.model.model import Model
 from onlinectr.options.config import Config
 from onlinectr.options.declare import flag
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Roles
 from onlinectr.schema import Schema, normalise
-from onlinectr.support.notes import Note, stored
+from onlinectr.support.notes import restoring, stored, to_json
+from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.wording import listed
 from onlinectr.training.stages.new_columns import FEATURE_ROLES, new_columns, with_new_columns
 from onlinectr.training.stages.run_schema import check_unlearned
@@ -35,18 +36,21 @@ class Change:
     options: dict[str, Any] = stored("options")
 
 
-CHANGE = Note("change", Change)
+CHANGE = "change"  # the name of that entry among a model's saved components
 
 
-def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> Model:
+def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> tuple[Model, SavedComponents]:
     """The saved model, changed as the options ask. `logs` are looked at only to see how a new column is written."""
-    model = store.load(path)
-    if (earlier := CHANGE.read(model.notes)) and earlier.rows == model.progressive.whole.rows:
-        change(model, earlier.schema, Learning.pick(earlier.options))
-    else:
-        model.notes.pop(CHANGE.key, None)
+    checkpoint = store.load_checkpoint(path, with_state=True)
+    model, saved = checkpoint.model, checkpoint.components
+    if model.ensemble.trainer and not checkpoint.has_state:
+        folder = state_folder.folder_of(path).name
+        log.warning("%s has no training state in %s, so the head's sample starts anew", path, folder)
+    earlier = take_change(saved)
+    if earlier and earlier.rows == model.progressive.whole.rows:
+        change(model, saved, earlier.schema, Learning.pick(earlier.options))
     roles = config.roles.among(model.schema.columns)
-    changes = ignore(model, roles.ignore)
+    changes = ignore(model, saved, roles.ignore)
     schema, options = model.schema, changed_options(path, model, config)
     if added := new_columns(schema, roles):
         schema = with_new_columns(model, added, config, logs())
@@ -61,26 +65,32 @@ def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> Mode
     if crosses := options.cross[len(model.options.cross) :]:
         changes.append(f"with --cross {','.join(crosses)}")
     if (schema, options) != (model.schema, model.options):
-        change(model, schema, options)
+        change(model, saved, schema, options)
     if changes:
         log.info("%s keeps what it has learned, and continues %s", path, "; ".join(changes))
-    return model
+    return model, saved
 
 
-def change(model: Model, schema: Schema, options: Learning) -> None:
+@restoring("the model's pending change")
+def take_change(saved: SavedComponents) -> Change | None:
+    entry = saved.take(CHANGE)
+    return entry.read(Change) if entry else None
+
+
+def change(model: Model, saved: SavedComponents, schema: Schema, options: Learning) -> None:
     """Until it learns a row, the model is saved as it was, so that its predictions stay exactly the same."""
     before = model.before_change or copy.copy(model)
     model.change(schema, options)
     model.before_change = before
-    model.notes |= CHANGE.entry(Change(model.progressive.whole.rows, schema, options.stated()))
+    saved[CHANGE] = Saved(to_json(Change(model.progressive.whole.rows, schema, options.stated())))
 
 
-def ignore(model: Model, titles: Sequence[str]) -> list[str]:
+def ignore(model: Model, saved: SavedComponents, titles: Sequence[str]) -> list[str]:
     """Drop columns at once, since one may be a leak. Returns what changed."""
     dropped = [title for title in titles if normalise(title) in model.schema.features]
     if dropped:
         model.drop(dropped)
-        model.notes.pop(CHANGE.key, None)
+        saved.take(CHANGE)
     model.schema = model.schema.ignoring(title for title in titles if normalise(title) not in model.schema.columns)
     return [f"without {listed(dropped)}"] * bool(dropped)
 

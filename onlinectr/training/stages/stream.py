@@ -1,9 +1,8 @@
 """The training stream: a run's rows, validated and routed, for a first pass and for any later ones."""
 
 import contextlib
-import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr.analysis.evaluation.holdout import LastRows, holdout_for
 from onlinectr.checks.bad_rows import validator_for
@@ -13,24 +12,33 @@ from onlinectr.errors import DataError
 from onlinectr.logs.sources.logs import Log
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Tally
-from onlinectr.model.steps import OnProgress, Progress, Summary
+from onlinectr.model.steps import OnProgress, Progress
 from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
-from onlinectr.support.routing import Routed, RowCounts, Status
+from onlinectr.support.routing import Routed, Status
+from onlinectr.support.saved import SavedComponents
 from onlinectr.support.spool import Spool
+from onlinectr.training.loop import LearningLoop
 from onlinectr.training.stages.backtest import Backtest, without_undated
 from onlinectr.training.stages.callbacks import need_cells
 from onlinectr.training.stages.discovery import discover
 from onlinectr.training.stages.learned_files import LastLines
 from onlinectr.training.stages.open_reader import open_reader, with_clicks
 from onlinectr.training.stages.ordering import in_time_order
-from onlinectr.training.stages.skipping import skipping
 
 
 class TrainingStream:
     """Reads logs for a resumed model or, given none, for a new one made from their first rows."""
 
-    def __init__(self, logs: Sequence[Log], config: Config, resumed: Model | None, on_progress: OnProgress) -> None:
+    def __init__(
+        self,
+        logs: Sequence[Log],
+        config: Config,
+        resumed: Model | None,
+        saved: SavedComponents,
+        on_progress: OnProgress,
+        can_restart: Callable[[], bool],
+    ) -> None:
         options = config.validation
         automatic = not options.holdout_day and (config.noise.denoise or options.passes > 1)
         if options.holdout_last or options.backtest or automatic:
@@ -42,15 +50,19 @@ class TrainingStream:
             self.model, reader = resumed, open_reader(logs, config, resumed, keep_cells=keep_cells)
         else:
             self.model, reader = discover(logs, config, keep_cells)
-        self.reader = with_clicks(reader, config, self.model, keep_cells)
-        self.guard = guard_for(self.model, config, keep_cells)
+        self.saved = saved
+        self.reader = with_clicks(reader, config, saved, keep_cells)
+        self.guard = guard_for(self.model, saved, config, keep_cells)
+        self.loop = LearningLoop(self.model, saved, config, self.guard, can_restart)
+        self.loop.attach(self.reader)
         self.backtest = Backtest(self.model, config.roles) if config.validation.backtest else None
-        self.counts, self.ends = RowCounts(), LastLines()
+        self.ends = LastLines()
         self.held: Spool[Routed] = Spool()
 
     def hold_out_last_tenth(self) -> None:
         bare = Model(self.model.layout, self.model.schema.without_categories(), Learning(("constant",)))
-        rows = sum(routed.count(Status.TRAINED) for routed in self.with_progress("counting rows", self.reread(bare)))
+        stream = self.with_progress("counting rows", self.loop.replay_input(self.reread(bare)))
+        rows = sum(routed.count(Status.TRAINED) for routed in stream)
         if rows < 10:
             with contextlib.ExitStack() as files:
                 deque(self.first(files), 0)  # which names the bad rows, if they are the cause
@@ -62,46 +74,40 @@ class TrainingStream:
         validator = validator_for(self.model.schema, self.config, files)
 
         def validated() -> Iterator[Routed]:
-            for routed in skipping(validator.route(self.reader), self.config.skipping.skip, self.model.schema):
+            for routed in validator.route(self.reader):
                 self.ends.add(routed.batch)
                 yield routed
             validator.finish()
 
-        rows = unless_sorted(validated(), self.model.schema, self.config)
-        # The guard comes last, so that no held-out label affects it.
-        stream: Iterator[Routed] = itertools.chain(self.guard.route(self.split(rows)), self.guard.finish())
+        def split(rows: Iterator[Routed]) -> Iterator[Routed]:
+            return self.split(unless_sorted(rows, self.model.schema, self.config))
+
+        stream = self.loop.route(validated(), split, ends=True)
         if self.backtest:
             stream = self.backtest.route(stream, self.guard)
         for routed in self.with_progress("learning", stream, self.model.progressive.whole):
-            self.counts.add(routed)
             if routed.count(Status.HELD_OUT):
                 self.held.push(Routed.of(routed.rows(Status.HELD_OUT), Status.HELD_OUT))
             yield routed
 
     def again(self, doing: str, keep_cells: bool = False) -> Iterator[Routed]:
         """The same rows, with the same statuses. Rows that have been added to the logs since are left out."""
-        left = self.counts.summary()["read"]
-        stream = self.guard.replay(self.split(self.reread(self.model, keep_cells)))
+        left = self.loop.counts.summary()["read"]
+        stream = self.loop.replay(self.reread(self.model, keep_cells), self.split)
         for routed in self.with_progress(doing, stream):
             yield routed if len(routed.batch) <= left else routed.part(slice(left))
-            if (left := left - len(routed.batch)) <= 0:
+            left -= len(routed.batch)
+            if left <= 0:
                 return
         raise DataError("the log has lost rows since it was first read")
 
     def reread(self, model: Model, keep_cells: bool = False) -> Iterator[Routed]:
         reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
-        stream = map(Routed.of, with_clicks(reader, self.config, self.model, keep_cells))
-        return skipping(stream, self.config.skipping.skip, model.schema)
+        return map(Routed.of, with_clicks(reader, self.config, self.saved, keep_cells))
 
     def split(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         stream = shuffled(stream) if self.config.validation.shuffle else stream
         return self.holdout.route(map(without_undated, stream) if self.backtest else stream)
-
-    def summary(self) -> Summary:
-        """What the guard, the backtest and the reader add to the run's summary."""
-        return (
-            self.guard.summary() | ({"backtest": self.backtest.days} if self.backtest else {}) | self.reader.summary()
-        )
 
     def with_progress(self, doing: str, stream: Iterator[Routed], tally: Tally | None = None) -> Iterator[Routed]:
         rows = 0

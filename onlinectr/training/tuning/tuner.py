@@ -10,7 +10,6 @@ import tomli_w
 
 from onlinectr.analysis.summary import columns, timing
 from onlinectr.batch import Batch
-from onlinectr.checks.leaks.leak_filter import LeakFilter
 from onlinectr.logs.columns.masking import masked
 from onlinectr.logs.outputs.files import create
 from onlinectr.logs.sources.logs import Log
@@ -22,6 +21,7 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Status
+from onlinectr.support.saved import SavedComponents
 from onlinectr.training.stages.discovery import require_clicks, restarting
 from onlinectr.training.stages.stream import TrainingStream
 from onlinectr.training.tuning.trials import Result, Trial, run_trials
@@ -35,7 +35,7 @@ def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summar
     logs = restartable(logs)
 
     def attempt(config: Config, files: contextlib.ExitStack) -> Summary:
-        stream = TrainingStream(logs, config, None, on_progress)
+        stream = stream_for(logs, config, None, on_progress)
         schema = stream.model.schema
         sample, rest = split(training_rows(stream, files), SAMPLE_ROWS)
         chosen = plan(stream.model.options, tuning, schema, sample)
@@ -44,7 +44,7 @@ def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summar
         else:
             results = run_trials(chosen.trials, schema, itertools.chain(sample, rest), stream.held)
         holdout = stream.holdout.describe() if stream.held else None
-        summary: Summary = {"rows": stream.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
+        summary: Summary = {"rows": stream.loop.counts.summary(), "holdout": holdout, **verdict(chosen, results)}
         text = {"text": tuple(map(schema.title, schema.text))} if schema.text else {}  # a single learner finds none
         summary["config"] = config.layout.stated() | config.roles.stated() | text | summary["best"]["options"]
         return summary | {"columns": columns(schema)}
@@ -54,6 +54,11 @@ def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summar
         with contextlib.ExitStack() as files:
             tomli_w.dump(summary["config"], create(tuning.out, files))
     return summary | {"timing": timing(began, summary["rows"]["read"])}
+
+
+def stream_for(logs: Sequence[Log], config: Config, model: Model | None, on_progress: OnProgress) -> TrainingStream:
+    """A leak always starts the run again, since trials can't drop a column in place."""
+    return TrainingStream(logs, config, model, SavedComponents(), on_progress, can_restart=lambda: True)
 
 
 def run_on_cluster(address: str, trials: list[Trial], stream: TrainingStream, rest: Iterator[Batch]) -> list[Result]:
@@ -74,19 +79,18 @@ def run_on_cluster(address: str, trials: list[Trial], stream: TrainingStream, re
 
 
 def run_share(trials: list[Trial], logs: Sequence[Log], config: Config, schema: Schema) -> list[Result]:
-    stream = TrainingStream(logs, config, Model(Layout(), schema, Learning(bits=4)), lambda _: None)
+    stream = stream_for(logs, config, Model(Layout(), schema, Learning(bits=4)), lambda _: None)
     logging.getLogger("onlinectr").handlers = [logging.NullHandler()]  # the client gives the same warnings
     return run_trials(trials, schema, training_rows(stream, contextlib.ExitStack()), stream.held)
 
 
 def training_rows(stream: TrainingStream, files: contextlib.ExitStack) -> Iterator[Batch]:
     rows, clicked = 0, False
-    leaks = LeakFilter(stream.model, stream.config.roles, lambda: True)  # trials can't drop a column in place
     for routed in stream.first(files):
         batch = routed.rows(Status.TRAINED)
         rows, clicked = rows + len(batch), clicked or bool(batch.labels @ batch.weights)
-        yield from (masked(part, stream.model.schema) for part in leaks.parts(batch))
-    leaks.finish()
+        yield from (masked(part, stream.model.schema) for part in stream.loop.parts(batch))
+    stream.loop.conclude()
     require_clicks(stream.model.schema, rows, clicked)
 
 

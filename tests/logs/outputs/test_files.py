@@ -34,7 +34,7 @@ def test_a_full_disk_keeps_the_old_output_and_saves_the_model(cli, option):
     )
     assert done.returncode == 1 and b"can't write old: File too large. The model was saved as m" in done.stderr
     assert Path("old").read_text() == "yesterday's" and store.load("m").progressive.whole.rows == 5000
-    assert sorted(os.listdir()) == [".m.lock", "a.csv", "m", "noise.csv", "old"]
+    assert sorted(os.listdir()) == [".m.lock", "a.csv", "m", "m.state", "noise.csv", "old"]
 
 
 def test_a_report_that_fails_to_draw_loses_nothing_else(cli, sample, monkeypatch):

@@ -148,7 +148,7 @@ def test_waiting_impressions_carry_over_to_a_resumed_fit(cli, sound, cut):
         summary = cli("fit", LOG, *JOIN, *FIT, "--model", "m", *resume).json
         assert summary["rows"]["trained"] == end - begin - 301 * (not begin)
         resume = "--resume", "--by", "site", "--predictions", "p.csv", "--noise-out", "n.csv"
-    assert summary["progressive"] == sound["progressive"] and len(list(Path("m.waiting").iterdir())) == 1
+    assert summary["progressive"] == sound["progressive"] and len(list(Path("m.state/waiting").iterdir())) == 1
     assert cut is None or summary["join"]["orphan"] == 0
 
 
@@ -201,8 +201,8 @@ def test_neither_log_needs_a_header(cli, sound):
 def test_a_damaged_join_is_a_model_error(cli, name, change):
     write(SHOWN[:2000])
     cli("fit", LOG, *JOIN, *FIT, "--model", "m")
-    model = store.load("m")
-    model.extras["join." + name] = change(model.extras["join." + name])
-    store.save(model, "m")
+    model, saved, *_ = store.load_checkpoint("m", with_state=True)
+    saved["join"].private[name] = change(saved["join"].private[name])
+    store.save(model, "m", saved)
     write(SHOWN[2000:4000])
     assert "click join is damaged" in cli("fit", LOG, *JOIN, *FIT, "--model", "m", "--resume").err

@@ -49,7 +49,7 @@ def test_impressions_wait_through_restarts(cli, monkeypatch):
         written, summary = due, catch_up(cli, *JOIN).json
         assert (summary["rows"]["trained"], summary["join"]["waiting_impressions"]) == (end - 301, 301)
     assert Path("p.csv").read_bytes() == labelled_predictions(cli)
-    assert len(list(Path("m.waiting").iterdir())) <= 2
+    assert len(list(Path("m.state/waiting").iterdir())) <= 2
     assert ROWS[-1].split(b",")[0] not in Path("m").read_bytes()
 
 
@@ -83,7 +83,7 @@ def test_a_long_row_and_a_second_header_among_the_first_clicks_stop_nothing(cli)
 def test_lost_waiting_impressions_are_reported(cli):
     write(TWO.impressions[:2001])
     catch_up(cli, *JOIN)
-    shutil.rmtree("m.waiting")
+    shutil.rmtree("m.state/waiting")
     write()
     assert "301 waiting impressions are lost" in catch_up(cli, *JOIN).err
     assert learned() == ids((0, 1699), (2000, RIPE))

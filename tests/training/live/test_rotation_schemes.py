@@ -149,5 +149,5 @@ def test_the_record_stays_small_while_old_files_are_deleted(cli, monkeypatch):
             wait_for(1010 + 10 * number)
             append(LOG, b"\n")
     catch_up(cli)
-    model = store.load("m")
-    assert len(FileRecord.load(model.notes, model.extras).positions) < 10 and learned() == ids((0, 1200))
+    saved = store.load_checkpoint("m").components["files"]
+    assert len(FileRecord.load(saved).positions) < 10 and learned() == ids((0, 1200))

@@ -182,7 +182,7 @@ def test_a_failed_checkpoint_leaves_the_last_and_is_tried_again(cli, monkeypatch
     catch_up(cli)
     with running(checkpoint_every=0.05):
         with monkeypatch.context() as full:
-            full.setattr(store, "save_file", fail)
+            full.setattr("safetensors.numpy.save_file", fail)
             append(LOG, rows(1200, 1300))
             until(lambda: "No space" in caplog.text)
             assert store.load("m").progressive.whole.rows == 1200

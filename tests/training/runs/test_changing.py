@@ -63,6 +63,7 @@ def test_a_new_column_gains(cli, logs, learner, role):
 def test_predictions_stay_until_it_learns_and_the_change_is_remembered(cli, logs, learner):
     cli("fit", "old.csv", "--model", "m", *learner, *SMALL)
     shutil.copy("m", "direct")
+    shutil.copytree("m.state", "direct.state")
     before = cli("predict", "--model", "m", "test.csv").out
     change = "--categorical", "Slot", "--cross", "site:ad"
     assert cli("fit", "empty.csv", "--model", "m", "--resume", *change).status == 0

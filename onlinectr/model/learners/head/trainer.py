@@ -63,8 +63,12 @@ class Trainer:
             self.snapshot.members  # noqa: B018
             return self.members.score(examples, run, learn=True, inputs=inputs)
         outputs = self.members.score(examples, run, learn=True, inputs=True)
-        run(lambda: self.sample.add_inputs(design(examples, outputs, drawn)))
+        run(self.add_fresh_inputs, examples, outputs, drawn)
         return outputs
+
+    def add_fresh_inputs(self, examples: Examples, outputs: Outputs, drawn: Array) -> None:
+        if self.sample.done < len(self.sample):  # so that the call can be repeated after an interrupt
+            self.sample.add_inputs(design(examples, outputs, drawn))
 
     def score_sample(self) -> None:
         """Give the epoch's sampled rows their inputs from the snapshot."""
@@ -146,10 +150,14 @@ class Trainer:
         found = [(*parts, *[-1] * (MAX_PARTS - len(parts)), seed) for parts, seed in self.features.found]
         own = {"crosses": np.array(found, np.int64).ravel(), "precisions": self.precisions, "state": self.state}
         own["forecast"] = self.forecast
-        own |= {f"sample.{name}": array for name, array in self.sample.arrays().items()}
         if self.head.boosting:
             own |= {f"trees.{name}": array for name, array in self.head.boosting.arrays().items()}
-        return own | {f"snapshot.{name}": array for name, array in self.snapshot.arrays().items()}
+        return own
+
+    def state_arrays(self) -> dict[str, Array]:
+        """What only training needs, and `restore` can do without."""
+        sample = {f"sample.{name}": array for name, array in self.sample.arrays().items()}
+        return sample | {f"snapshot.{name}": array for name, array in self.snapshot.arrays().items()}
 
     def restore_crosses(self, saved: Array) -> None:
         """This comes before the learners are restored, since it gives them their fields."""
@@ -165,16 +173,19 @@ class Trainer:
     def restore(self, saved: Mapping[str, Array]) -> None:
         """Without a sample among the arrays, training starts from the learners as they are."""
         width = len(self.head.coefficients)
-        if not saved:
-            self.snapshot.restore({"prior_logit": np.atleast_1d(self.features.prior.current())})
-            return
-        self.precisions = saved["precisions"].reshape(width).copy()
-        self.state[:], self.forecast[:] = saved["state"], saved["forecast"]
-        self.sample.restore(within("sample.", saved), width, len(self.features.schema.lists))
-        if self.head.boosting:
+        if saved:
+            self.precisions = saved["precisions"].reshape(width).copy()
+            self.state[:], self.forecast[:] = saved["state"], saved["forecast"]
+        if saved and self.head.boosting:
             columns = width - len(self.head.weights) + len(self.features.schema.numeric)
             self.head.boosting.restore(within("trees.", saved), columns)
-        self.snapshot.restore(within("snapshot.", saved))
+        if "sample.tally" in saved:
+            self.sample.restore(within("sample.", saved), width, len(self.features.schema.lists))
+            self.snapshot.restore(within("snapshot.", saved))
+        else:
+            self.sample.width = width
+            self.state[NEXT_FIT] = 0  # the sampling rates are set when a fit is due
+            self.snapshot.restore({"prior_logit": np.atleast_1d(self.features.prior.current())})
 
 
 def within(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:

@@ -5,6 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Place
+from onlinectr.support.saved import SavedComponents
+
+LAST_ROWS = "last_rows"  # their entry among a migrated model's components
+
+
+def take_last_rows(saved: SavedComponents) -> Array | None:
+    """The hashes, which are of no more use once the model has a record of files."""
+    return saved.take(LAST_ROWS).get("hashes")
 
 
 def fingerprints(batch: Batch) -> Array:

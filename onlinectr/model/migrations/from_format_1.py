@@ -1,15 +1,12 @@
-"""Upgrades a model file of an earlier format as it is loaded. The rest of the code knows only the current format."""
+"""From format 1 to 2."""
 
 import math
 import struct
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from onlinectr.batch import Array
-
-Step = Callable[[dict[str, Any], dict[str, Array]], None]  # changes a file's description and tensors in place
 
 
 def rebuild_guard(description: dict[str, Any], tensors: dict[str, Array]) -> None:
@@ -111,14 +108,18 @@ def replace_mix(description: dict[str, Any], tensors: dict[str, Array]) -> None:
     tensors["learners.head.level"] = np.array([0, 0, 0.08, *[0] * 11])
 
 
-# For each released format but the current one, the steps that turn it into the next.
-STEPS: dict[int, tuple[Step, ...]] = {
-    1: (rebuild_guard, forget_leak_counts, keep_normalisation, name_waiting_columns, record_files, replace_mix)
-}
-FORMAT = len(STEPS) + 1
+def complete_join(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """A join gets an empty heap of clicks to check. Its records of health and of the logs' order start anew."""
+    if "extras.join.entries" in tensors:
+        tensors["extras.join.heap"] = np.zeros(0, np.uint64)
 
 
-def upgrade(description: dict[str, Any], tensors: dict[str, Array]) -> None:
-    for version in range(description["format"], FORMAT):
-        for step in STEPS[version]:
-            step(description, tensors)
+STEPS = (
+    rebuild_guard,
+    forget_leak_counts,
+    keep_normalisation,
+    name_waiting_columns,
+    record_files,
+    complete_join,
+    replace_mix,
+)
