@@ -1,4 +1,8 @@
-"""The public API: `fit`, `tune`, `load` and `ClickModel`."""
+"""The public API: `fit`, `tune`, `load` and `ClickModel`.
+
+The examples assume `import onlinectr`, and a folder that has `sample_logs`. Those of the methods also assume
+`model = onlinectr.fit("sample_logs/avazu_like.csv")`.
+"""
 
 import contextlib
 import copy
@@ -13,7 +17,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from onlinectr.analysis.summary import add_metrics, columns, model_summary
+from onlinectr.analysis.summary import columns, model_summary
 from onlinectr.api import display
 from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, is_frame, logs_of
 from onlinectr.api.online_model import OnlineModel, WarmUpBuffer
@@ -47,12 +51,21 @@ EVEN = 0.5  # what a model that has seen no row predicts
 
 
 def fit(data: Data, /, **options: Any) -> "ClickModel":
-    """Learn from a path, several paths, a DataFrame or dicts, with the options of `onlinectr fit`."""
+    """Learn from a path, several paths, a DataFrame or dicts, with the options of `onlinectr fit`.
+
+    >>> model = onlinectr.fit("sample_logs/avazu_like.csv", holdout_day=10)
+    >>> model.summary["holdout"]["rows"]
+    500
+    """
     return ClickModel._fit(*logs_of(data), options)
 
 
 def tune(data: Data, /, **options: Any) -> Summary:
-    """Try many settings, with the options of `onlinectr tune`. The result's "config" has the best, for `fit`."""
+    """Try many settings, with the options of `onlinectr tune`. The result's "config" has the best, for `fit`.
+
+    >>> best = onlinectr.tune("sample_logs/avazu_like.csv", learner="ftrl", bits=16, crosses=0)["config"]
+    >>> model = onlinectr.fit("sample_logs/avazu_like.csv", **best)
+    """
     from onlinectr.training.tuning import tuner as tuning
 
     logs, files = logs_of(data)
@@ -60,12 +73,16 @@ def tune(data: Data, /, **options: Any) -> Summary:
 
 
 def load(path: Path, *, watch: bool = False) -> "ClickModel":
-    """A model that `save` or the command line wrote. With `watch`, it reloads the file in the background."""
+    """A model that `save` or the command line wrote. With `watch`, it reloads the file in the background.
+
+    >>> onlinectr.fit("sample_logs/avazu_like.csv").save("clicks.model")
+    >>> onlinectr.load("clicks.model").progressive["rows"]
+    5000
+    """
     if not watch:
         return _load_to_learn(os.fspath(path))
     model = ClickModel()
-    model._warm_up, model._watched = None, WatchedModel(os.fspath(path), _warmed)
-    model._watched.watch()
+    model._watch(os.fspath(path))
     return model
 
 
@@ -93,6 +110,10 @@ class ClickModel:
     """Predicts the probability of a click. Made directly, it is empty, and takes the options that shape a model.
 
     Any number of threads may predict at once. Those that learn, save or pickle take turns.
+
+    >>> model = onlinectr.ClickModel(half_life=100_000)
+    >>> model.predict_one({"site": "news"})
+    0.5
     """
 
     __module__ = "onlinectr"  # the name that pickles use
@@ -120,7 +141,11 @@ class ClickModel:
         return cls._of(*fitting.fit(logs, _for_run(options, FIT, logs, files), lambda _: None))
 
     def predict(self, data: Data, /) -> NDArray[np.float64]:
-        """The probability of a click for each row, in order."""
+        """The probability of a click for each row, in order.
+
+        >>> model.predict("sample_logs/avazu_like.csv").shape
+        (5000,)
+        """
         online = self._trained()
         return _joined(online.predict(self._batches(online, data)))
 
@@ -131,29 +156,53 @@ class ClickModel:
         return online.reader.over(logs, False, warn=not self._warm_up)
 
     def predict_one(self, row: Row, /) -> float:
-        """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case."""
+        """The probability of a click. Before its first row a model says 0.5, so a loop needs no special case.
+
+        >>> 0 < model.predict_one({"site_id": "9c0cdb44", "banner_pos": 1}) < 1
+        True
+        """
         if self._warm_up:
             return self._online.predict_as_log([row], warn=False).item() if self._online else EVEN
         return self._trained().predict_one(row)
 
     def rank(self, context: Row, candidates: Frame | Iterable[Row], /) -> NDArray[np.float64]:
-        """Each candidate's probability of a click. Where a candidate lacks a key, it has the context's value."""
+        """Each candidate's probability of a click. Where a candidate lacks a key, it has the context's value.
+
+        >>> model.rank({"site_id": "9c0cdb44"}, [{"C14": 30583}, {"C14": 30254}]).shape
+        (2,)
+        """
         return self._trained().rank(context, candidates, False).probabilities.astype(np.float64)
 
     def explore(self, context: Row, candidates: Frame | Iterable[Row], /, seed: int | None = None) -> Exploration:
-        """As `rank`, with the variance of each logit and a Thompson sample of each probability."""
+        """As `rank`, with the variance of each logit and a Thompson sample of each probability.
+
+        >>> ads = [{"C14": 30583}, {"C14": 30254}]
+        >>> chosen = ads[model.explore({"site_id": "9c0cdb44"}, ads, seed=1).samples.argmax()]
+        """
         probabilities, variances, own = self._trained().rank(context, candidates, True)
         return explored(probabilities, variances, own, seed)
 
     def sample(self, data: Data, /, seed: int | None = None) -> Exploration:
-        """As `predict`, with the variance of each logit and a Thompson sample of each probability."""
+        """As `predict`, with the variance of each logit and a Thompson sample of each probability.
+
+        >>> probabilities, variances, samples = model.sample("sample_logs/avazu_like.csv", seed=1)
+        >>> samples.shape
+        (5000,)
+        """
         online = self._trained()
         scores = [online.model.predict(checked(batch)) for batch in self._batches(online, data)]
-        probabilities, variances = [one.probabilities for one in scores], [one.variance for one in scores]
-        return explored(_joined(probabilities).astype(np.float32), _joined(variances).astype(np.float32), None, seed)
+        probabilities = _joined([one.probabilities for one in scores]).astype(np.float32)
+        variances = _joined([one.variance for one in scores]).astype(np.float32)
+        return explored(probabilities, variances, None, seed)
 
     def learn(self, data: Frame | Iterable[Frame] | Iterable[Row], /) -> NDArray[np.float64]:
-        """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all."""
+        """Learn from labelled rows, and give each one's prediction from just before. A bad row stops them all.
+
+        After an interrupt the model is whole, and `progressive["rows"]` tells how far it came.
+
+        >>> model.learn([{"site_id": "9c0cdb44", "click": 1}, {"site_id": "d1e1dc90", "click": 0}]).shape
+        (2,)
+        """
         online = self._online
         logs, files = logs_of(data, online.reader.wants) if online and not self._warm_up else logs_of(data)
         if files:
@@ -161,7 +210,12 @@ class ClickModel:
         return self._learn(logs)
 
     def learn_one(self, row: Row, /) -> float:
-        """Learn from one labelled row, and give its prediction from just before."""
+        """Learn from one labelled row, and give its prediction from just before.
+
+        >>> probability = model.learn_one({"site_id": "9c0cdb44", "click": 1})
+        >>> model.progressive["rows"]
+        5001
+        """
         if self._warm_up:
             return float(self._learn([dicts_log([row])])[0])
         with self._lock:
@@ -185,7 +239,11 @@ class ClickModel:
             return _joined(online.learn(batches) if warm_up.over else learned)
 
     def evaluate(self, data: Data, /, **options: Any) -> Summary:
-        """The metrics on labelled rows, which are not learned, with the options of `onlinectr eval`."""
+        """The metrics on labelled rows, which are not learned, with the options of `onlinectr eval`.
+
+        >>> model.evaluate("sample_logs/noisy_avazu_like.csv")["holdout"]["rows"]
+        6000
+        """
         logs, files = logs_of(data)
         config = _for_run(options, EVAL, logs, files)
         online = self._trained()
@@ -194,7 +252,11 @@ class ClickModel:
         return scoring.evaluate(online.model, saved, logs, config, lambda _: None)
 
     def inspect(self, data: Data | None = None, /, **options: Any) -> Summary:
-        """What the model is and, given rows, what it has learned, with the options of `onlinectr inspect`."""
+        """What the model is and, given rows, what it has learned, with the options of `onlinectr inspect`.
+
+        >>> len(model.inspect("sample_logs/avazu_like.csv", top=3)["features"])
+        3
+        """
         if options and data is None:
             raise UsageError(f"{next(iter(options))} needs rows to inspect")
         if "explain" in options:
@@ -209,7 +271,12 @@ class ClickModel:
         return _plain(summary)
 
     def explain(self, data: Row | Data, /, line: int | None = None, **options: Any) -> Summary:
-        """One prediction as a sum of parts: that of a dict, or of the row on a `line` of a file or a frame."""
+        """One prediction as a sum of parts: that of a dict, or of the row on a `line` of a file or a frame.
+
+        >>> explanation = model.explain({"site_id": "9c0cdb44", "banner_pos": 1})
+        >>> len(explanation["parts"]) > 2
+        True
+        """
         rows: Any = [data] if hasattr(data, "keys") and not is_frame(data) else data  # a Series is a row too
         logs, files = logs_of(rows)
         if len(logs) != 1 or (files and line is None):
@@ -220,28 +287,42 @@ class ClickModel:
         return _plain(summary["explanation"])
 
     def export(self, path: Path | None = None) -> dict[str, Any] | None:
-        """Write the JSON of `onlinectr export` or, without a path, return it as a dict."""
+        """Write the JSON of `onlinectr export` or, without a path, return it as a dict.
+
+        >>> model.export("clicks.json")
+        """
+        model = self._trained().model
         with self._lock, contextlib.ExitStack() as files:
-            exporting.check(model := self._trained().model)
+            exporting.check(model)
             text = io.BytesIO()
             exporting.export(model, text if path is None else create(os.fspath(path), files))
         return orjson.loads(text.getbuffer()) if path is None else None
 
     @property
     def progressive(self) -> dict[str, Any]:
-        """The metrics of all rows learned so far, each scored before it was learned."""
-        model, summary = self._trained().model, dict[str, Any]()
+        """The metrics of all rows learned so far, each scored before it was learned.
+
+        >>> model.progressive["ne"] < 1
+        True
+        """
+        model = self._trained().model
         with self._lock:
-            add_metrics(summary, "progressive", model.progressive, model.base_rate)
-        return summary["progressive"]
+            return model.progressive.whole.metrics(model.base_rate)
 
     @property
     def columns(self) -> dict[str, Any]:
-        """The columns in each role."""
+        """The columns in each role.
+
+        >>> model.columns["label"]
+        'click'
+        """
         return columns(self._trained().model.schema)
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
-        """Write the model file in one step, so that a reader finds the old model or the new."""
+        """Write the model and its training state in one step, so that a reader finds the old model or the new.
+
+        >>> model.save("clicks.model", overwrite=True)
+        """
         name = os.fspath(path)
         with self._lock, store.writing(name):
             if os.path.exists(name) and not overwrite:
@@ -284,28 +365,37 @@ class ClickModel:
         with self._lock:
             if self._warm_up and not self._online:
                 return {"options": self._warm_up.config.options()}
-            return {"file": self._trained().loop.contents().public().to_bytes(), "summary": self.summary}
+            return self._state(self._trained().loop.contents().public())
+
+    def _state(self, contents: store.Contents) -> dict[str, Any]:
+        watched_path = self._watched.path if self._watched else None
+        return {"file": contents.to_bytes(), "summary": self.summary, "watch": watched_path}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         ClickModel.__init__(self, **state.get("options", {}))
-        if "file" in state:
-            self._restore(state["file"])
-            self.summary = state["summary"]
+        if "file" not in state:
+            return
+        checkpoint = store.checkpoint_from_bytes(state["file"])
+        self.summary = state["summary"]
+        self._warm_up = None
+        if state["watch"]:
+            self._watch(state["watch"], _warmed(checkpoint))
+        else:
+            self._online = OnlineModel(checkpoint.model, checkpoint.components)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Unlike a pickle, a copy has the training state, and so learns on exactly as this model would."""
         twin = type(self)()
         with self._lock:
             if self._online or self._watched:
-                twin._restore(self._trained().loop.contents().to_bytes())
+                twin.__setstate__(copy.deepcopy(self._state(self._trained().loop.contents()), memo))
             twin._warm_up = self._warm_up
-            twin.summary = copy.deepcopy(self.summary, memo)
         return twin
 
-    def _restore(self, file: bytes) -> None:
-        checkpoint = store.checkpoint_from_bytes(file)
-        self._online = OnlineModel(checkpoint.model, checkpoint.components)
+    def _watch(self, path: str, current: OnlineModel | None = None) -> None:
         self._warm_up = None
+        self._watched = WatchedModel(path, _warmed, current)
+        self._watched.watch()
 
 
 def _config(options: Mapping[str, Any], known: Sequence[str]) -> Config:
@@ -315,7 +405,9 @@ def _config(options: Mapping[str, Any], known: Sequence[str]) -> Config:
 
 def _simple(value: Any) -> Any:
     """A path as text, and an array or an Index of names as a list."""
-    return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:

@@ -43,12 +43,21 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
 
     `X` is a DataFrame, a list of dicts or a two-dimensional array, with categories as they are and missing values too.
     The later of the two `classes_` is the click.
+
+    >>> onlinectr.ClickClassifier(learner="ftrl").get_params()["learner"]
+    'ftrl'
     """
 
     __module__ = "onlinectr"  # the name that pickles use
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from the start."""
+        """Learn from the start.
+
+        >>> X = [{"site": "news"}, {"site": "games"}] * 50
+        >>> classifier = onlinectr.ClickClassifier().fit(X, [1, 0] * 50)
+        >>> classifier.classes_.tolist()
+        [0, 1]
+        """
         log, options = self._begin(X, y, None, sample_weight)
         if len(np.unique(np.asarray(y))) < 2:
             raise DataError("y has only one class, and fit needs both clicks and non-clicks")
@@ -60,7 +69,12 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
     def partial_fit(
         self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Continue training. The first call needs `classes` if it has only one class and they aren't 0 and 1."""
+        """Continue training. The first call needs `classes` if it has only one class and they aren't 0 and 1.
+
+        >>> classifier = onlinectr.ClickClassifier().partial_fit([{"site": "news"}], [1])
+        >>> classifier.partial_fit([{"site": "games"}], [0]).model_.progressive["rows"]
+        2
+        """
         if self.__sklearn_is_fitted__():
             self.model_._learn([self._log(self._rows(X), y, sample_weight)])
         else:
@@ -71,13 +85,25 @@ class ClickClassifier(ClassifierMixin, Parameters, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """For each row, the probabilities of the two `classes_`."""
+        """For each row, the probabilities of the two `classes_`.
+
+        >>> X = [{"site": "news"}, {"site": "games"}] * 50
+        >>> classifier = onlinectr.ClickClassifier().fit(X, [1, 0] * 50)
+        >>> classifier.predict_proba(X).shape
+        (100, 2)
+        """
         check_is_fitted(self)
         clicks = self.model_.predict(self._rows(X))
         return np.column_stack([1 - clicks, clicks])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likelier class."""
+        """The likelier class.
+
+        >>> X = [{"site": "news"}, {"site": "games"}] * 50
+        >>> classifier = onlinectr.ClickClassifier().fit(X, [1, 0] * 50)
+        >>> classifier.predict(X[:2]).tolist()
+        [1, 0]
+        """
         likelier = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likelier]
 

@@ -40,3 +40,15 @@ def test_predicting_beside_a_thread_that_learns_harms_neither(frame):
     assert answers[:, :200].mean(axis=1) == pytest.approx(frame["click"].mean(), rel=0.5)
     assert np.array_equal(shared.predict(requests), alone.predict(requests))
     assert shared.predict_one(row) == alone.predict_one(row)
+
+
+@pytest.mark.usefixtures("frequent_switches")
+def test_explaining_and_inspecting_are_safe_while_another_thread_finds_crosses(frame):
+    model = onlinectr.fit(frame[:500], bits=12)
+    with ThreadPoolExecutor(1) as pool:
+        learning = pool.submit(lambda: [model.learn(frame[start : start + 100]) for start in range(500, 5000, 100)])
+        while not learning.done():
+            assert model.explain(frame.iloc[0])["parts"]
+            assert model.inspect(frame[:50])["features"]
+        learning.result()
+    assert model.inspect()["found_crosses"]

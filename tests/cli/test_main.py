@@ -25,8 +25,9 @@ def test_a_terminal_without_a_log_is_told_so():
 
 def test_the_summary_shows_each_learner_beside_the_constant(cli, sample):
     out = cli("fit", sample, "--holdout-day", 10, "--model", "m", "--bits", 16).out
-    for name in ("constant", "ftrl", "adpredictor", "mix"):
+    for name in ("model", "ftrl", "adpredictor", "constant"):
         assert out.count(f"\n  {name} ") == 2
+    assert out.index("\n  model ") < out.index("\n  ftrl ")
     assert "2024-03-10" in out and "lacks the held-out rows" in out
 
 

@@ -1,5 +1,6 @@
 """From format 2 to 3, in which each component has its own entry, and what holds rows is training state."""
 
+import contextlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -82,7 +83,9 @@ def upgrade_folders(model: Path, state_folder: Callable[[], Path]) -> None:
         new = state_folder() / "waiting"
         new.mkdir(exist_ok=True)
         for segment in old.iterdir():
-            shutil.move(segment, new / segment.name)
-        shutil.rmtree(old, ignore_errors=True)
+            if segment.name.isdecimal():
+                shutil.move(segment, new / segment.name)
     except OSError as error:
         raise ModelError(f"can't move {old} into {model}.state: {error.strerror}") from None
+    with contextlib.suppress(OSError):  # it may be a mount point, or have a user's files
+        old.rmdir()
