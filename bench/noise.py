@@ -16,7 +16,8 @@ from unittest.mock import patch
 import click
 
 from bench import harness
-from onlinectr.checks.noise.flags import Findings, NoiseDetector
+from onlinectr.checks.noise.findings import Findings
+from onlinectr.checks.noise.flags import NoiseDetector
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary

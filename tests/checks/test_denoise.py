@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import onlinectr
 from onlinectr.model import store
 from tests.conftest import COMMAND
 from tests.simulators.planting import Planted, simulated
@@ -67,6 +68,28 @@ def test_an_install_logs_best_apps_are_no_bots(cli, public_data):
     assert (
         cli("fit", log, "--label", "is_attributed", "--noise-out", "noise.csv", *SMALL).json["noise"]["sources"] == []
     )
+
+
+def test_publishers_that_click_throughout_are_sources_though_many_users_share_them(cli, public_data):
+    log = pd.read_csv(public_data / "real/avazu_first_hour.csv", dtype=str)
+    chance = np.random.default_rng(0)
+    rows = chance.random(len(log)) < 0.03
+    log.loc[rows, "site_id"] = chance.choice(["farm1", "farm2", "farm3"], rows.sum())
+    log.loc[rows, "click"] = np.where(chance.random(rows.sum()) < 0.85, "1", "0")
+    log.to_csv("log.csv", index=False)
+    noise = cli("fit", "log.csv", "--noise-out", "noise.csv", *SMALL).json["noise"]
+    assert {source["value"] for source in noise["sources"]} == {"farm1", "farm2", "farm3"}
+    assert len(flagged()) == rows.sum()
+
+
+@pytest.mark.parametrize(("burst", "warns"), [(slice(-300, None), True), (slice(20_000, 20_300), False)])
+def test_a_final_burst_of_clicks_gives_a_warning(caplog, burst, warns):
+    chance = np.random.default_rng(0)
+    clicks = chance.random(50_000) < 0.05
+    clicks[burst] = True
+    model = onlinectr.fit(pd.DataFrame({"click": clicks, "site": chance.integers(20, size=50_000)}), bits=12)
+    assert len(model.summary["noise"]["stretches"]) == 1
+    assert ("end with a burst of clicks" in caplog.text) == warns
 
 
 def write(name, truth, **columns):

@@ -64,6 +64,21 @@ def test_a_change_of_traffic_is_no_stretch():
     assert stretches(np.where(poor, 0.02, 0.2), 1 + poor) == []
 
 
+@pytest.mark.parametrize("factor", [0.2, 5])
+def test_a_change_in_one_campaign_is_no_stretch(factor):
+    """It also takes most of the traffic, as it would if its bid had changed."""
+    random = np.random.default_rng(1)
+    changed = rates((150_000, 0), (40_000, 1), (10_000, 0)) > 0
+    campaigns = np.where(random.random(200_000) < np.where(changed, 0.7, 0.1), 0, random.integers(1, 10, 200_000))
+    assert stretches(np.where(changed & (campaigns == 0), 0.02 * factor, 0.02), campaigns) == []
+    assert len(stretches(np.where(changed, 0.02 * factor, 0.02), campaigns)) == 1
+
+
+def test_a_fault_within_one_date_is_a_stretch():
+    truth = rates((168_000, 0.02), (12_000, 0.005), (20_000, 0.02))
+    assert len(stretches(truth, np.arange(200_000) // 20_000)) == 1
+
+
 def test_a_burst_of_bots_is_their_doing_and_no_stretch():
     random = np.random.default_rng(1)
     bots = random.random(100_000) < rates((60_000, 0), (20_000, 0.2), (20_000, 0))

@@ -82,6 +82,26 @@ def test_a_burst_of_spam_from_one_value_proves_nothing(cli):
     assert cli("fit", saved(log), *SMALL).json["columns"]["ignored"] == []
 
 
+@pytest.mark.parametrize(("rate", "values"), [(0.002, 5000), (0.02, 5000), (0.002, 20)])
+def test_a_bot_is_reported_and_its_column_is_kept(cli, rate, values):
+    log = log_with(lambda n, y, r: text("ip", values * r**2), 100_000, rate)
+    log.loc[90_000::10, ["click", "Tell"]] = 1, "bot"
+    result = cli("fit", saved(log), *SMALL)
+    assert result.json["columns"]["ignored"] == [] and "only some values of 'Tell'" in result.err
+    noise = cli("fit", "log.csv", "--noise-out", "noise.csv", *SMALL).json["noise"]
+    assert [source["value"] for source in noise["sources"]] == ["bot"] and noise["stretches"] == []
+    assert follow(cli, log="log.csv")["columns"]["ignored"] == []
+
+
+@pytest.mark.parametrize(("of_others", "advice"), [(10, "--weight Tell"), (0.1, "--negative-rate 0.1 --ignore Tell")])
+def test_sampling_weights_stop_the_run(cli, of_others, advice):
+    log = saved(log_with(lambda n, y, r: np.where(y, 1, of_others), 5000, 0.3))
+    for more in (), ("--follow", "--idle-exit", 0):
+        result = cli("fit", log, "--model", "m", *SMALL, *more)
+        assert result.status and advice in result.err and not Path("m").exists()
+    assert cli("fit", log, *advice.split(), *SMALL).json["progressive"]["rows"] == 5000
+
+
 def test_a_position_that_gets_every_click_of_one_query_is_kept(cli):
     position, query = np.arange(60_000) % 10, np.arange(60_000) >= 57_000
     truth = np.where(position == 0, np.where(query, 0.95, 0.6), np.where(query, 0, 0.01))

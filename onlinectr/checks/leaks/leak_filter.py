@@ -93,6 +93,8 @@ class LeakFilter(Check):
         if not leaks:
             return
         schema, evidence = self.model.schema, dict(leaks)
+        for column in evidence:
+            self.detector.ranges[column].refuse_weights(schema.title(column))
         titles = tuple(map(schema.title, evidence))
         found = "; ".join(
             f"the column {schema.title(name)!r} gives the label away: {why}" for name, why in evidence.items()

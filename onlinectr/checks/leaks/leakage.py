@@ -1,9 +1,11 @@
 """Finds a column that gives the label away, such as the time of the click, by how well it predicts the label alone.
 
-Every column starts as a candidate, and can become one again at any time (`screening.py`). A candidate is judged
-after a few clicks and then ever less often, and most are cleared the first time.
+Every field starts as a candidate, and can become one again at any time (`screening.py`). A candidate is judged after a
+few clicks and then ever less often (`splits.py`). Most are cleared the first time. The others become suspects, which
+the model doesn't see, and then proved leaks.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -13,54 +15,34 @@ from onlinectr.batch import Array, Batch
 from onlinectr.checks.column_monitor import rows_of
 from onlinectr.checks.column_state import by_column, fill_by_column
 from onlinectr.checks.leaks import screening
-from onlinectr.checks.leaks.screening import (
-    CLICKS,
-    DUE,
-    HITS,
-    ITEM,
-    JUDGED_CLICKS,
-    MASKED,
-    NEEDED,
-    ROWS,
-    RUN,
-    RUNS,
-    SALT,
-)
+from onlinectr.checks.leaks.sampling_weights import RangeByLabel
+from onlinectr.checks.leaks.screening import FIRST_DUE, FULL_DUE, WHOLE
+from onlinectr.checks.leaks.splits import Split, ValueCounts, adds_clicks, marks_all, marks_some
 from onlinectr.logs.hashing import seed_of
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
-from onlinectr.support.saved import Saved
+from onlinectr.support.saved import Saved, as_numbers
 
-FIRST_RUN = 12
-RARE = 3  # values with no more rows than this are pooled, as the times and URLs of clicks are
-FEW_VALUES = 100  # with more among its non-clicks, a column's values that always click are bots
-TABLE_ROWS = 1000  # in so small a table, a sound measurement may separate the labels too
-# The clicks that it takes to suspect a leak, to prove it during a run, and to prove it at the end of a log.
-MARKS_ALL, MARKS_SOME = (12, 100, 15), (12, 200, 60)
+
+class Thresholds(NamedTuple):
+    """The marked clicks that it takes to suspect a leak, to prove it during a run, and to prove it at a log's end."""
+
+    suspicion: int
+    proof: int
+    final_proof: int
+
+
+MARKS_ALL = Thresholds(12, 100, 15)
+# A sound value may go with a click for thousands of rows. It does no harm to wait, as the model sees no suspect.
+MARKS_SOME = Thresholds(12, 5000, 60)
+RANGE_CLICKS = 50  # the final proof where no single value marks either label
+FIRST_STREAK = 12  # that makes a field a candidate again
 STEP_CLICKS = 32  # the most that a suspect marks between two judgements
-RANGE_CLICKS = 50  # at the end of a log, where no single value marks either label
-RARE_CLICKS = 500  # rows for each click
+EARLIER_CLICKS = 12  # that it takes to know the click rate from before a field became a candidate
+TABLE_ROWS = 1000  # in so small a table, a sound measurement may separate the labels too
+RARE_CLICKS = 500  # clicks are rare if there are so many rows for each
 RATE_ROWS = 16  # the aggregated rows with clicks, on which a column is compared with their click rate
-
-
-class Split(NamedTuple):
-    """The rows that some of a column's values pick out, among those counted."""
-
-    hits: int
-    clicks: int
-    false: int
-    others: int
-    is_plain: bool  # one value marks the clicks, or the other rows
-
-    @classmethod
-    def of(cls, counts: Array, marked: Array) -> "Split":
-        (false, hits), (others, clicks) = counts[marked].sum(axis=0).tolist(), counts.sum(axis=0).tolist()
-        values, chosen = counts[:-1], marked[:-1]
-        plain = values[:, 0].max(initial=0) >= 0.97 * others or values[chosen, 1].max(initial=0) >= 0.97 * hits
-        return cls(hits, clicks, false, others, bool(plain))
-
-    def __str__(self) -> str:
-        return f"it picks out {self.hits:,} of {self.clicks:,} clicks, and {self.false:,} of {self.others:,} other rows"
+RATE_MATCHES = np.dtype([("compared", np.int64), ("agreed", np.int64)])
 
 
 class Leak(NamedTuple):
@@ -68,79 +50,80 @@ class Leak(NamedTuple):
     evidence: str
 
 
-def pooled(counts: Array) -> Array:
-    """Each value's non-clicks and clicks, and last those of all the rare values."""
-    rare = counts[:, 0] + counts[:, 1] <= RARE
-    return np.vstack([counts[~rare], counts[rare].sum(axis=0)]).astype(np.int64)
+class WatchedField(NamedTuple):
+    column: str
+    name: str
+    source: int  # its index among a batch's hashes or, for a list, the complement `~` of the list's index
 
 
-def marks_all(counts: Array, slack: float = 1.0) -> Split | None:
-    """The values that favour a click, if they pick out next to all the clicks and next to nothing else."""
-    others, clicks = counts.sum(axis=0).tolist()
-    for odds in 1, 10:
-        split = Split.of(counts, counts[:, 1] * others > odds * counts[:, 0] * clicks)
-        if clicks - split.hits <= slack * 0.03 * clicks and split.false <= slack * min(0.02 * others, 2 * split.hits):
-            return split
-    return None
-
-
-def marks_some(counts: Array) -> Split | None:
-    """The values that only clicks have, if they cover a quarter of the clicks, or the non-clicks all have one value.
-
-    A value with a single non-click counts against them, since it shows that others are clean only by chance.
-    """
-    split = Split.of(counts, (counts[:, 0] <= 1 + counts[:, 1] // 200) & (counts[:, 1] >= RARE * counts[:, 0]))
-    is_clean = split.hits > 0 and 200 * split.false <= split.hits and split.clicks <= split.others
-    is_wide = 4 * split.hits >= split.clicks and np.count_nonzero(counts[:, 0]) <= FEW_VALUES
-    return split if is_clean and (is_wide or counts[:-1, 0].max(initial=0) >= 0.999 * split.others) else None
+def fields_to_watch(schema: Schema, stated: Collection[str]) -> list[WatchedField]:
+    """The fields of the columns whose role was guessed, less those `stated`. A log's only feature is not watched."""
+    columns = set(schema.guessed).difference(stated) if len(schema.features) > 1 else set()
+    fields = [WatchedField(field.column, field.name, at) for at, field in enumerate(schema.fields)]
+    fields += [WatchedField(column, f"{column}#list", ~at) for at, column in enumerate(schema.multi)]
+    fields += [WatchedField(column, f"{column}#item", ~at) for at, column in enumerate(schema.lists)]
+    return [field for field in fields if field.column in columns]
 
 
 class LeakDetector:
-    """Watches the columns whose role was guessed, less those `stated`, unless there is only one."""
-
     def __init__(self, schema: Schema, saved: Saved, stated: Collection[str] = ()) -> None:
-        self.aggregated = bool(schema.impressions)
-        watched = set(schema.guessed).difference(stated) if len(schema.features) > 1 else set()
-        fields = [(field.column, field.name, at) for at, field in enumerate(schema.fields)]
-        fields += [(column, f"{column}#list", ~at) for at, column in enumerate(schema.multi)]
-        fields += [(column, f"{column}#item", ~at) for at, column in enumerate(schema.lists)]
-        fields = [field for field in fields if field[0] in watched]
-        self.columns, self.sources = [field[0] for field in fields], np.array([field[2] for field in fields], np.int64)
-        self.totals = np.zeros(5, np.int64)
-        self.fields = np.zeros((len(fields), ITEM + 1), np.int64)
-        self.fields[:, ITEM] = [0 if name.endswith("#item") else screening.WHOLE for _, name, _ in fields]
-        self.fields[:, NEEDED : NEEDED + 2], self.fields[:, DUE] = FIRST_RUN, screening.FIRST_DUE
-        self.recent = np.zeros((len(fields), screening.SLOTS, 4), np.uint32)
-        self.counts = np.zeros((len(fields), 1 << screening.BUCKET_BITS, 2), np.uint32)
-        self.matches = np.zeros((len(fields), 2), np.int64)  # the aggregated rows compared, and those that agreed
-        self.names = [seed_of(name) for _, name, _ in fields]
+        watched = fields_to_watch(schema, stated)
+        self.is_aggregated = bool(schema.impressions)
+        self.columns = [field.column for field in watched]
+        self.names = [seed_of(field.name) for field in watched]
+        self.sources = np.array([field.source for field in watched], np.int64)
+        # For each numeric field, its index among a batch's numbers.
+        self.numbers = {
+            at: schema.numeric.index(field.column) for at, field in enumerate(watched) if field.name.endswith("#bin")
+        }
+        self.ranges: dict[str, RangeByLabel] = defaultdict(RangeByLabel)  # of the numeric candidates
+
+        self.fields = np.zeros(len(watched), screening.FIELD)
+        self.fields["item"] = [0 if field.name.endswith("#item") else WHOLE for field in watched]
+        self.fields["needed"] = FIRST_STREAK
+        self.fields["due"] = FIRST_DUE
+        self.matches = np.zeros(len(watched), RATE_MATCHES)
+        recent_items = np.zeros((len(watched), screening.SLOTS), screening.RECENT_ITEM)
+        self.state = screening.ScreeningState(
+            progress=np.zeros(1, screening.PROGRESS),
+            fields=self.fields,
+            recent_values=recent_items.view((screening.RECENT_VALUE, 2)),
+            recent_items=recent_items,
+            counts=np.zeros((len(watched), 1 << screening.BUCKET_BITS, 2), np.uint32),
+        )
+        self.progress = self.state.progress[0]
         with restoring("the model's leak detector"):
-            saved.fill("totals", self.totals)
+            saved.fill("totals", as_numbers(self.state.progress)[0])
             fill_by_column(saved, self.names, self.field_arrays())
-        self.state = self.totals, self.fields, self.recent.reshape(-1, 4), self.counts.reshape(-1, 2)
-        numeric = (at for at, (_, name, _) in enumerate(fields) if name.endswith("#bin") and schema.impressions)
-        self.numbers = {at: schema.numeric.index(self.columns[at]) for at in numeric}
         self.suspects = self.masked()
 
     def field_arrays(self) -> dict[str, Array]:
-        return {"fields": self.fields, "recent": self.recent, "counts": self.counts, "matches": self.matches}
+        records = {"fields": self.fields, "recent": self.state.recent_items, "matches": self.matches}
+        return {name: as_numbers(array) for name, array in records.items()} | {"counts": self.state.counts}
 
     def save(self) -> Saved:
         """All of it is private, since it has the values and labels of recent rows."""
-        return Saved(private=by_column(self.names, self.field_arrays()) | {"totals": self.totals})
+        totals = as_numbers(self.state.progress)[0]
+        return Saved(private=by_column(self.names, self.field_arrays()) | {"totals": totals})
 
     def masked(self) -> frozenset[str]:
-        return frozenset(self.columns[at] for at in np.flatnonzero(self.fields[:, MASKED]))
+        return frozenset(self.columns[at] for at in np.flatnonzero(self.fields["masked"]))
 
     def watch(self, batch: Batch) -> tuple[int, list[Leak]]:
         """Take in rows until `suspects` changes or a leak is proved. Give their number, and the leaks."""
         if not self.columns:
             return len(batch), []
-        row, stop = 0, self.last_to_compare(batch)
-        arguments, leaks, suspects = self.arguments(batch, stop), list[Leak](), self.suspects
+        stop = self.last_to_compare(batch)
+        arguments = self.arguments(batch, stop)
+        suspects = self.suspects
+        leaks: list[Leak] = []
+        row = 0
         while row < (stop or len(batch)) and not leaks and suspects == self.suspects:
-            row, due = screening.screen(*arguments, row)
-            leaks = self.judge_due() if due else []
+            row, is_due = screening.screen(*arguments, row)
+            leaks = self.judge_due() if is_due else []
+        for at in self.candidates():
+            if at in self.numbers:
+                self.ranges[self.columns[at]].add(batch.numbers[:row, self.numbers[at]], batch.labels[:row])
         if stop is not None:
             leaks += self.compare_with_rates(batch[:row])
         return row, leaks
@@ -149,80 +132,133 @@ class LeakDetector:
         """Those of `screen`, but for the first row."""
         return self.state, self.sources, rows_of(batch), batch.labels[:stop], batch.weights
 
+    def candidates(self) -> list[int]:
+        return np.flatnonzero(self.fields["due"]).tolist()
+
     def judge_due(self) -> list[Leak]:
-        ready = np.flatnonzero((self.fields[:, DUE] > 0) & (self.fields[:, RUNS] >= self.fields[:, DUE]))
-        leaks = [leak for at in ready.tolist() if (leak := self.judge(at, at_end=False))]
+        leaks = []
+        for at in self.candidates():
+            field = self.fields[at]
+            if field["click_runs"] < field["due"]:
+                continue
+            if field["click_runs"] < FULL_DUE:
+                self.judge_early(at)
+            elif leak := self.judge(at):
+                leaks.append(leak)
         self.suspects = self.masked()
         return leaks
 
     def finish(self) -> list[Leak]:
         """The leaks that the rows so far show, where no more will come. It changes nothing."""
-        candidates = np.flatnonzero(self.fields[:, DUE]).tolist()
-        return [leak for at in candidates if (leak := self.judge(at, at_end=True))] + self.rate_leaks(RATE_ROWS // 3)
-
-    def judge(self, at: int, at_end: bool) -> Leak | None:
-        own = self.fields[at]
-        if own[RUNS] < screening.FULL_DUE and not at_end:
-            self.judge_early(at)
-            return None
-        counts = pooled(self.counts[at])
-        (others, clicks), rows = counts.sum(axis=0).tolist(), int(self.totals[ROWS])
-        split, (suspicion, proof, final_proof) = marks_all(counts), MARKS_ALL
-        # Any busy aggregated row has a click, and an item on only some of the clicks may be a bot's.
-        if not (split or self.aggregated) and own[ITEM] == screening.WHOLE:
-            split, (suspicion, proof, final_proof) = marks_some(counts), MARKS_SOME
-        # A burst of spam proves nothing: it must last while ordinary clicks have their chance, and keep its share.
-        usual = 2 * (others + clicks) * self.totals[CLICKS] / max(rows, 1)
-        if split and (split.hits - own[HITS]) * clicks * 3 < split.hits * (clicks - own[JUDGED_CLICKS] - 8):
-            split = None
-        weight: float = min(split.hits, others, usual) if split and (split.is_plain or rows >= TABLE_ROWS) else 0
-        # A strong feature, such as the position, keeps coming up, and may mark every click of one query. So each time
-        # that a column has been cleared, it takes more to convict it.
-        weight /= max(own[NEEDED : NEEDED + 2].max() / (1.5 * FIRST_RUN), 1) ** 2
-        if at_end:
-            enough = final_proof if split and split.is_plain else max(final_proof, RANGE_CLICKS)
-            return Leak(self.columns[at], str(split)) if weight >= enough else None
-        if split:
-            due = own[RUNS] + min(own[RUNS], STEP_CLICKS * clicks // split.hits)
-            own[[DUE, MASKED, HITS, JUDGED_CLICKS]] = due, weight >= suspicion, split.hits, clicks
-            return Leak(self.columns[at], str(split)) if min(weight, own[RUNS]) >= proof else None
-        is_sparse = others < TABLE_ROWS / 2 and counts[-1, 0] > others / 20
-        if is_sparse or marks_all(counts, slack=1 + 100 / (clicks + 1)):  # too soon to tell
-            own[DUE], own[MASKED] = 2 * own[RUNS], False
-            return None
-        own[[RUN, RUN + 1, DUE, RUNS, MASKED, HITS, JUDGED_CLICKS]] = self.counts[at] = 0
-        own[SALT] += 0x4F1BBCDD  # so that two values that shared a bucket won't next time
-        return None
+        leaks = []
+        for at in self.candidates():
+            split, thresholds = self.split_of(at, ValueCounts(self.state.counts[at]))
+            if split:
+                enough = thresholds.final_proof if split.is_plain else max(thresholds.final_proof, RANGE_CLICKS)
+                if self.strength(at, split) >= enough:
+                    leaks.append(Leak(self.columns[at], str(split)))
+        return leaks + self.rate_leaks(RATE_ROWS // 3)
 
     def judge_early(self, at: int) -> None:
-        """Where clicks are rare, a few distort a model for long. But one click with a value of its own says much."""
-        own = self.fields[at]
-        if self.totals[ROWS] < RARE_CLICKS * self.totals[CLICKS]:
-            own[DUE], own[MASKED] = screening.FULL_DUE, False
+        """Where clicks are rare, even a few distort a model for long, so one with a value of its own is suspect."""
+        field = self.fields[at]
+        if self.progress["rows"] < RARE_CLICKS * self.progress["clicks"]:
+            field["due"] = FULL_DUE
+            field["masked"] = False
         else:
-            split = marks_all(pooled(self.counts[at]))
-            own[DUE] = min(2 * own[RUNS], screening.FULL_DUE)
-            own[MASKED] = bool(split and split.is_plain and not split.false and split.others >= RARE_CLICKS)
+            split = marks_all(ValueCounts(self.state.counts[at]))
+            field["due"] = min(2 * field["click_runs"], FULL_DUE)
+            field["masked"] = bool(split and split.is_plain and not split.false_hits and split.others >= RARE_CLICKS)
+
+    def judge(self, at: int) -> Leak | None:
+        """Prove a candidate a leak, suspect it, give it longer, or clear it."""
+        field, counts = self.fields[at], ValueCounts(self.state.counts[at])
+        runs = field["click_runs"]
+        split, thresholds = self.split_of(at, counts)
+        if split:
+            strength = self.strength(at, split)
+            field["due"] = runs + min(runs, STEP_CLICKS * split.clicks // split.hits)
+            field["masked"] = strength >= thresholds.suspicion
+            field["hits"], field["judged_clicks"] = split.hits, split.clicks
+            return Leak(self.columns[at], str(split)) if min(strength, runs) >= thresholds.proof else None
+        is_sparse = counts.all_others < TABLE_ROWS / 2 and counts.rare_others > counts.all_others / 20
+        if is_sparse or marks_all(counts, slack=1 + 100 / (counts.all_clicks + 1)):  # too soon to tell
+            field["due"] = 2 * runs
+            field["masked"] = False
+        else:
+            self.clear(at)
+        return None
+
+    def clear(self, at: int) -> None:
+        field = self.fields[at]
+        for name in "streak", "due", "click_runs", "masked", "hits", "judged_clicks":
+            field[name] = 0
+        field["salt"] += 0x4F1BBCDD  # so that two values that shared a bucket won't next time
+        self.state.counts[at] = 0
+
+    def split_of(self, at: int, counts: ValueCounts) -> tuple[Split | None, Thresholds]:
+        """The way in which a candidate gives the label away, if it does, and the evidence that this way needs."""
+        field = self.fields[at]
+        split, thresholds = marks_all(counts), MARKS_ALL
+        # Any busy aggregated row has a click, and an item on only some of the clicks may be a bot's.
+        if not split and not self.is_aggregated and field["item"] == WHOLE:
+            split, thresholds = marks_some(counts), MARKS_SOME
+        if split and (adds_clicks(split, self.usual_clicks(split)) or has_faded(split, field)):
+            split = None
+        return split, thresholds
+
+    def usual_clicks(self, split: Split) -> float:
+        """The clicks that a candidate's rows would have at the rate from before them, or else at the log's rate."""
+        rows = split.clicks + split.others
+        earlier_clicks = self.progress["clicks"] - split.clicks
+        if earlier_clicks >= EARLIER_CLICKS:
+            return rows * earlier_clicks / (self.progress["rows"] - rows)
+        return rows * self.progress["clicks"] / max(self.progress["rows"], 1)
+
+    def strength(self, at: int, split: Split) -> float:
+        """The evidence of a leak, in marked clicks."""
+        if not split.is_plain and self.progress["rows"] < TABLE_ROWS:
+            return 0.0
+        # A burst of spam proves nothing: it must last while ordinary clicks have their chance.
+        clicks = min(split.hits, split.others, 2 * self.usual_clicks(split))
+        # A strong feature, such as the position, keeps coming up, and may mark every click of one query. So each time
+        # that a field has been cleared, it takes more to prove it a leak.
+        discount = max(self.fields[at]["needed"].max() / (1.5 * FIRST_STREAK), 1) ** 2
+        return clicks / discount
 
     def last_to_compare(self, batch: Batch) -> int | None:
         """How many rows of an aggregated log to take in before its numbers are compared with its click rates."""
-        if not self.numbers or not (left := RATE_ROWS - self.matches[next(iter(self.numbers)), 0]):
+        if not (self.is_aggregated and self.numbers):
+            return None
+        left = RATE_ROWS - self.matches[next(iter(self.numbers))]["compared"]
+        if not left:
             return None
         clicked = np.flatnonzero(batch.labels > 0)
         return int(clicked[left - 1]) + 1 if len(clicked) >= left else len(batch)
 
     def compare_with_rates(self, batch: Batch) -> list[Leak]:
         """A report's CTR column is a leak even if every row has clicks. It may be a share or a percentage."""
-        rates, numbers = batch.labels[batch.labels > 0], batch.numbers[batch.labels > 0]
+        clicked = batch.labels > 0
+        rates = batch.labels[clicked]
         for at, place in self.numbers.items():
-            agree = [np.isclose(numbers[:, place] / unit, rates, 0.02, 5e-5) for unit in (1, 100)]
-            self.matches[at] += len(rates), np.count_nonzero(agree[0] | agree[1])
+            numbers = batch.numbers[clicked, place]
+            is_share = np.isclose(numbers, rates, rtol=0.02, atol=5e-5)
+            is_percentage = np.isclose(numbers / 100, rates, rtol=0.02, atol=5e-5)
+            self.matches[at]["compared"] += len(rates)
+            self.matches[at]["agreed"] += np.count_nonzero(is_share | is_percentage)
         return self.rate_leaks(RATE_ROWS)
 
     def rate_leaks(self, fewest: int) -> list[Leak]:
-        return [
-            Leak(self.columns[at], f"it is the row's own click rate in {agreed} of {compared} rows with clicks")
-            for at in self.numbers
-            for compared, agreed in [self.matches[at].tolist()]
-            if compared >= fewest and agreed >= 0.85 * compared
-        ]
+        leaks = []
+        for column, (compared, agreed) in zip(self.columns, self.matches.tolist(), strict=True):
+            if compared >= fewest and agreed >= 0.85 * compared:
+                evidence = f"it is the row's own click rate in {agreed} of {compared} rows with clicks"
+                leaks.append(Leak(column, evidence))
+        return leaks
+
+
+def has_faded(split: Split, field: Array) -> bool:
+    """Whether it has marked under a third of its share of the clicks since the last judgement, as after a burst."""
+    new_hits = split.hits - field["hits"]
+    new_clicks = split.clicks - field["judged_clicks"] - 8  # so few prove nothing
+    return 3 * new_hits * split.clicks < split.hits * new_clicks

@@ -1,7 +1,7 @@
 """The change detector, which finds a dead click feed, lost clicks and click spam, in `fit` and `--follow` alike.
 
 A learner adapts to any of them within moments, so its predictions can't be the yardstick. CUSUM tests on the labels
-raise a suspicion (`cusum.py`), which is reviewed against the traffic (`traffic.py`) whenever its evidence doubles.
+raise a suspicion (`cusum.py`), which is reviewed against the traffic (`causes.py`) whenever its evidence doubles.
 """
 
 import logging
@@ -14,7 +14,8 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.noise import cusum, traffic
-from onlinectr.checks.noise.cusum import CALM, CLICKS, DEAD, FALL, LIKELY, PROVED, RISE, ROW, TIME, TRIALS, USUAL
+from onlinectr.checks.noise.causes import Cause, ValueComparison, expected_rates
+from onlinectr.checks.noise.cusum import CALM, DEAD, FALL, LIKELY, PROVED, RISE, SUSPICIOUS, USUAL
 from onlinectr.checks.noise.stretches import FAR, LONGEST, Stretch, is_swing, noise_among
 from onlinectr.checks.noise.unlikely_rows import trials
 from onlinectr.logs.columns.masking import rearranged
@@ -22,16 +23,16 @@ from onlinectr.logs.hashing import seed_of
 from onlinectr.options.declare import Span
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
-from onlinectr.support.saved import Saved
+from onlinectr.support.saved import Saved, as_numbers
 
 log = logging.getLogger(__name__)
 
 
-class Test(NamedTuple):
-    """Click rates are multiples of the usual rate, and the rest are log-likelihood ratios."""
+class Rule(NamedTuple):
+    """What one CUSUM test compares, as multiples of the usual click rate, and the evidence that each status takes."""
 
-    ratio: float
-    null: float
+    changed_rate: float
+    normal_rate: float
     suspicion: float
     likely: float
     proof: float
@@ -39,9 +40,13 @@ class Test(NamedTuple):
 
 # A feed that keeps a tenth of its clicks is alive. So it takes 6 missing clicks in a row to suspect a dead one, 50 for
 # it to be likely, and 100 to prove it.
-TESTS = Test(0.01, 0.1, 0.5, 4.5, 9.0), Test(0.5, 1.0, 5.0, 25.0, 25.0), Test(2.0, 1.0, 5.0, 25.0, 25.0)
-HEALTHY, FAULTY = 4.0, -5.0  # the evidence that familiar traffic clicks as usual, at which that is settled either way
-PATIENCE = 16  # times the proof: so long a fall waits for familiar traffic
+RULES = {
+    DEAD: Rule(changed_rate=0.01, normal_rate=0.1, suspicion=0.5, likely=4.5, proof=9.0),
+    FALL: Rule(changed_rate=0.5, normal_rate=1.0, suspicion=5.0, likely=25.0, proof=25.0),
+    RISE: Rule(changed_rate=2.0, normal_rate=1.0, suspicion=5.0, likely=25.0, proof=25.0),
+}
+PATIENCE = 16  # a change whose cause is in doubt waits until it has so many times the proof
+SOON = 1.2  # an undecided change is reviewed again once its evidence has grown by this factor
 REMEMBERED = 256  # stretches
 MOST_CELLS_IN_DOUBT = 1 << 25
 
@@ -50,6 +55,7 @@ class Event(Enum):
     BEGAN = auto()
     ENDED = auto()
     LASTED = auto()  # for so long that it is the new normal
+    ONE_VALUE = auto()  # a single value, such as a bot's address, has raised the rate; the other rows are sound
 
 
 class RateChange(NamedTuple):
@@ -58,26 +64,29 @@ class RateChange(NamedTuple):
     row: int  # of the batch, at which it was found
     since: int  # the rows before it was suspected
     is_noise: bool  # as far as can be told by now
+    column: str = ""  # the title of the column, for ONE_VALUE
 
 
 def warn(change: RateChange, batch: Batch) -> None:
     """Report a rise or fall that is learned all the same."""
-    stretch, where = change.stretch, f"{batch.source}, line {batch.lines[change.row]}"
     if not change.is_noise:
         return
+    where = f"{batch.source}, line {batch.lines[change.row]}"
     if change.event == Event.BEGAN:
-        cause = "risen. Is it click spam?" if stretch.log_ratio > 0 else "fallen. Are clicks going missing?"
+        cause = "risen. Is it click spam?" if change.stretch.log_ratio > 0 else "fallen. Are clicks going missing?"
+        log.warning(f"{where}: the click rate has {cause} {change.stretch}. Learning goes on")
+    elif change.event == Event.ONE_VALUE:
         log.warning(
-            f"{where}: the click rate has {cause} {stretch.rows:,} rows had {stretch.clicks:,.0f} clicks, where "
-            f"their traffic should give {stretch.expected:,.0f}. Learning goes on"
+            f"{where}: the click rate has risen on only some values of {change.column!r}. Is it click spam? "
+            f"{change.stretch}. `fit --noise-out` names such values"
         )
     elif change.event == Event.ENDED:
-        log.info(f"{where}: the click rate is back to normal, after {stretch.rows:,} rows")
+        log.info(f"{where}: the click rate is back to normal, after {change.stretch.rows:,} rows")
 
 
 def fields_of(records: Array, prefix: str) -> dict[str, Array]:
-    """A structured array as an array for each field, so that a later version can add fields."""
-    return {f"{prefix}.{name}": records[name] for name in records.dtype.names or ()}
+    """A structured array as a view for each field, so that a later version can add fields."""
+    return {f"{prefix}.{name}": as_numbers(records[name]) for name in records.dtype.names or ()}
 
 
 def fill_fields(records: Array, prefix: str, saved: Saved) -> None:
@@ -95,149 +104,194 @@ class ChangeDetector:
     def __init__(self, schema: Schema, saved: Saved | None = None, flags_outages: bool = True) -> None:
         saved = saved or Saved()
         self.flags_outages = flags_outages
-        self.states, self.tests = np.zeros(1, cusum.STATE), np.zeros(len(TESTS), cusum.TEST)
-        self.samplers = np.zeros(USUAL + 1, traffic.SAMPLER)
+        self.states = np.zeros(1, cusum.STATE)
+        self.tests = np.zeros(len(RULES), cusum.TEST)
         self.state, self.now = self.states[0], self.states[0]["now"]
         self.state["most_in_doubt"] = MOST_CELLS_IN_DOUBT // max(len(schema.fields), 32)
-        for test, own in zip(self.tests, TESTS, strict=True):
-            test["per_click"], test["per_expected"] = math.log(own.ratio / own.null), own.null - own.ratio
-            test["suspicion"], test["review"], test["most_rows"] = own.suspicion, own.likely, cusum.AUTOMATIC
+        for kind, rule in RULES.items():
+            test = self.tests[kind]
+            test["per_click"] = math.log(rule.changed_rate / rule.normal_rate)
+            test["per_expected"] = rule.normal_rate - rule.changed_rate
+            test["suspicion"] = rule.suspicion
+            test["review"] = rule.likely
+            test["most_rows"] = cusum.AUTOMATIC
         fill_fields(self.states, "state", saved)
         fill_fields(self.tests, "tests", saved)
-        fill_fields(self.samplers, "samplers", saved)
         self.ended = [
             Stretch._make([int(start), int(stop), *rest, bool(outage)])
             for start, stop, *rest, outage in saved.arrays.get("stretches", np.empty(0)).tolist()
         ]
-        no_tables = np.zeros((USUAL + 1, 0, traffic.buckets_for(len(schema.fields)), 2), np.float32)
-        self.tables = saved.private.get("traffic", no_tables)
+        self.reported_fields: set[int] = set()  # in which one value has raised the rate
+
         self.names: list[int] = saved.private.get("traffic.fields", np.empty(0)).tolist()  # hashes of the fields' names
+        buckets = saved.private["traffic"].shape[2] if self.names else traffic.buckets_for(len(schema.fields))
+        self.tables = np.zeros((USUAL + 1, len(self.names), buckets), traffic.COUNTS)
+        self.samplers = np.zeros((USUAL + 1, 2), traffic.SAMPLER)
+        self.runs = np.zeros(len(self.names), traffic.RUNS)
+        if self.names:
+            saved.fill("traffic", as_numbers(self.tables))
+        fill_fields(self.samplers, "samplers", saved)
+        fill_fields(self.runs, "runs", saved)
         self.use(schema)
 
     def use(self, schema: Schema) -> None:
         """Lay the traffic's tables out for this schema, keeping the counts of the fields that it still has."""
         names = [seed_of(field.name) for field in schema.fields]
-        tables = np.zeros((USUAL + 1, len(names), self.tables.shape[2], 2), np.float32)
+        tables = np.zeros((USUAL + 1, len(names), self.tables.shape[2]), traffic.COUNTS)
+        runs = np.zeros(len(names), traffic.RUNS)
         for at, name in enumerate(names):
             if name in self.names:
                 tables[:, at] = self.tables[:, self.names.index(name)]
-        self.schema, self.names, self.tables = schema, names, tables
+                runs[at] = self.runs[self.names.index(name)]
+        self.schema, self.names = schema, names
+        self.tables, self.runs = tables, runs
 
     def save(self) -> Saved:
         """The tests are public, so that a pause outlasts the loss of the state. The counts of values are private."""
         public = fields_of(self.states, "state") | fields_of(self.tests, "tests")
         public["stretches"] = np.array(self.ended, float)
-        private = fields_of(self.samplers, "samplers")
-        private["traffic"] = self.tables
+        private = fields_of(self.samplers, "samplers") | fields_of(self.runs, "runs")
+        private["traffic"] = as_numbers(self.tables)
         private["traffic.fields"] = np.array(self.names, np.uint32)
         return Saved(arrays=public, private=private)
 
     @property
     def rows(self) -> int:
-        return int(self.now[ROW])
+        return int(self.now["row"])
 
     def scan(self, batch: Batch, counted: Array | None = None, flags: Array | None = None) -> Iterator[RateChange]:
         """Take in a batch, of which only the `counted` rows are evidence. Rows of a stretch are set in `flags`."""
-        batch, counts = rearranged(batch, self.schema), trials(batch, self.schema)
-        counts = counts if counted is None else np.where(counted, counts, np.float32(0))
-        clicks = counts * batch.labels
-        if self.schema.negative_rate < 1 and not self.schema.weight:  # evidence is what was logged
-            counts = clicks + (counts - clicks) * np.float32(self.schema.negative_rate)
-        rows, row = (batch.hashes, clicks, counts, batch.times), 0
+        rows = observations(batch, self.schema, counted)
+        arrays = cusum.ChangeState(self.states, self.tests, self.tables, self.samplers, self.runs)
         flags = np.empty(len(batch), bool) if flags is None else flags
+        row = 0
         while row < len(batch):
-            row = cusum.scan(self.states, self.tests, self.tables, self.samplers, rows, row, flags)
-            for at, event in enumerate(self.tests["event"].tolist()):
+            row = cusum.scan(arrays, rows, row, flags)
+            for kind, event in enumerate(self.tests["event"].tolist()):
                 if event:
-                    self.tests[at]["event"] = cusum.NOTHING
+                    self.tests[kind]["event"] = cusum.NOTHING
                     handle = {cusum.REVIEW: self.review, cusum.ENDED: self.end, cusum.LASTED: self.adopt}[event]
-                    yield from handle(at, row - 1)
+                    yield from handle(kind, row - 1)
 
-    def stretch(self, at: int) -> Stretch:
-        test = self.tests[at]
-        start, stop = test["start"].tolist(), test["stop"].tolist()
-        clicks, shown = stop[CLICKS] - start[CLICKS], stop[TRIALS] - start[TRIALS]
-        times, expected = (start[TIME], stop[TIME]), shown * float(test["expected_rate"])
-        return Stretch(int(start[ROW]), int(stop[ROW]), *times, clicks, shown, expected, at == DEAD)
+    def stretch(self, kind: int) -> Stretch:
+        """The rows over which a test's evidence rose to its peak."""
+        test = self.tests[kind]
+        start, stop = test["start"], test["stop"]
+        trials = float(stop["trials"] - start["trials"])
+        return Stretch(
+            start=int(start["row"]),
+            stop=int(stop["row"]),
+            start_time=float(start["time"]),
+            stop_time=float(stop["time"]),
+            clicks=float(stop["clicks"] - start["clicks"]),
+            trials=trials,
+            expected=trials * float(test["expected_rate"]),
+            is_outage=kind == DEAD,
+        )
 
-    def change(self, event: Event, at: int, row: int) -> RateChange:
-        stretch = self.stretch(at)
-        told = any(one.is_outage and one.overlaps(stretch) for one in self.ended)
-        natural = told or stretch.rows > LONGEST * self.rows or is_swing(stretch, [*self.ended, stretch])
-        return RateChange(event, stretch, row, int(self.tests[at]["since"]), stretch.is_outage or not natural)
+    def change(self, event: Event, kind: int, row: int) -> RateChange:
+        stretch = self.stretch(kind)
+        is_reported = any(one.is_outage and one.overlaps(stretch) for one in self.ended)
+        is_natural = stretch.rows > LONGEST * self.rows or is_swing(stretch, [*self.ended, stretch])
+        is_noise = stretch.is_outage or not (is_reported or is_natural)
+        return RateChange(event, stretch, row, int(self.tests[kind]["since"]), is_noise)
 
-    def review(self, at: int, row: int) -> Iterator[RateChange]:
-        """Judge a suspicion by the field that best accounts for it."""
-        test, own, stretch = self.tests[at], TESTS[at], self.stretch(at)
-        peak, proved = float(test["peak"] / test["scale"]), test["status"] == PROVED
-        test["review"] = min(2 * peak, own.proof) if peak < own.proof else 2 * peak
-        rate = float(test["rate"])
-        of_traffic, of_mix = traffic.expected_rates(self.tables[USUAL], self.tables[at], rate, at == RISE)
-        evidence = test["per_click"] * stretch.clicks + test["per_expected"] * stretch.trials * of_traffic
-        by_mix, test["expected_rate"] = evidence < test["peak"] / 4, of_mix
-        stretch = self.stretch(at)
-        healthy, undecided = (False, False) if at == RISE else self.familiar_traffic(at, stretch)
-        if proved and at == DEAD:  # an outage doesn't end because its traffic moves on
-            if healthy:
-                yield from self.end(at, row)
-        elif healthy or by_mix:
-            self.absorb(at)
-        elif proved:
-            test["flagging"] = self.change(Event.BEGAN, at, row).is_noise
-        elif abs(stretch.log_ratio) < math.log(FAR) * math.sqrt(test["scale"]):
-            test["review"] = 1.2 * peak
-        elif at == FALL and self.tests[DEAD]["status"] != CALM:  # it may turn out to be an outage
-            test["status"], test["review"] = LIKELY, 1.2 * peak
-        elif peak < own.proof or (undecided and peak < PATIENCE * own.proof):
+    def review(self, kind: int, row: int) -> Iterator[RateChange]:
+        """Dismiss a suspicion that the traffic explains, or else raise its status as far as its evidence allows."""
+        test, rule = self.tests[kind], RULES[kind]
+        peak = float(test["peak"] / test["scale"])
+        is_proved = test["status"] == PROVED
+        test["review"] = min(2 * peak, rule.proof) if peak < rule.proof else 2 * peak
+        cause, values = self.find_cause(kind)
+        may_wait = not is_proved and peak < PATIENCE * rule.proof
+
+        if is_proved and kind == DEAD:  # an outage doesn't end because its mix of traffic moves on
+            if cause == Cause.NEW_TRAFFIC:
+                yield from self.end(kind, row)
+        elif cause == Cause.NEW_MIX:
+            self.absorb(kind)
+        elif cause == Cause.PERHAPS_ONE_VALUE and may_wait:
+            test["status"] = SUSPICIOUS
+            test["review"] = SOON * peak
+        elif cause in (Cause.NEW_TRAFFIC, Cause.ONE_VALUE, Cause.PERHAPS_ONE_VALUE):
+            yield from self.report_bot(values, kind, row)
+            self.absorb(kind)
+        elif is_proved:
+            self.set_flagging(kind, self.change(Event.BEGAN, kind, row))
+        elif abs(self.stretch(kind).log_ratio) < math.log(FAR) * math.sqrt(test["scale"]):  # too small to matter
+            test["review"] = SOON * peak
+        elif kind == FALL and self.tests[DEAD]["status"] != CALM:  # it may turn out to be an outage
+            test["status"] = LIKELY
+            test["review"] = SOON * peak
+        elif peak < rule.proof or (cause == Cause.PERHAPS_NEW_TRAFFIC and may_wait):
             test["status"] = LIKELY
         else:
-            change = self.change(Event.BEGAN, at, row)
             test["status"] = PROVED
-            test["flagging"] = change.is_noise and (self.flags_outages or at != DEAD)
+            change = self.change(Event.BEGAN, kind, row)
+            self.set_flagging(kind, change)
             yield change
 
-    def familiar_traffic(self, at: int, stretch: Stretch) -> tuple[bool, bool]:
-        """Whether the values that have a history click as ever, so that the fall is new traffic's; or may yet."""
-        observed, expected = traffic.familiar_clicks(self.tables[USUAL], self.tables[at])
-        ratio = max(stretch.clicks / stretch.expected, 0.02)
-        evidence = -math.log(ratio) * observed - (1 - ratio) * expected
-        # A new hour of the day brings no familiar traffic, however long we wait.
-        lasting = np.array([field.kind != "hour" for field in self.schema.fields], bool)
-        open_question = lasting & (expected > stretch.expected / 500) & (evidence > FAULTY)
-        return bool((evidence > HEALTHY).any()), bool(open_question.any())
+    def find_cause(self, kind: int) -> tuple[Cause, ValueComparison]:
+        """Compare a test's suspect rows with the usual traffic. This also sets the test's expected rate."""
+        test, usual, suspect = self.tests[kind], self.tables[USUAL], self.tables[kind]
+        rates = expected_rates(usual, suspect, float(test["rate"]), is_rise=kind == RISE)
+        test["expected_rate"] = rates.current
+        stretch = self.stretch(kind)
+        # The test's evidence, had it compared the clicks with what such traffic gives in the long run.
+        evidence = test["per_click"] * stretch.clicks + test["per_expected"] * stretch.trials * rates.long_run
+        values = ValueComparison(usual, suspect, self.runs, self.schema.fields, stretch)
+        cause = values.cause(is_new_mix=evidence < test["peak"] / 4, is_outage=kind == DEAD, is_rise=kind == RISE)
+        return cause, values
 
-    def end(self, at: int, row: int) -> Iterator[RateChange]:
-        test = self.tests[at]
+    def report_bot(self, values: ValueComparison, kind: int, row: int) -> Iterator[RateChange]:
+        """Once for each field, if the one value that has raised the rate clicks as much as a bot."""
+        test = self.tests[kind]
+        field = values.field_of_bot(float(test["rate"])) if kind == RISE else None
+        if field is not None and field not in self.reported_fields:
+            self.reported_fields.add(field)
+            title = self.schema.title(self.schema.fields[field].column)
+            yield RateChange(Event.ONE_VALUE, self.stretch(kind), row, int(test["since"]), True, title)
+
+    def set_flagging(self, kind: int, change: RateChange) -> None:
+        self.tests[kind]["flagging"] = change.is_noise and (self.flags_outages or kind != DEAD)
+
+    def end(self, kind: int, row: int) -> Iterator[RateChange]:
+        """A change is over. One that was only likely counts too, but an outage only if clicks came back abruptly."""
+        test = self.tests[kind]
         if test["status"] == LIKELY:
-            after = self.now - test["stop"]
-            if at == DEAD and 0 < after[CLICKS] < test["rate"] * after[TRIALS] / 2:  # it didn't end abruptly
-                self.calm(at)
+            clicks_since = self.now["clicks"] - test["stop"]["clicks"]
+            expected_since = test["rate"] * (self.now["trials"] - test["stop"]["trials"])
+            if kind == DEAD and 0 < clicks_since < expected_since / 2:
+                self.calm(kind)
                 return
-            yield self.change(Event.BEGAN, at, row)
-        change = self.change(Event.ENDED, at, row)
+            yield self.change(Event.BEGAN, kind, row)
+        change = self.change(Event.ENDED, kind, row)
         self.ended = [*self.ended[1 - REMEMBERED :], change.stretch]
-        self.calm(at)
+        self.calm(kind)
         yield change
 
-    def adopt(self, at: int, row: int) -> Iterator[RateChange]:
+    def adopt(self, kind: int, row: int) -> Iterator[RateChange]:
         """Start again, with the rate that has lasted as the usual one."""
-        if self.tests[at]["status"] == PROVED:
-            yield self.change(Event.LASTED, at, row)
+        if self.tests[kind]["status"] == PROVED:
+            yield self.change(Event.LASTED, kind, row)
         self.state["usual"] = self.state["recent"] = 0
-        self.tables[USUAL], self.samplers[USUAL] = 0, 0
-        for each in range(len(TESTS)):
+        self.tables[USUAL] = self.samplers[USUAL] = 0
+        for each in RULES:
             self.calm(each)
 
-    def absorb(self, at: int) -> None:
-        """Count the suspect rows as ordinary traffic. A suspected outage's are the test for a fall's to judge."""
-        if at != DEAD:
-            self.tables[USUAL] += self.tables[at]
-            self.state["usual"][CLICKS:] += (self.now - self.tests[at]["start"])[CLICKS:]
-        self.calm(at)
+    def absorb(self, kind: int) -> None:
+        """Count the suspect rows as usual traffic. Those of a suspected outage are left to the test for a fall."""
+        if kind != DEAD:
+            traffic.add_table(self.tables[USUAL], self.tables[kind])
+            for total in "clicks", "trials":
+                self.state["usual"][total] += self.now[total] - self.tests[kind]["start"][total]
+        self.calm(kind)
 
-    def calm(self, at: int) -> None:
-        test = self.tests[at]
-        test["status"], test["event"], test["review"] = CALM, cusum.NOTHING, TESTS[at].likely
+    def calm(self, kind: int) -> None:
+        test = self.tests[kind]
+        test["status"] = CALM
+        test["event"] = cusum.NOTHING
+        test["review"] = RULES[kind].likely
         test["evidence"] = test["flagging"] = 0
 
     def finish(self) -> Iterator[RateChange]:
@@ -258,20 +312,31 @@ class ChangeDetector:
         test = self.tests[DEAD]
         if test["status"] == CALM:
             return self.rows
-        return int(test["stop"][ROW] if test["status"] == PROVED else test["since"])
+        return int(test["stop"]["row"] if test["status"] == PROVED else test["since"])
 
     def limit_outages(self, longest: Span) -> None:
         self.tests[DEAD]["most_rows"], self.tests[DEAD]["most_seconds"] = longest
 
     def unended(self) -> list[Stretch]:
-        return [self.stretch(at) for at in range(len(TESTS)) if self.tests[at]["status"] >= LIKELY]
+        return [self.stretch(kind) for kind in RULES if self.tests[kind]["status"] >= LIKELY]
 
     def current_ratio(self) -> float:
         """Observed over expected clicks in the stretch that is being flagged, or 1."""
-        stretches = (self.stretch(at) for at in range(len(TESTS)) if self.tests[at]["flagging"])
+        stretches = (self.stretch(kind) for kind in RULES if self.tests[kind]["flagging"])
         return next((stretch.clicks / stretch.expected for stretch in stretches), 1.0)
 
     def noise(self) -> list[Stretch]:
         """The latest stretches that are flagged as noise."""
         stretches = noise_among(self.ended + self.unended(), self.rows)
         return [stretch for stretch in stretches if self.flags_outages or not stretch.is_outage]
+
+
+def observations(batch: Batch, schema: Schema, counted: Array | None) -> traffic.Observations:
+    batch = rearranged(batch, schema)
+    counts = trials(batch, schema)
+    if counted is not None:
+        counts = np.where(counted, counts, np.float32(0))
+    clicks = counts * batch.labels
+    if schema.negative_rate < 1 and not schema.weight:  # only the non-clicks that were logged are evidence
+        counts = clicks + (counts - clicks) * np.float32(schema.negative_rate)
+    return traffic.Observations(batch.hashes, clicks, counts, batch.times)

@@ -8,6 +8,7 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.check import Check
 from onlinectr.checks.noise.changes import ChangeDetector, warn
+from onlinectr.checks.noise.findings import REASONS, ROW, STRETCH, UNFLAGGED
 from onlinectr.checks.noise.flags import NOT_DENOISED
 from onlinectr.checks.noise.guard import Guard, NoGuard
 from onlinectr.checks.noise.unlikely_rows import RowFlags
@@ -16,7 +17,7 @@ from onlinectr.model.model import Model
 from onlinectr.model.steps import Step
 from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.routing import Status
-from onlinectr.support.saved import Saved, SavedComponents
+from onlinectr.support.saved import Saved, SavedComponents, as_numbers
 
 NOISE, CHANGES = "noise", "changes"  # the names of its entries among a model's saved components
 
@@ -38,11 +39,11 @@ class NoiseMonitor(Check):
         own, detector = saved.take(NOISE), saved.take(CHANGES)
         with restoring("the model's record of noise"):
             self.counts = own.read(FlagCounts)
-            own.fill("unlikely", self.rows.state)
+            own.fill("unlikely", as_numbers(self.rows.state)[0])
         self.changes = guard.detector if isinstance(guard, Guard) else ChangeDetector(model.schema, detector)
 
     def save(self) -> dict[str, Saved]:
-        saved = {NOISE: Saved(to_json(self.counts), {"unlikely": self.rows.state})}
+        saved = {NOISE: Saved(to_json(self.counts), {"unlikely": as_numbers(self.rows.state)[0]})}
         return saved if isinstance(self.guard, Guard) else saved | {CHANGES: self.changes.save()}
 
     def scan(self, rows: Batch) -> Array:
@@ -63,10 +64,12 @@ class NoiseMonitor(Check):
         self.counts.unlikely += int(np.count_nonzero(unlikely))
         self.counts.in_stretches += int(np.count_nonzero(changed) + np.count_nonzero(skipped))
         if self.file and routed.batch.cells:
-            probabilities, reasons = np.full(len(trained), np.nan), 2 * skipped
-            probabilities[trained], reasons[trained] = scores.probabilities, unlikely + 2 * changed
+            probabilities = np.full(len(trained), np.nan)
+            probabilities[trained] = scores.probabilities
+            reasons = np.where(skipped, STRETCH, UNFLAGGED)
+            reasons[trained] = np.select([changed, unlikely], [STRETCH, ROW], UNFLAGGED)
             at = np.flatnonzero(reasons)
-            self.file.write(routed.batch[at], np.where(reasons[at] == 1, "row", "stretch").tolist(), probabilities[at])
+            self.file.write(routed.batch[at], [REASONS[reason] for reason in reasons[at]], probabilities[at])
 
     def summary(self) -> dict[str, Any]:
         unlikely, in_stretches = self.counts.unlikely, self.counts.in_stretches

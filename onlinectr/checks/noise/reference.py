@@ -21,15 +21,19 @@ class SampledRows(NamedTuple):
     numbers: Array  # among the training rows, from 0
     hashes: Array
     labels: Array
-    counts: Array
+    counts: Array  # of impressions
+
+    @property
+    def clicks(self) -> Array:
+        return self.labels * self.counts
 
     def expected(self, innocent: Array) -> Array:
         """Each row's click probability, by a model of the rows under the mask."""
         schema = Schema("label", categorical=tuple(f"{field:05}" for field in range(self.hashes.shape[1])))
-        model, rows = Model(Layout(), schema, Learning(("adpredictor",), bits=18)), len(self.labels)
-        batch = Batch(
-            "", self.numbers, self.hashes, np.empty((rows, 0)), self.labels, self.counts, np.full(rows, np.nan)
-        )
+        model = Model(Layout(), schema, Learning(("adpredictor",), bits=18))
+        no_numbers = np.empty((len(self.labels), 0))
+        no_times = np.full(len(self.labels), np.nan)
+        batch = Batch("", self.numbers, self.hashes, no_numbers, self.labels, self.counts, no_times)
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(innocent))  # or the last rows would count most
         model.learn(batch[shuffled])
         return model.predict(batch).probabilities

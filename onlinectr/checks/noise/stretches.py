@@ -10,7 +10,8 @@ from onlinectr.model.scorecard import count
 
 FAR = 1.6  # the least factor between a stretch's clicks and those expected
 LONGEST = 1 / 4  # of the rows: a longer change is drift
-SWINGS, SWINGS_SHARE = 4, 1 / 50  # so many like changes, in this share of the rows that they span, are the log's nature
+# A change is a usual swing if there are so many like it, which cover this share of the rows from the first to the last.
+SWINGS, SWINGS_SHARE = 4, 1 / 50
 
 
 class Stretch(NamedTuple):
@@ -22,6 +23,9 @@ class Stretch(NamedTuple):
     trials: float
     expected: float
     is_outage: bool
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} rows had {self.clicks:,.0f} clicks, where their traffic should give {self.expected:,.0f}"
 
     @property
     def rows(self) -> int:
@@ -43,12 +47,12 @@ class Stretch(NamedTuple):
         return self.start < other.stop and other.start < self.stop
 
     def summary(self) -> dict[str, Any]:
-        start, stop = (str(np.datetime64(int(t), "s")) if t else None for t in (self.start_time, self.stop_time))
+        has_times = self.start_time and self.stop_time
         return {
             "first_row": self.start + 1,
             "last_row": self.stop,
-            "from": start and stop and start,
-            "to": start and stop,
+            "from": str(np.datetime64(int(self.start_time), "s")) if has_times else None,
+            "to": str(np.datetime64(int(self.stop_time), "s")) if has_times else None,
             "rows": self.rows,
             "clicks": count(self.clicks),
             "expected_clicks": self.expected,
@@ -57,19 +61,21 @@ class Stretch(NamedTuple):
 
 def is_swing(stretch: Stretch, stretches: Sequence[Stretch]) -> bool:
     """Whether the log often changes this much in this direction, as one with quiet nights does."""
-    ratio = stretch.log_ratio
-    alike = [one for one in stretches if not one.is_outage and one.log_ratio * ratio > ratio**2 / 2]
+    half_as_large = stretch.log_ratio**2 / 2
+    alike = [one for one in stretches if not one.is_outage and one.log_ratio * stretch.log_ratio > half_as_large]
     nearest = sorted(alike, key=lambda one: abs(one.start - stretch.start))[:SWINGS]
     if len(nearest) < SWINGS:
         return False
-    return sum(one.rows for one in nearest) > SWINGS_SHARE * (max(nearest).stop - min(nearest).start)
+    span = max(one.stop for one in nearest) - min(one.start for one in nearest)
+    return sum(one.rows for one in nearest) > SWINGS_SHARE * span
 
 
 def noise_among(stretches: Sequence[Stretch], rows: int) -> list[Stretch]:
-    """Those stretches of a log of so many rows that are noise, in order and apart."""
+    """Those stretches of a log of so many rows that are noise, in order. Of two that overlap, the larger stays."""
     kept = [one for one in stretches if one.is_outage]
-    others = [one for one in stretches if not any(map(one.overlaps, kept)) and one.is_far]
+    others = [one for one in stretches if not any(map(one.overlaps, kept))]
     for one in sorted(others, key=lambda one: -abs(one.clicks - one.expected)):
-        if one.rows <= LONGEST * rows and not is_swing(one, others) and not any(map(one.overlaps, kept)):
+        is_natural = one.rows > LONGEST * rows or is_swing(one, others)
+        if one.is_far and not is_natural and not any(map(one.overlaps, kept)):
             kept.append(one)
     return sorted(kept)

@@ -1,75 +1,97 @@
-"""What a run of rows should give, going by the traffic in it.
+"""Counts the clicks and trials of each value of each field, for the usual rows and for the rows under suspicion."""
 
-Clicks and trials are counted for each value of each field, both for ordinary rows and for the rows under suspicion.
-Each field then gives an expected click rate, by indirect standardisation. A fault of the click feed changes the rate of
-every value, whereas a change of traffic leaves each value's rate as it was.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.native.jit import inline
+from onlinectr.native.jit import I64, U64, inline
 
-TRIALS, CLICKS = range(2)  # the last axis of a table, whose others are the field and the value's bucket
-SAMPLER = np.dtype(
-    [("next", "i8", 2), ("taken", "i8", 2)]
-)  # for trials and for clicks: the next row, and the rows so far
-SAMPLES, LONGEST_STRIDE = 1024, 64  # a table's stride grows by one row after each so many samples
+# A table has an entry for each field and each bucket of its hashed values. It is filled from two samples of the rows,
+# one for the trials and one for the clicks, whose stride grows with the number of rows that they have taken.
+COUNTS = np.dtype([("trials", np.float32), ("clicks", np.float32)])
+SAMPLER = np.dtype([("next", np.int64), ("taken", np.int64)])  # the number of the next row, and the rows so far
+SAMPLES_PER_STRIDE, LONGEST_STRIDE = 1024, 64
 MOST_BUCKETS, MOST_CELLS = 256, 1 << 15
-PRIOR_CLICKS = 2.0
+
+# How often a field's value changes from one row to the next, in a sample of such pairs. A date's seldom does.
+RUNS = np.dtype([("first_value", np.uint32), ("changes", np.int64), ("pairs", np.int64)])
+PAIR_STRIDE, PAIRED_ROWS = 251, 1 << 20  # the sample is of the first rows
+
+
+class Observations(NamedTuple):
+    """What the change detector reads of a batch."""
+
+    hashes: Array
+    clicks: Array
+    trials: Array  # 0 for a row that doesn't count
+    times: Array
 
 
 def buckets_for(fields: int) -> int:
-    return min(MOST_BUCKETS, 1 << max((MOST_CELLS // max(fields, 1)).bit_length() - 1, 4))
+    """A power of two, from 16 to `MOST_BUCKETS`, that keeps a table within `MOST_CELLS` if it can."""
+    buckets = MOST_BUCKETS
+    while buckets > 16 and buckets * fields > MOST_CELLS:
+        buckets //= 2
+    return buckets
 
 
 @inline
-def count_rows(table: Array, sampler: Array, rows: tuple[Array, ...], first: int, start: int, stop: int) -> None:
-    """Add a sample of the rows from `start` to `stop` of a batch whose first row has the number `first`."""
-    hashes, clicks, trials = rows[0], rows[1], rows[2]
-    for kind in range(2):
-        amounts, taken, at = clicks if kind == CLICKS else trials, sampler["taken"][kind], sampler["next"][kind] - first
-        at = max(at, start)
-        while at < stop:
-            # Steps vary about the stride, so that they don't keep time with lists of a fixed length.
-            stride = min(1 + taken // SAMPLES, LONGEST_STRIDE)
-            step = 1 + (((first + at) * 40503 & 0xFFFF) * (2 * stride - 1) >> 16)
-            if amounts[at] > 0:
-                taken += 1
-                for field in range(len(table)):
-                    table[field, hashes[at, field] & (table.shape[1] - 1), kind] += amounts[at] * step
-            at += step
-        sampler["taken"][kind], sampler["next"][kind] = taken, first + at
+def add_sample(sums: Array, sampler: Array, amounts: Array, hashes: Array, first: int, start: int, stop: int) -> None:
+    """Add a sample of `amounts[start:stop]` to the sums of the rows' values. `first` is the log's number for row 0."""
+    fields, buckets = sums.shape
+    row = max(sampler["next"] - first, start)
+    taken = sampler["taken"]
+    while row < stop:
+        stride = min(1 + taken // SAMPLES_PER_STRIDE, LONGEST_STRIDE)
+        # A step is random about the stride, so that it doesn't keep time with lists of a fixed length.
+        random_16_bits = (first + row) * 40503 & 0xFFFF
+        step = 1 + (random_16_bits * (2 * stride - 1) >> 16)
+        amount = amounts[U64(row)]
+        if amount > 0:
+            taken += 1
+            for field in range(U64(fields)):
+                sums[field, U64(hashes[U64(row), field] & (buckets - 1))] += amount * step
+        row += step
+    sampler["next"] = first + row
+    sampler["taken"] = taken
 
 
 @inline
-def fade(table: Array, sampler: Array, kept: float) -> None:
-    for at in range(table.size):
-        table.flat[at] *= kept
-    if kept == 0:
-        sampler["taken"][TRIALS] = sampler["taken"][CLICKS] = sampler["next"][TRIALS] = sampler["next"][CLICKS] = 0
+def count_rows(table: Array, samplers: Array, rows: Observations, first: int, start: int, stop: int) -> None:
+    of_trials, of_clicks = samplers[0], samplers[1]
+    add_sample(table["trials"], of_trials, rows.trials, rows.hashes, first, start, stop)
+    add_sample(table["clicks"], of_clicks, rows.clicks, rows.hashes, first, start, stop)
 
 
-def expected_rates(usual: Array, suspect: Array, rate: float, is_rise: bool) -> tuple[float, float]:
-    """Two click rates for the suspect rows, by the field that goes furthest to account for their rise or fall.
+@inline
+def count_runs(runs: Array, hashes: Array, first: int, start: int, stop: int) -> None:
+    """Compare each `PAIR_STRIDE`th row with the next. A pair may begin in one call, and end in the following one."""
+    earliest, stop = start - 1, min(stop, PAIRED_ROWS - first)
+    for row in range(earliest + -(first + earliest) % PAIR_STRIDE, stop, PAIR_STRIDE):
+        for field, run in enumerate(runs):
+            if row >= start:
+                run["first_value"] = hashes[row, field]
+            if row + 1 < stop:
+                run["changes"] += I64(hashes[row + 1, field] != run["first_value"])
+                run["pairs"] += 1
 
-    One is the rate that such traffic has in the long run. The other is the current `rate`, moved that way only as far
-    as this traffic differs from the usual mix. A value without history has `rate`.
-    """
-    rates = (usual[..., CLICKS] + PRIOR_CLICKS) / (usual[..., TRIALS] + PRIOR_CLICKS / rate)
-    shown = suspect[..., TRIALS].sum(axis=1)
-    by_field = ((suspect[..., TRIALS] * rates).sum(axis=1)[shown > 0] / shown[shown > 0]).tolist()
-    own = (max if is_rise else min)([rate, *by_field])
-    overall = (usual[:1, :, CLICKS].sum() + PRIOR_CLICKS) / (usual[:1, :, TRIALS].sum() + PRIOR_CLICKS / rate)
-    return own, sorted([rate, own, rate * own / float(overall)])[1]
+
+@inline
+def scale_counts(table: Array, factor: float) -> None:
+    for field in table:
+        for counts in field:
+            counts["trials"] *= factor
+            counts["clicks"] *= factor
 
 
-def familiar_clicks(usual: Array, suspect: Array) -> tuple[Array, Array]:
-    """By each field, the observed and expected clicks of the suspect rows whose values have a history.
+@inline
+def clear(table: Array, samplers: Array) -> None:
+    scale_counts(table, 0.0)
+    for sampler in samplers:
+        sampler["next"] = sampler["taken"] = 0
 
-    The weights are Mantel and Haenszel's, so a value counts for no more clicks than its history has.
-    """
-    total = (usual[..., TRIALS] + suspect[..., TRIALS]).clip(1e-9)
-    observed = suspect[..., CLICKS] * usual[..., TRIALS] / total
-    expected = usual[..., CLICKS] * suspect[..., TRIALS] / total
-    return observed.sum(axis=1, dtype=float), expected.sum(axis=1, dtype=float)
+
+def add_table(total: Array, table: Array) -> None:
+    total["trials"] += table["trials"]
+    total["clicks"] += table["clicks"]

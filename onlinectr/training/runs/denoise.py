@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Batch
-from onlinectr.checks.noise.flags import REASONS, Findings, Flagged
+from onlinectr.checks.noise.findings import REASONS, Findings, Flagged
 from onlinectr.checks.noise.unlikely_rows import RowFlags
 from onlinectr.logs.outputs.csv_tables import NoiseFile
 from onlinectr.model.model import Model

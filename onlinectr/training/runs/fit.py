@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from onlinectr.analysis.summary import add_metrics, add_shares, timing
 from onlinectr.batch import Batch
-from onlinectr.checks.noise.flags import NOT_DENOISED, Findings, NoiseDetector
+from onlinectr.checks.noise.findings import Findings
+from onlinectr.checks.noise.flags import NOT_DENOISED, NoiseDetector, warn_of_last_rows
 from onlinectr.errors import OutputError, UsageError
 from onlinectr.logs.outputs.csv_tables import NoiseFile
 from onlinectr.logs.outputs.files import create
@@ -120,6 +121,8 @@ class FitRun:
 
         summary["noise"] = self.second_pass(findings)
         kept = summary["noise"]["kept"]
+        if kept == "first" and not learn_holdout:
+            warn_of_last_rows(findings.stretches, findings.search.seen)
         if validation.passes > 1:
             rows = functools.partial(self.rows_again, findings, kept)
             summary["passes"] = more_passes(self.loop.model, stream, rows, validation.passes)
