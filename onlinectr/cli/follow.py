@@ -5,14 +5,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from onlinectr.analysis.report.summary_tables import METRICS
+from onlinectr.analysis.report.summary_tables import METRICS, miscalibrated, slice_name
 from onlinectr.cli.printing import Summary, print_summary
 from onlinectr.cli.signals import stop_requests
 from onlinectr.cli.terminal import print_json, say, show
 from onlinectr.options.config import Config
-from onlinectr.support.wording import metric_text
+from onlinectr.support.wording import metric_text, printable
 
 REFRESH_SECONDS = 0.5
+SLICES_SHOWN = 5  # of each column
 ROLLING = ("logloss", "ne", "auc", "calibration")
 
 
@@ -41,7 +42,16 @@ def status(summary: Summary) -> list[str]:
     for part, title in (("recent", "last"), ("progressive", "all")):
         metrics = ", ".join(f"{METRICS[key]} {metric_text(summary[part][key])}" for key in ROLLING)
         lines.append(f"{title} {summary[part]['rows']:,}: {metrics}")
-    return lines
+    return lines + [slices_line(column, found) for column, found in summary.get("slices", {}).items() if found]
+
+
+def slices_line(column: str, found: list[Summary]) -> str:
+    def text(one: Summary) -> str:
+        calibration, loss = metric_text(one["calibration"], ".2f"), metric_text(one["logloss"])
+        return f"{slice_name(one)} {calibration}{'!' * miscalibrated(one)} ({loss})"
+
+    busiest = sorted((one for one in found if one["value"] is not None), key=lambda one: -one["rows"])
+    return printable(f"calibration (log loss) by {column}: {', '.join(map(text, busiest[:SLICES_SHOWN]))}")
 
 
 def print_line(summary: Summary) -> None:

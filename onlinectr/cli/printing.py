@@ -94,7 +94,10 @@ def slices(summary: Summary) -> Iterator[str]:
     if not (by := summary.get("slices")):
         return
     for column, found in by.items():
-        yield f"{tables.PARTS[tables.judged(summary)]} by {column}, {tables.slice_order(found)}:"
+        if "recent" in summary:
+            yield f"Recent rows by {column}, for its busiest values:"
+        else:
+            yield f"{tables.PARTS[tables.judged(summary)]} by {column}, {tables.slice_order(found)}:"
         yield from table(tables.slices(summary, found, SLICES_SHOWN))
         yield ""
     yield from tables.slice_notes(by, SLICES_SHOWN)

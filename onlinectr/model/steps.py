@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from onlinectr.batch import Batch
+from onlinectr.batch import Array, Batch
 from onlinectr.logs.sources.logs import Log
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
@@ -18,10 +18,23 @@ Summary = dict[str, Any]  # what --json prints
 STEPS_BEHIND = 4  # by which background callbacks may lag
 
 
+class RankingScores(NamedTuple):
+    """With `--serve-as`, what a request's rows are ranked by: see `analysis/evaluation/as_served.py`."""
+
+    model: Array
+    baseline: Array | None
+    adjusted: Array | None  # a mask of the rows whose baseline was given the effect of those columns
+
+
 class Step(NamedTuple):
     routed: Routed  # every row read
     rows: Batch  # those among them that were scored
     scores: Scores
+    ranking: RankingScores | None = None
+
+    @property
+    def ranked_by(self) -> Array:
+        return self.ranking.model if self.ranking else self.scores.probabilities
 
 
 class Progress(NamedTuple):

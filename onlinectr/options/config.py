@@ -44,7 +44,7 @@ class Config:
             self.refuse(["positive"], "with --clicks, whose log gives the labels")
             self.refuse(["cluster"], "with --clicks, since a join reads both logs in step")
         if self.following.follow:
-            whole_log = *names_in([Validation]), "denoise", "report", "by", "cluster"
+            whole_log = *names_in([Validation]), "denoise", "report", "cluster"
             self.refuse(whole_log, "with --follow, since it needs a log with an end")
         if self.validation.backtest and (self.noise.denoise or self.validation.passes > 1):
             raise UsageError("--backtest takes one pass, so it can't be used with --denoise or --passes")

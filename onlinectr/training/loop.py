@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from onlinectr.analysis.evaluation.as_served import as_served
 from onlinectr.analysis.summary import model_summary
 from onlinectr.batch import Batch
 from onlinectr.checks.check import Check
@@ -46,6 +47,7 @@ class LearningLoop:
         self.model = model
         self.unclaimed = saved
         self.counts = RowCounts()
+        self.as_served = as_served(model, config)
         self.leaks = LeakFilter(model, saved, config.roles, can_restart)
         self.columns = ColumnChanges(model, saved, measures=config.following.follow)
 
@@ -97,7 +99,10 @@ class LearningLoop:
     def learn(self, routed: Routed) -> Step:
         """Score and learn the training rows of a routed batch, and show the step to the observers."""
         rows = routed.rows(Status.TRAINED)
-        step = Step(routed, rows, self.learn_rows(rows))
+        if self.as_served:
+            step = self.as_served.progressive(routed, rows, self.learn_rows)
+        else:
+            step = Step(routed, rows, self.learn_rows(rows))
         for callback in self.callbacks:
             callback.trained(step)
         return step

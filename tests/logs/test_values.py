@@ -195,3 +195,4 @@ def test_a_fraction_in_a_numeric_column_is_a_category_by_its_single_precision_bi
     assert hashes == [
         naive.hashed("lat", cell) for cell in (*map(struct.Struct("<f").pack, [40.1] * 3 + [40.2]), b"40")
     ]
+    assert one_column("lat", ["40.1"] + ["1234567890"] * 40).column("lat")[0] == hashes[0]

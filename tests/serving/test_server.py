@@ -1,9 +1,11 @@
 import contextlib
+import copy
 import gc
 import gzip
 import http.client
 import json
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -324,12 +326,13 @@ def test_it_does_not_start_without_a_model_or_a_port(cli, models, scorer):
 def test_python_reloads_too(models, tmp_path):
     live = shutil.copy(models / "a", tmp_path / "live")
     model, expected = onlinectr.load(live, watch=True), onlinectr.load(models / "b").predict_one(ROW)
-    assert model.predict_one(ROW) != expected
+    copies = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model)]
+    assert [one.predict_one(ROW) for one in copies] == [model.predict_one(ROW)] * 2 != [expected] * 2
     shutil.copy(models / "b", live)
-    until(lambda: model.rank(ROW, [{}]).item() == expected)
+    until(lambda: all(one.rank(ROW, [{}]).item() == expected for one in (model, *copies)))
     for learn in model.learn_one, lambda row: model.learn([row]):
         with pytest.raises(onlinectr.UsageError, match="can't learn"):
             learn(ROW | {"click": 1})
-    model = learn = None
+    model = copies = learn = None
     gc.collect()
     until(lambda: all(thread.name != "reloader" for thread in threading.enumerate()))

@@ -6,6 +6,7 @@ from onlinectr.analysis.evaluation.paired import PairedSums
 from onlinectr.analysis.evaluation.ranking import RequestRanking
 from onlinectr.batch import Array, Batch
 from onlinectr.model.scorecard import Metrics, Tally
+from onlinectr.model.steps import Step
 from onlinectr.schema import Schema
 
 
@@ -16,10 +17,10 @@ class Evaluation:
         self.tally = Tally()
         self.ranking = RequestRanking() if grouped else None
 
-    def add(self, rows: Batch, probabilities: Array) -> None:
+    def add(self, rows: Batch, probabilities: Array, ranked_by: Array) -> None:
         self.tally.add(probabilities, rows.labels, rows.weights)
         if self.ranking:
-            self.ranking.add(rows, probabilities)
+            self.ranking.add(rows, ranked_by)
 
     def metrics(self, base_rate: float) -> Metrics:
         return self.tally.metrics(base_rate) | (self.ranking.metrics() if self.ranking else {})
@@ -29,21 +30,33 @@ class Comparison:
     """The model beside the baseline, on the rows that have one."""
 
     def __init__(self, schema: Schema, grouped: bool) -> None:
-        self.model, self.baseline = Evaluation(grouped), Evaluation(grouped)
+        self.schema = schema
+        self.model = Evaluation(grouped)
+        self.baseline = Evaluation(grouped)
         self.paired = PairedSums(counts=not schema.weight)
         self.missing = 0
+        self.served = False  # whether the model knew more of any row than a scorer would
+        self.adjusted = 0
 
-    def add(self, scored: Batch, probabilities: Array) -> None:
-        rows, probabilities, baselines = with_baseline(scored, probabilities)
-        self.missing += len(scored) - len(rows)
+    def add(self, step: Step) -> None:
+        rows, probabilities, baselines = with_baseline(step.rows, step.scores.probabilities)
+        self.missing += len(step.rows) - len(rows)
         if not len(rows):
             return
-        self.model.add(rows, probabilities)
-        self.baseline.add(rows, baselines)
+        own_ranking, baseline_ranking = probabilities, baselines
+        if step.ranking and step.ranking.baseline is not None:
+            known = ~np.isnan(step.ranking.baseline)
+            own_ranking, baseline_ranking = step.ranking.model[known], step.ranking.baseline[known]
+            self.served = True
+            self.adjusted += int(np.count_nonzero(step.ranking.adjusted))
+        self.model.add(rows, probabilities, own_ranking)
+        self.baseline.add(rows, baselines, baseline_ranking)
         self.paired.add(rows, probabilities)
 
     def metrics(self, base_rate: float) -> Metrics:
         own = self.paired.metrics(base_rate) | self.baseline.metrics(base_rate)
+        if self.served:
+            own["serve_as"] = {"columns": list(map(self.schema.title, self.schema.serve_as)), "adjusted": self.adjusted}
         return own | {"missing": self.missing, "model": self.model.metrics(base_rate)}
 
 

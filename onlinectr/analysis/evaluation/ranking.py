@@ -76,7 +76,7 @@ def end_request(request: Array, totals: Array) -> None:
     total = totals[0]
     rows = request[: total.length]
     clicks = others = ordered = 0.0
-    best = -1.0
+    best = -np.inf
     for row in rows:
         clicks += row.clicks
         others += row.others

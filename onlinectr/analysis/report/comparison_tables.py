@@ -45,9 +45,21 @@ def notes(summary: Entry) -> list[str]:
         f"Difference in log loss: {baseline['difference']:+.5f}, from {low:+.5f} to {high:+.5f}. "
         f"The interval is from {counted(clusters['count'], 'cluster')} of {of}."
     ]
+    if "serve_as" in baseline:
+        lines.append(serve_as_note(baseline))
     if judged(summary) == "progressive":
         lines.append("A saved model may do worse than this. --holdout-day and --backtest compare it frozen.")
     return lines
+
+
+def serve_as_note(baseline: Entry) -> str:
+    name, columns = baseline["name"], " and ".join(baseline["serve_as"]["columns"])
+    adjusted = baseline["serve_as"]["adjusted"]
+    if adjusted > baseline["rows"] / 2:
+        note = f"{name} lacks the effect of {columns}, so it was given the model's, and recalibrated."
+    else:
+        note = f"{name} has the effect of {columns}; it was adjusted on only {counted(adjusted, 'row')}."
+    return note + f" Both rank requests without {columns}." * ("gauc" in baseline)
 
 
 def ranking(summary: Entry, part: str) -> str:

@@ -82,8 +82,12 @@ class RecentSlicer(Slicer):
         self.size = config.following.recent_rows
 
     def add(self, step: Step, judged: bool) -> None:
-        """A service may drop a column that leaks the label, and read on without it."""
-        super().add(step._replace(rows=rearranged(step.rows, self.schema)), judged)
+        """A service may drop a column that leaks the label, and read on without it.
+
+        Rows have no cells if they began to wait for their clicks in a run without `--by`.
+        """
+        if step.rows.cells:
+            super().add(step._replace(rows=rearranged(step.rows, self.schema)), judged)
 
     def slices_for(self, name: str) -> RecentSlices:
         return RecentSlices(self.schema, name, self.first_rows, self.time_format, self.size)

@@ -102,7 +102,7 @@ def slices(summary: Entry, found: list[Entry], most: int) -> Table:
     """A column's first slices, and a line for the rows of all others."""
     table = [["value", "rows", "clicks", "expected", "NE", "calibration", "95% interval", "cost", ""]]
     table[0][-1:-1] = ["vs baseline", "95% interval", "verdict"] * ("baseline" in summary)
-    loss = summary[judged(summary)]["logloss"] or 1
+    loss = summary["recent" if "recent" in summary else judged(summary)]["logloss"] or 1
     listed = shown_slices(found, most)
     for one in listed:
         low, high = one["calibration_interval"] or (None, None)

@@ -56,7 +56,7 @@ class NoiseMonitor(Check):
         return changed
 
     def trained(self, step: Step) -> None:
-        routed, rows, scores = step
+        routed, rows, scores = step.routed, step.rows, step.scores
         trained = routed.mask(Status.TRAINED)
         changed = self.guard.changed[trained] if isinstance(self.guard, Guard) else self.scan(rows)
         unlikely = self.rows.flag(rows, scores) & ~changed

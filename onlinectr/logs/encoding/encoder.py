@@ -129,7 +129,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             elif fractions:
                 _as_float32(numbers, fractions, words, sizes)
             pending = _hash_short(words, sizes, rows, seed, hashes) & ~fractions
-            if kind == VALUE and count_bits(pending) > TILE // 4:
+            if kind == VALUE and count_bits(pending) > TILE // 4 and not fractions:  # it would hash their text
                 for i in range(TILE):
                     seeds[i] = seed
                 pending &= ~hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)

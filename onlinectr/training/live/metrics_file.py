@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onlinectr.logs.outputs.files import replacing
-from onlinectr.logs.outputs.prometheus import Metric, column_metrics, exposition, labelled
+from onlinectr.logs.outputs.prometheus import Metric, column_metrics, exposition, label, labelled
 
 METRICS = {
     "logloss": "Log loss of the predictions made before learning.",
@@ -14,6 +14,14 @@ METRICS = {
     "brier": "Mean squared error.",
     "ece": "Expected calibration error.",
     "calibration": "Predicted over observed clicks.",
+}
+SLICE_METRICS = {
+    "rows": "Recent rows that have one of the column's busiest values.",
+    "clicks": "Their clicks.",
+    "expected_clicks": "Their predicted clicks.",
+    "calibration": "Their predicted over observed clicks.",
+    "logloss": "Their log loss.",
+    "ne": "Their log loss over that of a constant click rate.",
 }
 OUTCOMES = ("matched", "late", "doubled", "orphan", "rejected")
 
@@ -45,6 +53,19 @@ def metrics_of(summary: dict[str, Any]) -> Iterator[Metric]:
         yield Metric("log_timestamp_seconds", "The log's own time at the last row read.", {"": log_time})
         yield Metric("lag_seconds", "How far that time is behind the clock.", {"": time.time() - log_time})
     yield from column_metrics(summary["column_rates"])
+    if "slices" in summary:
+        yield from slice_metrics(summary["slices"])
+
+
+def slice_metrics(by_column: dict[str, list[dict[str, Any]]]) -> Iterator[Metric]:
+    slices = {
+        label("column", column) + label("value", one["value"]): one
+        for column, found in by_column.items()
+        for one in found
+        if one["value"] is not None
+    }
+    for name, text in SLICE_METRICS.items():
+        yield Metric(f"slice_{name}", text, {labels: one[name] for labels, one in slices.items()})
 
 
 def write(path: str, summary: dict[str, Any], model: str) -> None:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from onlinectr.analysis.report.slicing import RecentSlicer
 from onlinectr.batch import Batch
 from onlinectr.checks.noise.guard import guard_for
 from onlinectr.errors import DataError, OnlinectrError, UsageError
@@ -61,7 +62,7 @@ def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -
 
 
 def outputs_need_cells(config: Config) -> bool:
-    return bool(config.reporting.predictions or config.noise.noise_out)
+    return bool(config.reporting.predictions or config.reporting.by or config.noise.noise_out)
 
 
 def files_now(path: str) -> list[Log]:
@@ -118,6 +119,8 @@ class Service:
         self.loop = LearningLoop(model, saved, config, guard)
         self.metrics = RunMetrics(self.loop, saved, guard, config, files)
         self.comparers = comparers(model, config)  # these cover the rows since the last restart
+        if config.reporting.by:
+            self.comparers.append(RecentSlicer(model, config))
         self.loop.attach(source, self.metrics, self.metrics.monitor, *self.comparers)
         if self.path and self.options.keep_checkpoints:
             self.loop.attach(CheckpointKeeper(self.path, self.options.keep_checkpoints, self.loop.counts))

@@ -25,7 +25,7 @@ def other_predictions(path: str, logs: Sequence[Log], config: Config, on_progres
     reader = open_reader(logs, config, other, labelled=False)
     stream = (Routed.of(batch, Status.HELD_OUT) for batch in reader)
     try:
-        for routed, _, scores in score(scorer_for(reader, config, other, other.predict), stream):
+        for routed, _, scores, _ in score(scorer_for(reader, config, other, other.predict), stream):
             predictions = np.full(len(routed.batch), np.nan, np.float32)
             predictions[routed.mask(Status.HELD_OUT)] = scores.probabilities
             tape.write(predictions)

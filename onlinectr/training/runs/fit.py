@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from onlinectr.analysis.evaluation.as_served import as_served
 from onlinectr.analysis.summary import add_metrics, add_shares, timing
 from onlinectr.batch import Batch
 from onlinectr.checks.noise.findings import Findings
@@ -161,7 +162,9 @@ class FitRun:
 
     def score_holdout(self, summary: Summary, base_rate: float) -> None:
         model = self.loop.model
-        card = assess(model, score(model.predict, self.stream.held), self.callbacks)
+        steps = score(model.predict, self.stream.held)
+        served = as_served(model, self.stream.config)
+        card = assess(model, map(served.frozen, steps) if served else steps, self.callbacks)
         add_metrics(summary, "holdout", card, base_rate)
         chose = []
         if summary["noise"]["dropped"] and not self.noise.keep:

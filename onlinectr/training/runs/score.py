@@ -8,6 +8,7 @@ from typing import BinaryIO, Self
 
 import numpy as np
 
+from onlinectr.analysis.evaluation.as_served import as_served
 from onlinectr.analysis.predictions import PredictionFile, ids_of
 from onlinectr.analysis.summary import add_metrics, timing
 from onlinectr.batch import Batch
@@ -52,7 +53,7 @@ def predict(path: str, logs: Sequence[Log], config: Config, out: BinaryIO, on_pr
         reader = open_reader(logs, config, first.model, labelled=False, keep_cells=schema.id is not None)
         scorer = scorer_for(reader, config, first.model, (lambda rows: watched.newest()(rows)) if watch else first)
         del first  # so that a replaced model is freed
-        for routed, rows, scores in score(scorer, validator.route(reader, Status.HELD_OUT)):
+        for routed, rows, scores, _ in score(scorer, validator.route(reader, Status.HELD_OUT)):
             found = [scores.probabilities, *[scores.variance] * uncertainty]
             found += [sample(scores.probabilities, scores.variance, random)] if random else []
             values = np.full((len(found), len(routed.batch)), np.nan, np.float32)
@@ -131,7 +132,8 @@ def evaluate(
                 on_progress(Progress("scoring", logs, validator.rows))
                 yield step
 
-        card = assess(model, steps(), callbacks)
+        served = as_served(model, config)
+        card = assess(model, map(served.frozen, steps()) if served else steps(), callbacks)
         validator.finish()
         if not card.whole.rows:
             raise DataError("there is no usable row to score")

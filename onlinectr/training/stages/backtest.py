@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from onlinectr.analysis.evaluation.as_served import as_served
 from onlinectr.analysis.evaluation.comparison import Comparison, Evaluation
 from onlinectr.analysis.evaluation.holdout import date_of, days_of
 from onlinectr.batch import Array, Batch
@@ -22,7 +23,8 @@ from onlinectr.logs.reading.prefetch import prefetched
 from onlinectr.model.features.transform import time_column
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Metrics
-from onlinectr.options.reading import Roles
+from onlinectr.model.steps import Step
+from onlinectr.options.config import Config
 from onlinectr.support.cores import usable_cores
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.spool import Spool
@@ -52,9 +54,10 @@ def without_undated(routed: Routed) -> Routed:
 class Backtest:
     """The last stage of a stream whose consumer teaches `model` each batch before it asks for the next."""
 
-    def __init__(self, model: Model, roles: Roles) -> None:
+    def __init__(self, model: Model, config: Config) -> None:
         time_column(model.schema, "--backtest")
-        self.model, self.roles = model, roles
+        self.model = model
+        self.config = config
         self.days: list[Metrics] = []
         self.rows = self.late = 0
         self.first_late = ""
@@ -119,15 +122,19 @@ class Backtest:
             log.warning("--backtest scored no day: it needs two or more, since the first has no model to score it")
 
     def score(self, day: float, spool: Spool[Part]) -> None:
-        grouped, base_rate = bool(self.roles.group), self.model.base_rate
+        grouped, base_rate = bool(self.config.roles.group), self.model.base_rate
         evaluation = Evaluation(grouped)
-        comparison = Comparison(self.model.schema, grouped) if self.roles.baseline else None
+        comparison = Comparison(self.model.schema, grouped) if self.config.roles.baseline else None
+        served = as_served(self.model, self.config)
         batches = (routed.batch if own.all() else routed.batch[own] for routed, own in spool if own.any())
         threads = min(usable_cores(), MOST_THREADS)  # nothing is read or learned meanwhile
         for rows, scores in in_background(lambda rows: (rows, self.model.predict(rows)), batches, threads):
-            evaluation.add(rows, scores.probabilities)
+            step = Step(Routed.of(rows, Status.HELD_OUT), rows, scores)
+            if served:
+                step = served.frozen(step)
+            evaluation.add(rows, scores.probabilities, step.ranked_by)
             if comparison:
-                comparison.add(rows, scores.probabilities)
+                comparison.add(step)
         if evaluation.tally.rows:
             compared = {"baseline": comparison.metrics(base_rate)} if comparison else {}
             self.days.append({"day": date_of(day)} | evaluation.metrics(base_rate) | compared)

@@ -21,7 +21,7 @@ class Comparer(Callback):
             self.held_out(step)
 
     def held_out(self, step: Step) -> None:
-        self.comparison.add(step.rows, step.scores.probabilities)
+        self.comparison.add(step)
 
     def finish(self, model: Model, summary: Summary) -> None:
         summary["baseline"] = {"name": self.name} | self.comparison.metrics(self.training.rate)
@@ -32,10 +32,10 @@ class Ranker(Callback):
         self.parts = {"progressive": RequestRanking(), "holdout": RequestRanking()}
 
     def trained(self, step: Step) -> None:
-        self.parts["progressive"].add(step.rows, step.scores.probabilities)
+        self.parts["progressive"].add(step.rows, step.ranked_by)
 
     def held_out(self, step: Step) -> None:
-        self.parts["holdout"].add(step.rows, step.scores.probabilities)
+        self.parts["holdout"].add(step.rows, step.ranked_by)
 
     def finish(self, model: Model, summary: Summary) -> None:
         for part, ranking in self.parts.items():

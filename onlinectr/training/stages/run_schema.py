@@ -7,19 +7,12 @@ of `--serve-as` belong to the model, and only a run that scores uses them.
 import logging
 from dataclasses import replace
 
-import numpy as np
-
-from onlinectr.batch import Batch, Cells, Place
 from onlinectr.errors import UsageError
-from onlinectr.logs.encoding.time_formats import TimeFormat
-from onlinectr.logs.formats.format import Format, Located
-from onlinectr.logs.reading.encoding_plan import EncodingPlan
+from onlinectr.logs.reading.served_values import served_row
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Callback, Step, Summary
-from onlinectr.native.bytes import PADDING
 from onlinectr.options.column_names import IDS, find_names
 from onlinectr.options.config import Config
-from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema, normalise
 from onlinectr.support.wording import listed, quoted
 
@@ -59,14 +52,6 @@ def for_model(schema: Schema, config: Config) -> Schema:
         for fault in served_row(schema, config.layout).faults.values():
             raise UsageError(f"--serve-as {fault.reason}")
     return schema
-
-
-def served_row(schema: Schema, layout: Layout) -> Batch:
-    """A row with only the values of `--serve-as`."""
-    time_format, empty = TimeFormat.of(layout.time_format, schema.time_style), np.zeros((1, len(schema.features)), "i4")
-    plan = EncodingPlan.of(Format("", schema.features), schema, time_format, labelled=False, keep_cells=False)
-    cells = Cells(schema.features, schema.features, np.zeros(PADDING, np.uint8), empty, empty)
-    return plan.batch(Located(cells, np.ones(1, np.int64), Place(), lambda _: b""))
 
 
 class ServedValueCheck(Callback):

@@ -55,7 +55,7 @@ class TrainingStream:
         self.guard = guard_for(self.model, saved, config, keep_cells)
         self.loop = LearningLoop(self.model, saved, config, self.guard, can_restart)
         self.loop.attach(self.reader)
-        self.backtest = Backtest(self.model, config.roles) if config.validation.backtest else None
+        self.backtest = Backtest(self.model, config) if config.validation.backtest else None
         self.ends = LastLines()
         self.held: Spool[Routed] = Spool()
 

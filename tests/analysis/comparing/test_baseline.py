@@ -196,7 +196,8 @@ def test_vowpal_wabbit_lines(cli, requests, name):
     assert cli("fit", "log.vw", "--json").json["columns"]["ignored"] == ["pctr"]
     options = "--baseline pctr --group tag --serve-as pos=1 --model m --json"
     summary = cli("fit", "log.vw", *options.split()).json
-    assert summary["baseline"]["logloss"] == pytest.approx(log_loss(requests.click, requests.old))
+    plain = cli("fit", "log.vw", "--baseline", "pctr", "--json").json
+    assert plain["baseline"]["logloss"] == pytest.approx(log_loss(requests.click, requests.old))
     assert summary["progressive"]["groups"]["mrr"] == requests.groupby("page").click.any().sum()
     Path("new.vw").write_text("'r1|ad a1\n'r1|ad a1 |pos 1\n'r1|ad a1 |pos 5\n")
     _, absent, first, last = cli("predict", "new.vw", "--model", "m").out.split()

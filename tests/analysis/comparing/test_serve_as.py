@@ -5,7 +5,7 @@ import pytest
 
 import onlinectr
 from tests.analysis.inspection.export_scorer import Scorer
-from tests.simulators.positions import rank_correlations
+from tests.simulators.positions import rank_correlations, simulate
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +70,48 @@ def test_a_value_that_no_row_has_is_reported(cli, log):
 def test_it_ranks_ads_better_than_ignoring_their_slots():
     found = rank_correlations(seed=0, requests=10_000)
     assert found["--serve-as position=1"] > found["--ignore position"] + 0.05
+
+
+@pytest.fixture(scope="module")
+def positioned():
+    """`blind` is an incumbent that doesn't know the positions, unlike `pctr`."""
+    log = simulate(seed=0, requests=3000)[0]
+    log["blind"] = log.groupby(["ad", "device"]).click.transform("mean").clip(0.01, 0.99)
+    return log
+
+
+COMPARING = {"serve_as": "position=1", "group": "request", "bits": 14}
+
+
+def test_requests_are_ranked_as_they_are_served(positioned):
+    log = positioned.drop(columns=["pctr", "blind"])
+    model = onlinectr.fit(log, holdout_day=7, backtest=True, **COMPARING)
+    held = log[log.time >= "2024-03-07"]
+    served = model.evaluate(held.drop(columns="position"), group="request")["holdout"]
+    for logged in model.summary["holdout"], model.evaluate(held, group="request")["holdout"]:
+        assert (logged["gauc"], logged["mrr"]) == pytest.approx((served["gauc"], served["mrr"]), abs=2e-3)
+    for other in model.summary["progressive"], model.summary["backtest"][-1]:
+        assert other["gauc"] == pytest.approx(served["gauc"], abs=0.06)
+
+
+def test_the_baseline_gets_the_effect_only_if_it_lacks_it(cli, positioned):
+    def compared(name, **options):
+        log = positioned.drop(columns={"pctr", "blind"} - {name})
+        return onlinectr.fit(log, baseline=name, holdout_last=7000, **COMPARING | options).summary["baseline"]
+
+    blind, unfair = compared("blind"), compared("blind", serve_as=None)
+    assert unfair["difference"] < -0.02 * unfair["logloss"] and blind["difference"] > -0.005 * blind["logloss"]
+    assert blind["gauc"] == pytest.approx(unfair["gauc"])
+    knowing, plain = compared("pctr"), compared("pctr", serve_as=None)
+    assert knowing["logloss"] == pytest.approx(plain["logloss"], rel=0.005) and knowing["gauc"] < plain["gauc"] - 0.01
+    positioned.drop(columns="pctr").to_csv("log.csv", index=False)
+    shown = cli("fit", "log.csv", "--baseline", "blind", "--serve-as", "position=1", "--bits", 14).out
+    assert "blind lacks the effect of position, so it was given" in shown
+
+
+def test_any_kind_of_column_can_be_replaced_by_its_served_value(rows):
+    rows = rows.assign(tags=rows.site + ",t", other=rows.ad + ",u", request=rows.index // 5)
+    values = {"position": 2, "tags": "x,y,z"}
+    model = onlinectr.fit(rows, serve_as=values, numeric="position", multi="tags,other", group="request", bits=14)
+    logged, served = (model.evaluate(own, group="request")["holdout"] for own in (rows, rows.assign(**values)))
+    assert logged["gauc"] == pytest.approx(served["gauc"], abs=2e-3)
