@@ -44,7 +44,7 @@ class Comparison:
         if not len(rows):
             return
         own_ranking, baseline_ranking = probabilities, baselines
-        if step.ranking and step.ranking.baseline is not None:
+        if step.ranking and step.ranking.baseline is not None and step.ranking.adjusted is not None:
             known = ~np.isnan(step.ranking.baseline)
             own_ranking, baseline_ranking = step.ranking.model[known], step.ranking.baseline[known]
             self.served = True

@@ -51,7 +51,7 @@ def compare(stream: TrainingStream, findings: Findings, first: Model, second: Mo
     rule = RowFlags(first.schema, findings.search.threshold)
     rule.state[:] = findings.search.rows.state
     tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
-    for _, rows, scores in score(first.predict, stream.held):
+    for _, rows, scores, _ in score(first.predict, stream.held):
         genuine = ~findings.index.mask(rows.hashes)
         masks = np.ones(len(rows), bool), genuine, genuine & ~rule.flag(rows, scores)
         for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):
