@@ -52,7 +52,8 @@ def logs(seeds: int) -> Iterator[tuple[str, list[bytes], float]]:
 
 
 def fit(path: Path, **given: object) -> tuple[Model, Summary]:
-    return fitting.fit(logs_at([str(path)]), Config.parse(given), lambda _: None)
+    fitted = fitting.fit(logs_at([str(path)]), Config.parse(given), lambda _: None)
+    return fitted.model, fitted.summary
 
 
 def loss(model: Model, path: Path) -> float:

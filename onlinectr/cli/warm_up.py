@@ -18,6 +18,7 @@ from onlinectr.model import store
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.members import LEARNERS
 from onlinectr.model.model import Model
+from onlinectr.model.source_rates import SourceRates
 from onlinectr.options.config import Config
 from onlinectr.serving.scoring.prepared import PreparedModel
 from onlinectr.serving.server.scorers import load_scorer
@@ -65,12 +66,21 @@ def run_everything(run: Callable[[str], None]) -> None:
     if importlib.util.find_spec("pyarrow"):
         fit_arrow(rows)
     as_format_1()
+    with_a_source()
 
 
 def as_format_1() -> None:
     """Only a model that was saved in that format has a linear model in each factorised one, and two FTRLs."""
     like = store.load("learners.model")
     model = Model(like.layout, like.schema, like.options, Origin(own_linear=True, two_rates=True))
+    PreparedModel(model, "").warm()
+    record_learning(model)
+
+
+def with_a_source() -> None:
+    """Only a model that `--denoise` kept, from a log with bots, has rates for them."""
+    model = store.load("default.model")
+    model.source_rates = SourceRates.of(model.schema, [(0, 0)])
     PreparedModel(model, "").warm()
     record_learning(model)
 

@@ -15,10 +15,12 @@ from onlinectr.model.features.transform import time_column
 from onlinectr.model.learners.ensemble import Ensemble, Scores
 from onlinectr.model.learners.inheriting import inherit
 from onlinectr.model.scorecard import Scorecard
+from onlinectr.model.source_rates import SourceRates
 from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
+from onlinectr.support.saved import as_numbers
 
 LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
 STATE = "state."  # before the names of the arrays that go in MODEL.state
@@ -40,6 +42,7 @@ class Model:
         self.horizon = Horizon(options.horizon_span, self.features.slots) if options.mixed or options.count else None
         if self.horizon and self.horizon.timed:
             time_column(schema, "--horizon as a duration")
+        self.source_rates = SourceRates(schema)
         self.progressive = Scorecard(self.ensemble.names)
         self.revision, self.changing = 0, self.features.changing
         self.before_change: Model | None = None  # what is saved in its place until it learns: see `resuming.py`
@@ -74,10 +77,14 @@ class Model:
         """The part of `learn` for rows of one epoch, which the horizon has counted."""
         if len(batch):
             self.before_change = None
-        examples = self.features.learn(batch, run, room)
+        genuine = self.source_rates.without_weight(batch, run) if self.source_rates else batch
+        examples = self.features.learn(genuine, run, room)
         if self.horizon:
             self.horizon.note(examples, run)
-        return self.ensemble.learn(batch, examples, run)
+        scores = self.ensemble.learn(genuine, examples, run)
+        if self.source_rates:
+            self.source_rates.learn(batch, scores.probabilities, run)
+        return scores
 
     def end_epoch(self) -> None:
         assert self.horizon
@@ -95,8 +102,11 @@ class Model:
         with self.changing:
             batch = masked(batch, self.schema, run)
             scores = self.ensemble.predict(self.features.apply(batch, run, room), lambda *one: calls.append(one))
+            source_rates = self.source_rates
         for one in calls:
             run(*one)
+        if source_rates:
+            source_rates.predict(batch, scores.probabilities, run)
         return scores
 
     def drop(self, columns: Iterable[str]) -> None:
@@ -119,11 +129,12 @@ class Model:
         self.before_change = None
 
     def adopt(self, new: "Model") -> None:
-        """Take another model's parts, in one step for the threads that predict. The progressive metrics stay."""
+        """Take another model's parts, in one step for the threads that predict. The metrics and sources stay."""
         with self.changing:
             new.features.changing = self.changing
             self.schema, self.options = new.schema, new.options
             self.features, self.ensemble, self.horizon = new.features, new.ensemble, new.horizon
+            self.source_rates = SourceRates(new.schema, self.source_rates.sources)
             self.revision += 1
 
     @contextlib.contextmanager
@@ -150,7 +161,8 @@ class Model:
         """Those of the model file, which hold no rows. `model/restoring.py` makes a model of them."""
         training = self.ensemble.trainer.arrays() if self.ensemble.trainer else {}
         origin = {"origin": np.array([self.features.initial, *self.features.serials], np.int64)}
-        return self.live_arrays() | origin | {f"training.{name}": array for name, array in training.items()}
+        sources = {"sources": as_numbers(self.source_rates.sources)} if self.source_rates else {}
+        return self.live_arrays() | origin | sources | {f"training.{name}": array for name, array in training.items()}
 
     def state_arrays(self) -> dict[str, Array]:
         """Those that only training needs. They hold rows, and a model can go on learning without them."""

@@ -9,6 +9,7 @@ from onlinectr.batch import Array
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.head.trainer import within
 from onlinectr.model.model import STATE, Model
+from onlinectr.model.source_rates import SOURCE, SourceRates
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
@@ -52,10 +53,19 @@ def restored(layout: Layout, schema: Schema, options: Learning, saved: Mapping[s
         array[... if rows is None else rows] = saved[name].astype(array.dtype, casting="no", copy=False).reshape(shape)
     if trainer:
         trainer.restore(training | within(f"{STATE}training.", saved))
+    if "sources" in saved:
+        model.source_rates = restored_sources(schema, saved["sources"])
     model.progressive.validate()
     if model.horizon:
         model.horizon.forget_journal()
     return model
+
+
+def restored_sources(schema: Schema, numbers: Array) -> SourceRates:
+    sources = numbers.astype(np.float64, casting="no").ravel().view(SOURCE)
+    if not ((numbers >= 0) & (numbers < 2**32)).all() or (sources["clicks"] > sources["impressions"]).any():
+        raise ValueError("its sources are out of range")
+    return SourceRates(schema, sources)
 
 
 @contextlib.contextmanager

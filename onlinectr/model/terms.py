@@ -105,5 +105,7 @@ def explained(model: Model, row: Batch) -> Entry:
     parts = [namer.name(at) | {"part": terms[at], "doubt": deviations[at]} for at in order]
     if abs(rest := logit - terms.sum()) > 1e-4:
         source = ", ".join(nonlinear(model)) or "the limit of a logit"
+        if model.source_rates.matches(masked(row, model.schema))[0]:
+            source = "a flagged source's own rate"
         parts.append({"field": f"({source})", "value": "-", "part": rest, "doubt": None})
     return {"line": int(row.lines[0]), "probability": 1 / (1 + np.exp(-logit)), "logit": logit, "parts": parts}

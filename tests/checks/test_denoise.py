@@ -9,6 +9,8 @@ import pytest
 
 import onlinectr
 from onlinectr.model import store
+from onlinectr.model.source_rates import SourceRates
+from tests.analysis.inspection.export_scorer import Scorer
 from tests.conftest import COMMAND
 from tests.simulators.planting import Planted, simulated
 
@@ -49,6 +51,7 @@ def test_the_second_model_is_that_of_the_log_without_the_flagged_rows(cli, noisy
     cli("fit", "kept.csv", "--model", "plain", *options)
     for name in "second", "plain":  # each marks its place in its own log
         model = store.load(name)
+        model.source_rates = SourceRates(model.schema)
         store.save(model, name)
     assert Path("second").read_bytes() == Path("plain").read_bytes()
 
@@ -107,15 +110,32 @@ def test_the_first_position_is_no_bot(cli, others):
     assert noise["sources"] == [] and noise["kept"] == "first"
 
 
-@pytest.mark.parametrize(("until", "kept"), [(17_000, "second"), (20_000, "first")])
-def test_a_model_that_is_worse_on_the_whole_holdout_is_not_kept(cli, until, kept):
+@pytest.mark.parametrize("until", [17_000, 20_000])
+def test_the_second_model_wins_whether_bots_stop_or_go_on(cli, until):
     log = Planted(simulated(20_000, 0.17, 1), 1)
     log.bots(range(until), 0.95)
     noise = cli("fit", log.write(Path("log.csv")), "--denoise", *SMALL).json["noise"]
-    assert noise["sources_found"] == 10 and noise["kept"] == kept
-    assert noise[kept]["logloss"] <= noise["first"]["logloss"] and ("--keep second" in noise["why"]) == (
-        kept == "first"
-    )
+    assert noise["sources_found"] == 10 and noise["kept"] == "second"
+    assert noise["second"]["logloss"] < noise["first"]["logloss"]
+
+
+def test_every_way_of_scoring_and_learning_uses_a_source_s_own_rate(cli):
+    chance = np.random.default_rng(1)
+    is_bot = chance.random(12_000) < 0.05
+    ips = np.where(is_bot, "bot", np.char.add("ip", chance.integers(300, size=12_000).astype(str)))
+    log = write("log.csv", np.where(is_bot, 0.9, 0.1), ip=ips, site=chance.choice(["a", "b"], 12_000))
+    cli("fit", log, "--denoise", "--keep", "second", "--model", "m", *SMALL)
+    model, rows = onlinectr.load("m"), [{"ip": "bot", "site": "a"}, {"ip": "ip1", "site": "a"}]
+    bot, human = model.predict(rows)
+    assert bot == pytest.approx(0.9, abs=0.03) and human < 0.2
+    assert model.predict_one(rows[0]) == bot and list(model.rank({"site": "a"}, rows)) == [bot, human]
+    assert list(map(Scorer(cli("export", "--model", "m").out).predict, rows)) == pytest.approx([bot, human], abs=1e-6)
+    assert "flagged source" in cli("inspect", "--model", "m", log, "--explain", 2 + is_bot.argmax()).out
+
+    for _ in range(50):
+        model.learn_one(rows[0] | {"click": 0})
+    model.learn([rows[0] | {"click": 0}] * 50)
+    assert model.predict(rows) == pytest.approx([bot * is_bot.sum() / (is_bot.sum() + 100), human], rel=0.01)
 
 
 def test_the_published_method_flatters_and_loses(cli, sample):

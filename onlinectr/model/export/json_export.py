@@ -34,6 +34,7 @@ def export(model: Model, out: BinaryIO) -> None:
     out.write(b'"intercept":%s,\n' % dumps(ensemble.intercept()))
     served = {model.schema.title(name): value for name, value in model.schema.serve_as.items()}
     out.write(b'"serve_as":%s,\n' % dumps(served))
+    out.write(b'"sources":%s,\n' % dumps(model.source_rates.export()))
     out.write(b'"fields":[\n' + b",\n".join(map(dumps, fields)) + b'],\n"members":[')
     shares = ensemble.setting_shares()
     for name, learner in ensemble.members.learners.items():

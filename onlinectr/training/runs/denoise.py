@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Batch
+from onlinectr.batch import Array, Batch
 from onlinectr.checks.noise.findings import REASONS, Findings, Flagged
 from onlinectr.checks.noise.unlikely_rows import RowFlags
 from onlinectr.logs.outputs.csv_tables import NoiseFile
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Metrics, Tally
+from onlinectr.model.source_rates import SourceRates
 from onlinectr.model.steps import score, train
 from onlinectr.support.routing import Routed, Status
 from onlinectr.training.stages.stream import TrainingStream
 
 log = logging.getLogger(__name__)
 
-TOLERANCE = 0.001  # the share by which a second model may be worse on the whole hold-out
+TOLERANCE = 0.001  # the share by which a second model may be worse on one of its two tests
 
 
 def flagged_rows(
@@ -39,65 +40,83 @@ def without_noise(replay: Iterator[Flagged]) -> Iterator[Routed]:
         yield Routed.of(rows).divert(flagged.reasons > 0, Status.SKIPPED)
 
 
-def second_model(first: Model, replay: Iterator[Flagged]) -> Model:
+def second_model(first: Model, findings: Findings, replay: Iterator[Flagged]) -> Model:
+    """A model of the rows that weren't flagged, with a separate rate for each source."""
     second = Model(first.layout, first.schema, first.options)
-    for _ in train(second, without_noise(replay)):
+    rates = SourceRates.of(first.schema, [(source.field, source.hash) for source in findings.sources])
+
+    def with_rates_learned() -> Iterator[Flagged]:
+        for flagged in replay:
+            if rates:
+                rates.learn(flagged.rows, np.empty(len(flagged.rows), np.float32))
+            yield flagged
+
+    for _ in train(second, without_noise(with_rates_learned())):
         pass
+    second.source_rates = rates
     return second
 
 
+class HoldoutTallies:
+    """One model's metrics on the whole hold-out, on its rows outside the sources, and on those with no flag at all."""
+
+    def __init__(self) -> None:
+        self.whole, self.outside_sources, self.unflagged = Tally(), Tally(), Tally()
+
+    def add(self, rows: Batch, probabilities: Array, genuine: Array, unlikely: Array) -> None:
+        self.whole.add(probabilities, rows.labels, rows.weights)
+        for tally, mask in (self.outside_sources, genuine), (self.unflagged, genuine & ~unlikely):
+            tally.add(probabilities[mask], rows.labels[mask], rows.weights[mask])
+
+    def metrics(self, base_rate: float) -> Metrics:
+        subsets = {"outside_sources": self.outside_sources.metrics(base_rate), "auc_unflagged": self.unflagged.auc()}
+        return self.whole.metrics(base_rate) | subsets
+
+
 def compare(stream: TrainingStream, findings: Findings, first: Model, second: Model) -> tuple[Metrics, Metrics]:
-    """Both models on the whole hold-out, on its rows outside the sources, and on those that the first doesn't flag."""
+    """Both models' hold-out metrics. The first model says which rows are unlikely."""
     rule = RowFlags(first.schema, findings.search.threshold)
     rule.state[:] = findings.search.rows.state
-    tallies = [(Tally(), Tally(), Tally()) for _ in range(2)]
-    for _, rows, scores, _ in score(first.predict, stream.held):
+    of_first, of_second = HoldoutTallies(), HoldoutTallies()
+    for step in score(first.predict, stream.held):
+        rows, scores = step.rows, step.scores
         genuine = ~findings.index.mask(rows.hashes)
-        masks = np.ones(len(rows), bool), genuine, genuine & ~rule.flag(rows, scores)
-        for own, probabilities in zip(tallies, (scores.probabilities, second.predict(rows).probabilities), strict=True):
-            for tally, mask in zip(own, masks, strict=True):
-                tally.add(probabilities[mask], rows.labels[mask], rows.weights[mask])
-    one, two = (
-        whole.metrics(first.base_rate)
-        | {"outside_sources": outside.metrics(first.base_rate), "auc_unflagged": unflagged.auc()}
-        for whole, outside, unflagged in tallies
-    )
-    return one, two
+        unlikely = rule.flag(rows, scores)
+        of_first.add(rows, scores.probabilities, genuine, unlikely)
+        of_second.add(rows, second.predict(rows).probabilities, genuine, unlikely)
+    return of_first.metrics(first.base_rate), of_second.metrics(first.base_rate)
 
 
 def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> dict[str, Any]:
-    """Which model is kept, and why."""
-    one, two = first["outside_sources"]["logloss"], second["outside_sources"]["logloss"]
+    """Which model is kept, and why. The second must win outside the sources or overall, and hardly lose the other."""
+    models = {"first": first, "second": second}
     if keep:
         kept, why = keep, f"--keep {keep} said so"
     elif not dropped:
         kept, why = "first", "no row was flagged, so the two are the same"
     elif not first["outside_sources"]["clicks"]:
         kept, why = "first", "no held-out click lies outside the flagged sources, so there is nothing to judge by"
-    elif two < one and second["logloss"] > (1 + TOLERANCE) * first["logloss"]:
-        kept = "first"
-        why = (
-            f"its log loss on the whole hold-out is {first['logloss']:.5f}, against {second['logloss']:.5f}. The "
-            "second is better only outside the flagged sources; if those are bots, give --keep second"
-        )
     else:
-        kept = "second" if two < one else "first"
-        why = (
-            f"its log loss on held-out rows outside flagged sources is {min(one, two):.5f}, against {max(one, two):.5f}"
-        )
-    return {"dropped": dropped, "kept": kept, "why": why, "first": first, "second": second}
+        outside = {name: metrics["outside_sources"]["logloss"] for name, metrics in models.items()}
+        ratios = outside["second"] / outside["first"], second["logloss"] / first["logloss"]
+        kept, other = ("second", "first") if min(ratios) < 1 and max(ratios) <= 1 + TOLERANCE else ("first", "second")
+        why = f"its hold-out log loss is {models[kept]['logloss']:.5f}, against {models[other]['logloss']:.5f}"
+        if outside["first"] != first["logloss"]:
+            why += f"; outside the flagged sources it is {outside[kept]:.5f}, against {outside[other]:.5f}"
+    return {"dropped": dropped, "kept": kept, "why": why} | models
 
 
-def worth_learning(stream: TrainingStream, findings: Findings, model: Model, kept: str) -> Iterator[Batch]:
-    """The held-out rows, once they have been scored, less any outage and, for a second model, the sources' rows."""
+def worth_learning(stream: TrainingStream, findings: Findings, kept: str) -> Iterator[Batch]:
+    """The held-out rows, once they have been scored, less any outage."""
     outages = findings.search.outages_in(routed.batch for routed in stream.held)
     seen = lost = 0
     for batch, _ in stream.held:
         dead = np.zeros(len(batch), bool)
         for outage in outages:
             dead[outage.within(seen)] = True
-        seen, lost = seen + len(batch), lost + int(dead.sum())
-        yield batch[~(dead | findings.index.mask(batch.hashes) if kept == "second" else dead)]
+        seen += len(batch)
+        lost += int(dead.sum())
+        yield batch[~dead]
     if lost:
         log.warning(
             f"{lost:,} held-out rows lie in an outage of the click feed, and were not learned. They spoil the "

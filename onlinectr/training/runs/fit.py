@@ -176,7 +176,7 @@ class FitRun:
     def learn_holdout(self, findings: Findings, kept: str) -> None:
         held: Iterator[Batch] = (routed.batch for routed in self.stream.held)
         if self.noise.denoise and self.noise.keep != "first":
-            held = denoise.worth_learning(self.stream, findings, self.loop.model, kept)
+            held = denoise.worth_learning(self.stream, findings, kept)
         for batch in held:
             self.loop.learn_rows(batch)
         self.loop.conclude()
@@ -186,7 +186,8 @@ class FitRun:
         file = self.noise_file
         first = second = self.loop.model
         if self.noise.denoise and (findings.flagged or findings.sources):
-            second = denoise.second_model(first, denoise.flagged_rows(self.stream, findings, "second pass", file))
+            replay = denoise.flagged_rows(self.stream, findings, "second pass", file)
+            second = denoise.second_model(first, findings, replay)
         elif file:
             for _ in denoise.flagged_rows(self.stream, findings, "writing noise", file):
                 pass

@@ -114,7 +114,11 @@ class Scorer:
 
     def predict(self, row, parse_time=None):
         row = row | {column: cell for column, cell in self.model["serve_as"].items() if not tidy(row.get(column, ""))}
-        features = [(at, code % self.size, x) for at, code, x in self.features(row, parse_time)]
+        features = self.features(row, parse_time)
+        values = {(at, code) for at, code, _ in features}
+        if rates := [one["probability"] for one in self.model["sources"] if (one["field"], one["hash"]) in values]:
+            return max(rates)
+        features = [(at, code % self.size, x) for at, code, x in features]
         base = self.model["base"]
         logit = base + self.model["intercept"]
         for member in self.model["members"]:
