@@ -85,10 +85,11 @@ def test_publishers_that_click_throughout_are_sources_though_many_users_share_th
     assert len(flagged()) == rows.sum()
 
 
-@pytest.mark.parametrize(("burst", "warns"), [(slice(-300, None), True), (slice(20_000, 20_300), False)])
-def test_a_final_burst_of_clicks_gives_a_warning(caplog, burst, warns):
+@pytest.mark.parametrize("rate", [0.05, 0.002])
+@pytest.mark.parametrize(("burst", "warns"), [(slice(-300, None), True), (slice(30_000, 30_300), False)])
+def test_a_final_burst_of_clicks_gives_a_warning(caplog, rate, burst, warns):
     chance = np.random.default_rng(0)
-    clicks = chance.random(50_000) < 0.05
+    clicks = chance.random(50_000) < rate
     clicks[burst] = True
     model = onlinectr.fit(pd.DataFrame({"click": clicks, "site": chance.integers(20, size=50_000)}), bits=12)
     assert len(model.summary["noise"]["stretches"]) == 1

@@ -62,6 +62,7 @@ TEST = np.dtype(
 AUTOMATIC = -1.0
 
 CELL_CLICKS = 3.0  # the clicks expected in a cell
+BURST_CELL_CLICKS = 20.0  # a cell ends early with so many, so that a burst of clicks is seen at once
 MOST_CELL_CLICKS = 5.0  # a cell with a heavy row counts for no more, so that one row is never proof
 FIRST_CELL_TRIALS = 32.0  # the size of a cell until the usual rate is known
 FEWEST_CLICKS = 30.0  # on which the usual rate must rest before any test begins
@@ -85,6 +86,15 @@ class ChangeState(NamedTuple):
 
 
 @inline
+def copy_totals(source: Array, target: Array) -> None:
+    """Assigning the whole record is slower: its one wide load must wait for the narrow stores just before it."""
+    target["row"] = source["row"]
+    target["time"] = source["time"]
+    target["clicks"] = source["clicks"]
+    target["trials"] = source["trials"]
+
+
+@inline
 def add_decayed(totals: Array, clicks: float, trials: float, memory: float) -> None:
     """Totals decay only with clicks, so that they keep their size while there are none."""
     kept = memory / (memory + clicks)
@@ -105,7 +115,7 @@ def close_block(state: Array) -> None:
         state["blocks"] = min(state["blocks"] + 1, BLOCKS)
         state["dispersion"] += (excess - state["dispersion"]) / (state["blocks"] + 4)
     state["last_rate"] = rate
-    state["block"] = now
+    copy_totals(now, block)
 
 
 @inline
@@ -137,7 +147,7 @@ def add_evidence(state: Array, test: Array, is_outage: bool, rate: float, clicks
     if is_idle:
         if gain <= 0:
             return
-        test["start"] = state["cell"]
+        copy_totals(state["cell"], test["start"])
         test["peak"] = 0.0
         test["scale"] = 1.0 if is_outage else max(1.0, 0.8 * (1 + state["dispersion"]))
     test["evidence"] = max(test["evidence"] + gain, ending_evidence(test))
@@ -168,7 +178,7 @@ def follow_change(state: Array, tests: Array, kind: int, clicked: bool) -> None:
         test["event"] = LASTED
     elif test["evidence"] >= test["peak"]:
         test["peak"] = test["evidence"]
-        test["stop"] = now
+        copy_totals(now, test["stop"])
         is_long = now["row"] - test["start"]["row"] >= FEWEST_ROWS
         if test["evidence"] > test["review"] * test["scale"] and (is_long or is_burst(test)):
             test["event"] = REVIEW
@@ -217,30 +227,37 @@ def close_cell(state: Array, tests: Array) -> bool:
     block_trials = now["trials"] - state["block"]["trials"]
     if block_trials * usual["clicks"] > BLOCK_CLICKS * usual["trials"]:
         close_block(state)
-    state["cell"] = now
+    copy_totals(now, state["cell"])
     return is_calm
 
 
 @inline
-def cell_trials(state: Array, tests: Array) -> float:
-    """The size of the current cell. It is one row while an outage is suspected, since the guard needs its exact end."""
+def cell_size(state: Array, tests: Array) -> tuple[float, float]:
+    """The trials, and the clicks, at which the current cell is full."""
     usual = state["usual"]
-    if tests[DEAD]["status"] != CALM:
-        return 0.0
-    return CELL_CLICKS * usual["trials"] / usual["clicks"] if usual["clicks"] >= FEWEST_CLICKS else FIRST_CELL_TRIALS
+    if tests[DEAD]["status"] != CALM:  # a single row, since the guard needs an outage's exact end
+        return 0.0, 0.0
+    if usual["clicks"] < FEWEST_CLICKS:
+        return FIRST_CELL_TRIALS, np.inf
+    return CELL_CLICKS * usual["trials"] / usual["clicks"], BURST_CELL_CLICKS
 
 
 @inline
-def add_rows(now: Array, rows: Observations, start: int, most_trials: float) -> int:
-    """Add at least one row to the totals, and more until their trials reach `most_trials`. Give the next row."""
-    clicks, trials, row = now["clicks"], now["trials"], start
-    while row < len(rows.clicks) and (trials < most_trials or row == start):
+def fill_cell(state: Array, tests: Array, rows: Observations, start: int) -> tuple[int, bool]:
+    """Add at least one row to the current cell. Give the next row, and whether the cell is full."""
+    now, cell = state["now"], state["cell"]
+    cell_trials, cell_clicks = cell_size(state, tests)
+    most_trials, most_clicks = cell["trials"] + cell_trials, cell["clicks"] + cell_clicks
+    clicks, trials = now["clicks"], now["trials"]
+    row, is_full = start, False
+    while row < len(rows.clicks) and not is_full:
         clicks += rows.clicks[U64(row)]
         trials += rows.trials[U64(row)]
+        is_full = (trials >= most_trials) | (clicks >= most_clicks)
         row += 1
     now["row"] += row - start
     now["clicks"], now["trials"] = clicks, trials
-    return row
+    return row, is_full
 
 
 @inline
@@ -267,12 +284,11 @@ def run_tests(state: Array, tests: Array, rows: Observations, row: int, flags: A
     decay_at = (half_lives(state) + 1) * HALF_LIFE
     while row < len(flags):
         start = row
-        full_at = state["cell"]["trials"] + cell_trials(state, tests)
-        row = add_rows(state["now"], rows, start, full_at)
+        row, is_full = fill_cell(state, tests, rows, start)
         if not all_calm(statuses) and is_flagging(tests):
             for flagged in range(start, row):
                 flags[flagged] = True
-        if state["now"]["trials"] >= full_at:
+        if is_full:
             if rows.trials[U64(row - 1)] > 0:
                 advance_clock(state, rows.times[U64(row - 1)])
             is_calm = close_cell(state, tests)
