@@ -174,7 +174,7 @@ class DeltaHistory(LakeTable):
 
 def actions_of(table: DeltaTable) -> pa.Table:
     """A row for each file."""
-    return pa.table(table.get_add_actions())
+    return pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()  # `pa.table` would import pandas
 
 
 def bounds_of(actions: pa.Table, row: int, schema: pa.Schema, title: str) -> Bounds | None:
