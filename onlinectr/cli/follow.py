@@ -36,6 +36,7 @@ def status(summary: Summary) -> list[str]:
     rows, guard, join = summary["rows"], summary.get("guard"), summary.get("join")
     counts = [f"{number:,} {status}" for status, number in rows.items() if number and status != "read"]
     counts += [f"{join['waiting_impressions']:,} waiting for clicks"] if join else []
+    counts += [f"{topic['lag']:,} messages behind" for topic in summary.get("topics", {}).values() if topic["lag"]]
     counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
     counts += ["PAUSED: clicks don't match their impressions"] if join and join["paused"] else []
     lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]

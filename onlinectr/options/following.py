@@ -11,7 +11,7 @@ from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, File, Group, 
 
 @dataclass(frozen=True)
 class Following(Group):
-    follow: bool = option(False, click.BOOL, "Keep reading a log as it grows and is rotated, a folder, or a pipe.")
+    follow: bool = option(False, click.BOOL, "Keep reading a log as it grows: a file, folder, table, topic or pipe.")
     checkpoint_every: float = option(60, DURATION, "Save the model this often.", "DURATION")
     keep_checkpoints: int | None = option(
         None, click.IntRange(1), "Keep the last N checkpoints in the folder MODEL.checkpoints.", "N"
@@ -20,6 +20,7 @@ class Following(Group):
     status_every: float = option(10, DURATION, "Give the metrics this often, and at each checkpoint.", "DURATION")
     recent_rows: int = option(100_000, click.IntRange(1, 10_000_000), "The rolling metrics cover N rows.", "N")
     metrics_file: str | None = option(None, FILE, "Keep the metrics here, in Prometheus' text format.", "PATH")
+    kafka_config: str | None = option(None, FILE, "librdkafka's properties, as for TLS and SASL.", "FILE")
 
     def __post_init__(self) -> None:
         self.require("follow")
@@ -39,7 +40,9 @@ class Guarding(Group):
 
 @dataclass(frozen=True)
 class Joining(Group):
-    clicks: str | None = option(None, File(), "Take the labels from this log or folder of clicks.", "PATH")
+    clicks: str | None = option(
+        None, File(), "Take the labels from this log, folder, table or topic of clicks.", "PATH"
+    )
     join_on: str | None = option(None, click.STRING, "The column that names an impression in both logs.", "COLUMN")
     wait: float = option(900, DURATION, "How long after its impression a click counts, as in 15m.", "DURATION")
     click_time: str | None = option(None, click.STRING, "The column with each click's time.", "COLUMN")

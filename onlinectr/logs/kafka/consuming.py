@@ -1,6 +1,7 @@
 """Consumes all of a topic's partitions in time order, through new partitions, outages and expired offsets."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -42,6 +43,7 @@ class TopicConsumer:
         self.partitions: dict[int, PartitionState] = {}
         self.ends: dict[int, int] = {}  # as of the last check
         self.problem: str | None = None  # why the last check failed
+        self.answered = -math.inf  # when a check last succeeded
         self._merge, self._check_at = Merge(), 0.0
 
     def next_messages(self, timer: Timer = lambda _: None) -> KafkaMessages:
@@ -116,7 +118,7 @@ class TopicConsumer:
         else:
             if self.problem:
                 log.info("%s is available again, as of %s", self.topic.name, time.strftime("%H:%M:%S"))
-            self.problem = None
+            self.problem, self.answered = None, time.monotonic()
         self._check_at = time.monotonic() + CHECK_SECONDS
 
     def _take_up(self, partitions: list[int]) -> None:

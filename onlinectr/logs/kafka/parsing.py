@@ -54,7 +54,7 @@ def sample_log(name: str, messages: KafkaMessages) -> Log:
     objects = [value for value in texts if value.lstrip().startswith(b"{")]
     others = [value for value in texts if not value.lstrip().startswith(b"{")]
     text = b"".join(value + b"\n" for value in max(objects, others, key=len))
-    return Log(name, functools.partial(io.BytesIO, text), size=len(text))
+    return Log(name, functools.partial(io.BytesIO, text), rereadable=True, size=len(text))
 
 
 def plan_for(name: str, messages: KafkaMessages, open_reader: Callable[[Log], Reader]) -> EncodingPlan:

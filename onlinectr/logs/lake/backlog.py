@@ -43,6 +43,7 @@ class Backlog:
         self._commits: deque[Commit] = deque()  # those that aren't wholly learned
         self._checked = 0  # files of the oldest commit that are known to be learned
         self._began = False
+        self.advances = 0
 
     def new_files(self) -> list["TableFile"]:
         """The files that earlier calls haven't given, each starting at its first row that wasn't learned."""
@@ -61,6 +62,7 @@ class Backlog:
     def advance(self, file: "TableFile", rows: int) -> None:
         """Record that a file's first rows have been learned, or ALL_ROWS."""
         self.position.rows[file.key] = rows
+        self.advances += 1
         self._move_on()
 
     def _move_on(self) -> None:

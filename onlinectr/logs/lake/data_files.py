@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -35,6 +36,7 @@ class TableFile(DecodedLog):
     path: str  # within the table
     columns: pa.Schema  # the table's. One that the file lacks is empty
     bounds: Callable[[str], Bounds | None]  # of a column, if the table has statistics of it
+    most_rows: float = math.inf  # for a sample
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"lake": None, "bounds": None}  # a cluster's worker needs only the file
@@ -53,10 +55,10 @@ class TableFile(DecodedLog):
         with self._errors():
             if (batches := self.converted(stack)) is None:
                 parquet = Parquet(self, self.stored(stack))
-                return Table(format, lambda _: parquet.next_block(), narrow=parquet.narrow)
+                return Table(format, lambda _: self._wanted(parquet.next_block()), narrow=parquet.narrow)
         blocks = self._blocks(batches, rows_per_block(len(format.titles)))
         stack.callback(blocks.close)
-        return Table(format, lambda _: next(blocks, None))
+        return Table(format, lambda _: self._wanted(next(blocks, None)))
 
     def stored(self, stack: contextlib.ExitStack) -> Any:
         """The file, open for random access."""
@@ -66,6 +68,9 @@ class TableFile(DecodedLog):
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
         shutil.copyfileobj(file, copy)
         return copy
+
+    def _wanted(self, block: Records | None) -> Records | None:
+        return block if block and block.before - self.start.line < self.most_rows else None
 
     def _blocks(self, batches: Iterable[pa.RecordBatch], most: int) -> Generator[Records, None, None]:
         before = 0

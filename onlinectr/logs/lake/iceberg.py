@@ -21,7 +21,16 @@ from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import FileScanTask, ManifestGroupPlanner
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
-from pyiceberg.types import DateType, IcebergType, ListType, MapType, PrimitiveType, StructType
+from pyiceberg.types import (
+    DateType,
+    IcebergType,
+    ListType,
+    MapType,
+    PrimitiveType,
+    StructType,
+    TimestampType,
+    TimestamptzType,
+)
 from pyiceberg.utils.datetime import days_to_date
 
 from onlinectr.errors import DataError
@@ -93,7 +102,7 @@ class IcebergFile(TableFile):
 
 
 def outline(kind: IcebergType) -> pa.DataType:
-    """A type's fields, with their ids. The types of the values don't matter, since each file has its own."""
+    """A type's fields, with their ids. Of the values' types only times matter here, since each file has its own."""
     if isinstance(kind, StructType):
         return pa.struct(
             [pa.field(own.name, outline(own.field_type), metadata={FIELD_ID: str(own.field_id)}) for own in kind.fields]
@@ -102,7 +111,7 @@ def outline(kind: IcebergType) -> pa.DataType:
         return pa.list_(outline(kind.element_type))
     if isinstance(kind, MapType):
         return pa.map_(pa.string(), outline(kind.value_type))
-    return pa.string()
+    return pa.timestamp("us") if isinstance(kind, TimestampType | TimestamptzType) else pa.string()
 
 
 def field_ids(kind: pa.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], int]]:

@@ -34,6 +34,15 @@ MARKERS = {
 WITHIN_TABLE = re.compile(r"data|.*[=*?\[].*")  # Iceberg's folder of data files, a partition, or a glob
 
 
+class TableInFolder(DataError):
+    def __init__(self, folder: str, kind: str) -> None:
+        super().__init__(
+            f"{without_secrets(folder)} is a table in {kind} format, which can't be read as part of a folder of files. "
+            "Name the table itself"
+        )
+        self.folder = folder
+
+
 def table_at(path: str) -> "LakeTable | None":
     """The table at a local path or a URL, if there is one. One of an Iceberg table's metadata files also names it."""
     if metadata_file := re.fullmatch(rf"(.+)/metadata/({MARKERS['Iceberg'].file})", path):
@@ -58,10 +67,7 @@ def refuse_table_file(path: str) -> None:
     for kind, marker in MARKERS.items():
         ending = f"/{marker.file}" if kind == "Iceberg" else "(/.*)?"  # `metadata` alone is a common name
         if marker.folder in path and (found := re.fullmatch(f"(.*)/{re.escape(marker.folder)}{ending}", path)):
-            raise DataError(
-                f"{without_secrets(found[1])} is a table in {kind} format, which can't be read as part of a folder of "
-                "files. Name the table itself"
-            )
+            raise TableInFolder(found[1], kind)
 
 
 def names_in(folder: str) -> list[str]:

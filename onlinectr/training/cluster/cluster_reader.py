@@ -27,7 +27,7 @@ class Chain:
 
     def __init__(self, client: Any, log: Log, job: Job, model: Any, priority: int) -> None:
         self.client, self.log, self.arguments, self.priority = client, log, (log, job, model), priority
-        self.last: Any = Chunk()
+        self.last: Any = Chunk(log.start)
         self.pending: deque[Any] = deque()
         for _ in range(min((log.size or 0) // BYTES_PER_CHUNK + 1, CHUNKS_AHEAD)):
             self.extend()

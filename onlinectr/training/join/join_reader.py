@@ -148,6 +148,7 @@ class JoinReader(BatchReader):
         guarded = config.guarding.guard is not False
         self.join = Join(self.next_impressions, self.next_clicks, all_clicks, queue, config.joining.wait, guarded)
         self.rejected = self.released = 0
+        self.ran_dry = False  # whether the impressions have had no batch to give
         self.trouble = ""  # where and why the join last paused
 
     def __iter__(self) -> Iterator[Batch]:
@@ -172,6 +173,7 @@ class JoinReader(BatchReader):
 
     def next_impressions(self) -> Waiting | None:
         if (batch := next(self.impressions, None)) is None:
+            self.ran_dry = True
             return None
         batch, keys = keyed(batch, self.key)
         return batch if self.keep_cells else replace(batch, cells=None), keys

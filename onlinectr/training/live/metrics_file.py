@@ -47,6 +47,7 @@ def metrics_of(summary: dict[str, Any]) -> Iterator[Metric]:
         yield Metric("joined_clicks", "Rows of the click log, by what became of them.", outcomes)
         yield Metric("waiting_impressions", "Impressions within their wait.", {"": join["waiting_impressions"]})
         yield Metric("join_paused", "1 while clicks don't match their impressions.", {"": join["paused"]})
+    yield from topic_metrics(summary.get("topics", {}) | summary.get("click_topics", {}))
     for event, text in {"row": "a row was last read", "checkpoint": "the model was last saved"}.items():
         yield Metric(f"last_{event}_timestamp_seconds", f"When {text}.", {"": summary["timing"][f"last_{event}"]})
     if (log_time := summary["timing"]["log_time"]) is not None:
@@ -66,6 +67,21 @@ def slice_metrics(by_column: dict[str, list[dict[str, Any]]]) -> Iterator[Metric
     }
     for name, text in SLICE_METRICS.items():
         yield Metric(f"slice_{name}", text, {labels: one[name] for labels, one in slices.items()})
+
+
+def topic_metrics(topics: dict[str, Any]) -> Iterator[Metric]:
+    if not topics:
+        return
+    lags = {
+        label("topic", topic) + label("partition", partition): messages
+        for topic, own in topics.items()
+        for partition, messages in own["partition_lags"].items()
+    }
+    yield Metric("kafka_lag_messages", "Messages that have not been read yet.", lags)
+    lost = labelled("topic", {topic: own["lost"] for topic, own in topics.items()})
+    yield Metric("kafka_lost_messages_total", "Messages that expired before they were read.", lost)
+    available = labelled("topic", {topic: own["available"] for topic, own in topics.items()})
+    yield Metric("kafka_available", "1 while the brokers answer for every partition.", available)
 
 
 def write(path: str, summary: dict[str, Any], model: str) -> None:

@@ -1,6 +1,7 @@
 """`fit --follow`: the learning loop over a log that has no end, with checkpoints and metrics on the way."""
 
 import contextlib
+import functools
 import logging
 import os
 import time
@@ -10,29 +11,31 @@ from onlinectr.analysis.report.slicing import RecentSlicer
 from onlinectr.batch import Batch
 from onlinectr.checks.noise.guard import guard_for
 from onlinectr.errors import DataError, OnlinectrError, UsageError
+from onlinectr.logs.lake.table_folders import TableInFolder
 from onlinectr.logs.outputs.files import write_errors
 from onlinectr.logs.sources.logs import Log, logs_at
-from onlinectr.logs.sources.record import FILES, FileRecord
 from onlinectr.model import checkpoints, state_folder, store
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
 from onlinectr.support.routing import RowCounts
 from onlinectr.support.saved import Component, SavedComponents
+from onlinectr.training.join.state import JOIN, read_state
 from onlinectr.training.live import metrics_file as prometheus
-from onlinectr.training.live.follower import Follower
-from onlinectr.training.live.joined import live_reader
-from onlinectr.training.live.live_reader import follower_of, new_model
-from onlinectr.training.live.live_source import LiveSource
-from onlinectr.training.live.pipe import PipeFollower
+from onlinectr.training.live.first_model import first_model
+from onlinectr.training.live.joined import LiveJoinReader
+from onlinectr.training.live.live_source import FollowedLog, LiveSource
+from onlinectr.training.live.opening import open_impressions
 from onlinectr.training.live.run_metrics import RunMetrics
 from onlinectr.training.loop import LearningLoop
 from onlinectr.training.stages.comparers import comparers
+from onlinectr.training.stages.open_reader import open_reader
 from onlinectr.training.stages.resuming import resume
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.04
+CREATION_SECONDS = 1.0  # for a new table's first commit to be written
 LAG_SECONDS = 5.0  # at least, between two writes of the metrics file in which only the lag has changed
 
 Stopped = Callable[[], bool]
@@ -41,24 +44,52 @@ Show = Callable[[Summary], None]
 
 def follow(paths: Sequence[str], config: Config, stopped: Stopped, show: Show) -> Summary | None:
     """Learn until `stopped`, or until the log is quiet for long enough. None if that came before any model."""
-    if len(paths) != 1 or "://" in paths[0]:
-        raise UsageError("--follow needs the path of one log or folder, or - for a pipe. It finds rotated files itself")
+    if len(paths) != 1:
+        raise UsageError(
+            "--follow needs one log, folder, table or topic, or - for a pipe. It finds rotated files itself"
+        )
     path, saving = paths[0], config.saving
     with store.writing(saving.model) if saving.model else contextlib.nullcontext():
         if not saving.model:
             log.warning("without --model, what is learned is lost when the run ends")
-        model: Model | None = None
-        saved = SavedComponents()
-        if saving.model and os.path.exists(saving.model) and not saving.overwrite:
-            model, saved = resume(saving.model, config, lambda: files_now(path))
-        follower = follower_of(path, FileRecord.load(saved.take(FILES)), config, stopped)
-        model = model or first_model(follower, config, stopped)
+        try:
+            return run_service(path, config, stopped, show)
+        except TableInFolder as found:
+            if os.path.abspath(found.folder) != os.path.abspath(path):
+                raise
+            time.sleep(CREATION_SECONDS)  # the folder that was being followed has just become a table
+            return run_service(path, config, stopped, show)
+
+
+def run_service(path: str, config: Config, stopped: Stopped, show: Show) -> Summary | None:
+    saving = config.saving
+    model: Model | None = None
+    saved = SavedComponents()
+    if saving.model and os.path.exists(saving.model) and not saving.overwrite:
+        model, saved = resume(saving.model, config, lambda: files_now(path))
+    with contextlib.ExitStack() as files:
+        impressions = open_impressions(path, config, model.schema if model else None, saved, stopped)
+        files.callback(impressions.close)
+        model = model or first_model(impressions, config, stopped)
         if model is None:
             return None
-        with contextlib.ExitStack() as files:
-            source = live_reader(follower, config, model, saved, outputs_need_cells(config))
-            files.callback(source.close)
-            return Service(source, model, saved, config, files).run(stopped, show)
+        source = labelled_source(impressions, config, model, saved, files)
+        return Service(source, model, saved, config, files).run(stopped, show)
+
+
+def labelled_source(
+    impressions: FollowedLog, config: Config, model: Model, saved: SavedComponents, files: contextlib.ExitStack
+) -> LiveSource:
+    """The impressions, with their own labels or with those of a log of clicks."""
+    with_columns = functools.lru_cache(4)(lambda titles: config.updated(columns=titles) if titles else config)
+    impressions.begin(lambda logs, titles: open_reader(logs, with_columns(titles), model, keep_cells=True), model)
+    if config.joining.clicks:
+        joined = LiveJoinReader(impressions, config, model, saved, outputs_need_cells(config))
+        return files.enter_context(contextlib.closing(joined))
+    state = read_state(saved[JOIN])
+    if state and state.followed:
+        raise UsageError("the model has impressions waiting for clicks; give --clicks and --join-on as before")
+    return impressions
 
 
 def outputs_need_cells(config: Config) -> bool:
@@ -66,32 +97,10 @@ def outputs_need_cells(config: Config) -> bool:
 
 
 def files_now(path: str) -> list[Log]:
-    """The followed file, or a followed folder's files. A pipe has none."""
-    with contextlib.suppress(DataError):
+    """The followed file, or a followed folder's files. A pipe and a topic have none."""
+    with contextlib.suppress(DataError, UsageError):
         return [one for one in logs_at([path]) if one.rereadable]
     return []
-
-
-def first_model(follower: Follower, config: Config, stopped: Stopped) -> Model | None:
-    """Wait for the rows that decide the columns. Nothing is saved meanwhile, since they stay in the log."""
-    path, idle_exit, seen = follower.path, config.following.idle_exit, None
-    quiet_since, is_pipe = time.monotonic(), isinstance(follower, PipeFollower)
-    while not follower.is_over(stopped(), idle=True):
-        if changed := (version := follower.version()) != seen:
-            seen, quiet_since = version, time.monotonic()
-        idle = follower.ended or (idle_exit is not None and not is_pipe and time.monotonic() >= quiet_since + idle_exit)
-        if (changed or idle) and (model := new_model(follower, config, all_there_is=idle)):
-            return model
-        if stopped() and idle:
-            break
-        if idle:
-            raise DataError(f"{path} has no row to train on" if version else f"{path} has not appeared")
-        if version:
-            log.info("waiting for the first 1,000 rows of %s, which decide its columns' roles", path)
-        else:
-            log.info("waiting for %s to appear", path)
-        time.sleep(0 if is_pipe else 5 * POLL_SECONDS)
-    return None
 
 
 class CheckpointKeeper(Component):

@@ -95,7 +95,7 @@ class FitRun:
         saved = SavedComponents()
         if config.saving.model and config.saving.resume:
             resumed, saved = resume(config.saving.model, config, lambda: logs)
-        self.learned = LearnedFiles(logs, resumed, saved, config.validation, files)
+        self.learned = LearnedFiles(logs, resumed, saved, config, files)
         if logs and not self.learned.unread:  # a job that is run again leaves its outputs as they are
             config = Config.parse({})
         self.validation = config.validation

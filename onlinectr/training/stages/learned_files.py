@@ -17,11 +17,12 @@ from onlinectr.logs.sources.rereading import rereadable
 from onlinectr.model.migrations.last_rows import take_last_rows
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Callback, Step
-from onlinectr.options.running import Validation
+from onlinectr.options.config import Config
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Status
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.wording import counted
+from onlinectr.training.stages.learned_tables import LearnedTables
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,10 @@ class LearnedFiles(Callback):
         logs: Sequence[Log],
         resumed: Model | None,
         saved: SavedComponents,
-        options: Validation,
+        config: Config,
         files: contextlib.ExitStack,
     ) -> None:
+        options = config.validation
         self.record = FileRecord.load(saved.take(FILES))
         take_last_rows(saved)
         self.columns = resumed.schema.columns if resumed else ()
@@ -56,7 +58,10 @@ class LearnedFiles(Callback):
         self.statuses += [Status.SKIPPED] * (not options.holdout_day)
         self.carries_over = False  # whether the model keeps the rows that still wait for their clicks
         self.any_known = False  # if so, a run that finds no new row has not failed
-        self.unread = self._unread(logs, options.holds_out, files) if self.record.positions else list(logs)
+        self.tables = LearnedTables(saved, resumed.schema.time if resumed else config.roles.time)
+        logs = self.tables.unlearned(logs, self.record, self.columns)
+        has_record = self.record.positions or self.tables.any_known
+        self.unread = self._unread(logs, options.holds_out, files) if has_record else list(logs)
 
     def _unread(self, logs: Sequence[Log], holds_out: bool, files: contextlib.ExitStack) -> list[Log]:
         record, present = self.record, {one.stamp for one in logs if one.stamp}
@@ -65,7 +70,10 @@ class LearnedFiles(Callback):
         pipe = next((one for one in logs if not one.rereadable), None)  # to open a later one might block the first
         for one in logs:
             one = self._rereadable_if_known(one, files) if one is pipe else one
-            if one.stamp in known:
+            if one.name in self.tables.files:
+                unread.append(one)
+                has_new_text |= self.tables.is_new(one)
+            elif one.stamp in known:
                 skipped.append(one.name)
             elif one.stamp and record.is_too_old(one.stamp):
                 old.append(one.name)
@@ -76,7 +84,7 @@ class LearnedFiles(Callback):
                 has_new_text |= rest[1]
         if holds_out and not has_new_text:  # a job that is run again would hold out the same rows
             skipped, unread = skipped + [one.name for one in unread], []
-        self.any_known = bool(skipped or old or self.continued)
+        self.any_known = bool(skipped or old or self.continued or self.tables.any_known)
         for one in unread:
             if one.start.line:
                 log.info("the model has learned %s as far as line %d, and goes on from there", one.name, one.start.line)
@@ -126,7 +134,9 @@ class LearnedFiles(Callback):
         """Record the logs once they have been read, and before they are opened again."""
         self.columns = schema.columns
         for one in logs:
-            if one.fingerprint and one.name in ends and not one.in_memory:
+            if one.name in self.tables.files:
+                self.tables.enter(one, self.left.get(one.name))
+            elif one.fingerprint and one.name in ends and not one.in_memory:
                 self._enter(one, one.fingerprint, *ends[one.name])
         self.record.trim()
 
@@ -141,7 +151,7 @@ class LearnedFiles(Callback):
         position.stamp = one.stamp if one.stamp and not position.partly else Stamp(position.inode, 0, 0)
 
     def save(self) -> dict[str, Saved]:
-        return {FILES: self.record.save()}
+        return {FILES: self.record.save()} | self.tables.record.save()
 
 
 def named(names: Sequence[str]) -> tuple[str, str]:
