@@ -46,6 +46,7 @@ class Schema:
     positive: tuple[str, ...] = stored("positive", ())  # if any, the label's values for a click
     non_click: int | None = stored("non_click", None, compare=False)  # 0 or -1, if the first rows show which
     negative_rate: float = stored("negative_rate", 1.0)
+    rate_column: str | None = stored("rate_column", None)  # with each row's own negative rate, where it isn't empty
     titles: dict[str, str] = stored("titles", dict, compare=False)  # each name as the log wrote it
     time_style: str = stored("time_style", "plain")  # how to read a time that could mean two things
     loose_time: bool = stored("loose_time", False)  # the first rows had no time, so the column may hold other values
@@ -58,7 +59,7 @@ class Schema:
     guessed: tuple[str, ...] = stored("guessed", (), compare=False)  # the features whose role nobody stated
     keep_leaks: bool = stored("keep_leaks", False, compare=False)
     masked: tuple[str, ...] = stored("masked", (), compare=False)  # suspected leaks, which count as missing
-    added: tuple[str, ...] = stored("added", ())  # the features that were added to the model after it had begun
+    added: tuple[str, ...] = stored("added", ())  # the columns that were added to the model after it had begun
     serve_as: dict[str, str] = stored("serve_as", dict)  # the values of columns that a row to score may lack
     crosses_lists: bool = stored("crosses_lists", False)  # whether `--cross all` takes the multi-valued columns too
     baseline: str | None = None  # this column and the next are read for one run's metrics, and are not stored
@@ -87,16 +88,26 @@ class Schema:
         """The columns that a prediction depends on."""
         return tuple(sorted({field.column for field in self.fields}.union(self.multi)))
 
+    @property
+    def weighting(self) -> tuple[str | None, ...]:
+        """The columns, if any, that say how much a row counts."""
+        return self.weight, self.impressions, self.rate_column
+
+    @property
+    def has_row_weights(self) -> bool:
+        """Whether a column makes a row's weight other than the impressions that were logged for it."""
+        return bool(self.weight or self.rate_column)
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every column that has a role, or is ignored."""
-        singles = filter(None, (self.label, self.id, self.time_of_day, self.weight, self.impressions))
+        singles = filter(None, (self.label, self.id, self.time_of_day, *self.weighting))
         return tuple(sorted({*singles, *self.features, *self.ignored}))
 
     @cached_property
     def needed(self) -> frozenset[str]:
         """The columns whose cells a batch's arrays depend on."""
-        singles = self.label, self.weight, self.impressions, self.baseline, self.group, self.time_of_day
+        singles = self.label, *self.weighting, self.baseline, self.group, self.time_of_day
         row_id = self.id if self.fingerprinted else None
         return frozenset({*self.features, *filter(None, (*singles, row_id))})
 

@@ -50,6 +50,7 @@ def model_summary(model: Model) -> Summary:
 def columns(schema: Schema) -> dict[str, Any]:
     """Each role's columns, as the log names them."""
     singles = {role: getattr(schema, role) for role in ("label", "time", "id", "weight", "impressions")}
+    singles |= {"sample_rate": schema.rate_column} if schema.rate_column else {}
     groups = {role: getattr(schema, role) for role in ("categorical", "numeric", "multi", "text", "ignored")}
     served = [f"{schema.title(name)}={value}" for name, value in schema.serve_as.items()]
     return (

@@ -54,7 +54,7 @@ def options(summary: Summary) -> Iterator[str]:
     stated = {"bits": summary["options"]["bits"]} | Learning(**summary["options"]).stated() | summary["layout"]
     if summary["positive"]:
         stated["positive"] = summary["positive"]
-    if summary["negative_rate"] < 1:
+    if summary["negative_rate"] != 1:
         stated["negative_rate"] = summary["negative_rate"]
     return labelled(
         "options", " ".join(f"{flag(name)} {option_text(value, ',')}".strip() for name, value in stated.items())

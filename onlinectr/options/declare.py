@@ -42,6 +42,17 @@ class Assignments(NameList):
         return entries
 
 
+class RateOrColumn(click.ParamType):
+    """A share, or else the name of a column."""
+
+    name = "rate"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float | str:
+        if isinstance(value, str) and not re.fullmatch(r"(?i)\s*[-+]?([\d.,/%]*(e[-+]?\d+)?|nan|inf)\s*", value):
+            return value
+        return click.FloatRange(1e-6, 1).convert(value, param, ctx)
+
+
 class File(click.Path):
     """A path. An empty one, as from a shell variable that isn't set, is an error and not the default."""
 

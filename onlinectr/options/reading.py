@@ -8,7 +8,7 @@ import click
 
 from onlinectr.errors import UsageError
 from onlinectr.options.column_names import rejoined
-from onlinectr.options.declare import FILE, NAMES, Assignments, Group, flag, option
+from onlinectr.options.declare import FILE, NAMES, Assignments, Group, RateOrColumn, flag, option
 from onlinectr.schema import normalise
 
 COLUMN_LISTS = "ignore", "numeric", "categorical", "multi", "text"  # the roles that several columns may have
@@ -53,8 +53,8 @@ class Roles(Group):
         None, click.STRING, "The column that counts a row's impressions; the label then counts its clicks.", "COLUMN"
     )
     keep_leaks: bool = option(False, click.BOOL, "Keep even a column that gives the label away.")
-    negative_rate: float = option(
-        1.0, click.FloatRange(1e-6, 1), "The share of non-clicks that the log kept, if it was sampled.", "R"
+    negative_rate: float | str = option(
+        1.0, RateOrColumn(), "The share of non-clicks that the log kept, or the column with each row's.", "R|COLUMN"
     )
     baseline: str | None = option(
         None, click.STRING, "The column with another model's predictions: compared with, never learned.", "COLUMN"
@@ -73,6 +73,11 @@ class Roles(Group):
                 raise UsageError(f"the column {name!r} can't be both {flag(options[0])} and {flag(options[1])}")
         if self.positive and self.impressions:
             raise UsageError("--positive can't be used with --impressions, where the label counts clicks")
+
+    @property
+    def constant_rate(self) -> float:
+        """The negative rate of a row that has none of its own."""
+        return 1.0 if isinstance(self.negative_rate, str) else self.negative_rate
 
     def among(self, names: Collection[str]) -> Self:
         """The same roles, for a log with these columns, whose names may have commas in them."""

@@ -33,7 +33,7 @@ class Comparison:
         self.schema = schema
         self.model = Evaluation(grouped)
         self.baseline = Evaluation(grouped)
-        self.paired = PairedSums(counts=not schema.weight)
+        self.paired = PairedSums(counts=not schema.has_row_weights)
         self.missing = 0
         self.served = False  # whether the model knew more of any row than a scorer would
         self.adjusted = 0

@@ -30,7 +30,7 @@ class Slices:
         self.schema = schema
         self.columns = SliceColumns(schema, name, first_rows, time_format, REST)
         self.groups = Groups()
-        self.paired = None if first_rows[0].baselines is None else PairedSums(not schema.weight, REST)
+        self.paired = None if first_rows[0].baselines is None else PairedSums(not schema.has_row_weights, REST)
         self.arrivals = 0  # the number of slices, until one is evicted
 
     def add(self, batch: Batch, probabilities: Array) -> None:

@@ -337,6 +337,6 @@ def observations(batch: Batch, schema: Schema, counted: Array | None) -> traffic
     if counted is not None:
         counts = np.where(counted, counts, np.float32(0))
     clicks = counts * batch.labels
-    if schema.negative_rate < 1 and not schema.weight:  # only the non-clicks that were logged are evidence
+    if schema.negative_rate < 1 and not schema.has_row_weights:  # only the non-clicks that were logged are evidence
         counts = clicks + (counts - clicks) * np.float32(schema.negative_rate)
     return traffic.Observations(batch.hashes, clicks, counts, batch.times)

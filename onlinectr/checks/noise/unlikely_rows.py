@@ -22,7 +22,7 @@ STATE = np.dtype(
 
 def trials(batch: Batch, schema: Schema) -> Array:
     """How many impressions each row is evidence of. A weight column says what a row is worth, which is no evidence."""
-    return np.sign(batch.weights) if schema.weight else batch.weights
+    return np.sign(batch.weights) if schema.has_row_weights else batch.weights
 
 
 @inline

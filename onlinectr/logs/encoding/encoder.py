@@ -32,11 +32,12 @@ from onlinectr.native.vectors import prefetch
 
 TILE = 64  # rows, one for each bit of a mask
 NO_TEXT = ~U64(0)
+MIN_RATE = 1e-6  # of --negative-rate
 MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
 
 # A step reads one column. Those before LABEL fill a field. A cell that can't be read makes a bad row, except that
 # LOOSE_BIN takes it for a missing number, and LOOSE_HOUR for a category.
-VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, SKIP = range(10)
+VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, NEGATIVE_RATE, SKIP = range(11)
 STEP = np.dtype(
     [
         *((name, "u4") for name in ("kind", "column", "field", "number", "seed", "shift")),
@@ -50,7 +51,7 @@ class Recipe(NamedTuple):
     steps: Array  # STEP, with CLICKS before IMPRESSIONS, and a column's LOOSE_BIN just before its VALUE
     point: int  # a decimal mark that is allowed beside the full stop
     time_style: int
-    negative_rate: float
+    negative_rate: float  # for the rows that have none of their own
     normalisation: int  # as in `Schema`
 
 
@@ -72,6 +73,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
     firsts, sizes, seeds, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
     numbers, hashes, plain = scratch(TILE, np.float64), scratch(TILE, U32), scratch(PLAIN_SIZE, np.uint8)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
+    rates = scratch(TILE, np.float64)
     unusual, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
     for top in range(0, len(starts), TILE):
         rows = min(TILE, len(starts) - top)
@@ -81,6 +83,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             clicks[i] = out.labels[U64(top + i)]
         for i in range(rows):
             counts[i], weights[i], errors[i] = 1, 1, VALID
+            rates[i] = recipe.negative_rate
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
@@ -102,7 +105,9 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     formatted = _read_numbers(data, firsts, sizes, words, rows, kind, recipe, numbers)
                     formatted *= U64(kind == LOOSE_BIN)
                     fractions = _fractions(numbers, rows) if kind == LOOSE_BIN and recipe.normalisation > 2 else U64(0)
-                if kind >= LABEL:
+                if kind == NEGATIVE_RATE:
+                    _check_rates(numbers, rows, rates)
+                elif kind >= LABEL:
                     outcomes = counts if kind == IMPRESSIONS else weights if kind == WEIGHT else clicks
                     _check_outcomes(numbers, rows, kind, step.number, clicks, outcomes)
                 invalid = False
@@ -160,7 +165,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             unusual += errors[i] != VALID
         for i in range(rows):
             clicked = min(max(clicks[i], 0.0), counts[i])
-            real = clicked + (counts[i] - clicked) / recipe.negative_rate
+            real = clicked + (counts[i] - clicked) / rates[i]
             out.labels[U64(top + i)] = clicked / real if real > 0 else 0
             out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
     return unusual
@@ -197,6 +202,16 @@ def _check_outcomes(numbers: Array, rows: int, kind: int, default: int, clicks: 
         number = float(default) if optional & (numbers[i] != numbers[i]) else numbers[i]
         doubtful = (kind == IMPRESSIONS) & (number < clicks[i]) & (numbers[i] != np.floor(number))
         outcomes[i] = numbers[i] = number if (least <= number <= MAX_WEIGHT) & ~doubtful else INVALID
+
+
+@inline
+def _check_rates(numbers: Array, rows: int, rates: Array) -> None:
+    """Copy the numbers that aren't missing to `rates`, or mark them as INVALID if they are out of range."""
+    for i in range(rows):
+        if MIN_RATE <= numbers[i] <= 1:
+            rates[i] = numbers[i]
+        elif not math.isnan(numbers[i]):
+            numbers[i] = INVALID
 
 
 @inline

@@ -17,6 +17,7 @@ from onlinectr.logs.encoding.encoder import (
     LOOSE_BIN,
     LOOSE_HOUR,
     MINUS_ONE,
+    NEGATIVE_RATE,
     STEP,
     VALID,
     VALUE,
@@ -50,6 +51,7 @@ MESSAGES = {
     CLICKS: "is not a count of clicks",
     IMPRESSIONS: "is not a count of impressions",
     WEIGHT: "is not a weight from 0 to 1e15",
+    NEGATIVE_RATE: "is not a share of non-clicks from 1e-6 to 1",
 }
 
 
@@ -217,8 +219,12 @@ def _layout(format: Format) -> tuple[object, ...]:
 def _steps(schema: Schema, labelled: bool, own_weight: str | None) -> list[tuple[Any, ...]]:
     """The encoder's steps, as STEP tuples but with column names in place of indices."""
     label = CLICKS if schema.impressions else LABEL, None if schema.positive else schema.label
-    outcomes = (label, (IMPRESSIONS, schema.impressions), (WEIGHT, own_weight or schema.weight)) if labelled else ()
-    steps: list[tuple[Any, ...]] = [(kind, name, 0, name == own_weight, 0, 0, 0) for kind, name in outcomes if name]
+    weight = own_weight or schema.weight
+    outcomes = label, (IMPRESSIONS, schema.impressions), (WEIGHT, weight), (NEGATIVE_RATE, schema.rate_column)
+    may_be_empty = {own_weight, *schema.added}
+    steps: list[tuple[Any, ...]] = [
+        (kind, name, 0, name in may_be_empty, 0, 0, 0) for kind, name in outcomes if name and labelled
+    ]
     numbers, categories = {name: index for index, name in enumerate(schema.numeric)}, set(schema.categorical)
     hour, booleans = LOOSE_HOUR if schema.loose_time else HOUR, (b"true", b"1", b"false", b"0")
     for index, field in enumerate(schema.fields):

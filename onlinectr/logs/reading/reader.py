@@ -137,7 +137,7 @@ class Reader(BatchReader):
         roles = self._roles
         if isinstance(roles, Roles):
             return Expected(roles.label and normalise(roles.label), frozenset(), frozenset())
-        outcomes = frozenset(filter(None, (roles.label, roles.weight, roles.impressions)))
+        outcomes = frozenset(filter(None, (roles.label, roles.weight, roles.impressions, roles.rate_column)))
         needed = outcomes.union(roles.features).difference(roles.serve_as)
         given = roles.optional.union(map(normalise, [*partition.values, DATE] if partition.values else ()))
         return Expected(roles.label, needed, given if self._labelled else given | outcomes)

@@ -35,7 +35,7 @@ def describe(model: Model) -> Summary:
         "options": dataclasses.asdict(model.options) | {"learner": model.ensemble.names},
         "layout": model.layout.stated(),
         "positive": list(model.schema.positive),
-        "negative_rate": model.schema.negative_rate,
+        "negative_rate": model.schema.title(model.schema.rate_column or "") or model.schema.negative_rate,
         "columns": columns(model.schema),
         "rows": {"trained": model.progressive.whole.rows},
         "table": fill(model),

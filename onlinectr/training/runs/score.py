@@ -113,7 +113,7 @@ def evaluate(
 ) -> Summary:
     """The model's metrics on labelled logs, which count as real traffic unless a negative rate is given."""
     began, counts = time.perf_counter(), RowCounts()
-    if model.schema.negative_rate < 1 and "negative_rate" not in config.explicit:
+    if (model.schema.negative_rate < 1 or model.schema.rate_column) and "negative_rate" not in config.explicit:
         log.warning("these rows are taken as unsampled; if they aren't, give --negative-rate as you did to fit")
     with contextlib.ExitStack() as files:
         validator = validator_for(model.schema, config, files)

@@ -20,11 +20,15 @@ from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.wording import listed
 from onlinectr.training.stages.new_columns import FEATURE_ROLES, new_columns, with_new_columns
-from onlinectr.training.stages.run_schema import check_unlearned
+from onlinectr.training.stages.reweighting import weighting_columns, with_weighting
+from onlinectr.training.stages.run_schema import check_served_values, check_unlearned
 
 log = logging.getLogger(__name__)
 
-CHANGEABLE = ("half_life", "horizon")  # beside new columns, new crosses, --ignore and --negative-rate
+CHANGEABLE = (
+    "half_life",
+    "horizon",
+)  # beside new columns, new crosses, --ignore, --weight, --negative-rate and --serve-as
 
 
 @dataclass
@@ -50,14 +54,14 @@ def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> tupl
     if earlier and earlier.rows == model.progressive.whole.rows:
         change(model, saved, earlier.schema, Learning.pick(earlier.options))
     roles = config.roles.among(model.schema.columns)
-    changes = ignore(model, saved, roles.ignore)
+    learned = [title for title in weighting_columns(roles).values() if normalise(title) in model.schema.features]
+    changes = ignore(model, saved, [*roles.ignore, *learned])
     schema, options = model.schema, changed_options(path, model, config)
     if added := new_columns(schema, roles):
         schema = with_new_columns(model, added, config, logs())
         changes.append(f"with the new column{'s' * (len(added) > 1)} {listed(map(schema.title, added))}")
-    if "negative_rate" in config.explicit and roles.negative_rate != schema.negative_rate:
-        changes.append(f"with --negative-rate {roles.negative_rate:g} in place of {schema.negative_rate:g}")
-        schema = replace(schema, negative_rate=roles.negative_rate)
+    schema, reweighted = with_weighting(path, schema, config, model.layout, logs)
+    changes += reweighted
     check_roles(path, schema, config)
     for name in CHANGEABLE:
         if (new := getattr(options, name)) != (old := getattr(model.options, name)):
@@ -66,6 +70,7 @@ def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> tupl
         changes.append(f"with --cross {','.join(crosses)}")
     if (schema, options) != (model.schema, model.options):
         change(model, saved, schema, options)
+    changes += serve_as(model, saved, roles.serving_values())
     if changes:
         log.info("%s keeps what it has learned, and continues %s", path, "; ".join(changes))
     return model, saved
@@ -95,6 +100,20 @@ def ignore(model: Model, saved: SavedComponents, titles: Sequence[str]) -> list[
     return [f"without {listed(dropped)}"] * bool(dropped)
 
 
+def serve_as(model: Model, saved: SavedComponents, values: dict[str, str]) -> list[str]:
+    """Take up values to score with at once, since learning doesn't depend on them. Returns what changed."""
+    new = {name: value for name, value in values.items() if model.schema.serve_as.get(name) != value}
+    if not new:
+        return []
+    for one in filter(None, (model, model.before_change)):  # the latter may lack a column that is being added
+        own = {name: value for name, value in new.items() if one is model or name in one.schema.features}
+        one.schema = replace(one.schema, serve_as=dict(sorted((one.schema.serve_as | own).items())))
+    check_served_values(model.schema, model.layout)
+    if pending := take_change(saved):
+        saved[CHANGE] = Saved(to_json(replace(pending, schema=model.schema)))
+    return [f"with --serve-as {','.join(map('='.join, new.items()))}"]
+
+
 def changed_options(path: str, model: Model, config: Config) -> Learning:
     """A stated cross is added to the model's own."""
     kept, stated = model.options, config.options(Learning)
@@ -111,7 +130,14 @@ def changed_options(path: str, model: Model, config: Config) -> Learning:
 
 def check_roles(path: str, schema: Schema, config: Config) -> None:
     roles = config.roles.among(schema.columns)
-    for role in config.options(Roles).keys() - {"baseline", "group", "serve_as", "keep_leaks"}:
+    for role in config.options(Roles).keys() - {
+        "baseline",
+        "group",
+        "serve_as",
+        "keep_leaks",
+        "weight",
+        "negative_rate",
+    }:
         stated, kept = getattr(roles, role), getattr(schema, "ignored" if role == "ignore" else role)
         if role == "positive":
             agrees = set(map(normalise, stated)) == set(kept)
@@ -121,8 +147,6 @@ def check_roles(path: str, schema: Schema, config: Config) -> None:
             agrees = kept == (normalise(stated) if isinstance(stated, str) else stated)
         if not agrees:
             raise conflict(path, role, kept)
-    if not roles.serving_values().items() <= schema.serve_as.items():
-        raise conflict(path, "serve_as", tuple(map("=".join, schema.serve_as.items())))
     check_unlearned(path, schema, config)
 
 

@@ -6,6 +6,7 @@ of `--serve-as` belong to the model, and only a run that scores uses them.
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 from onlinectr.errors import UsageError
 from onlinectr.logs.reading.served_values import served_row
@@ -13,6 +14,7 @@ from onlinectr.model.model import Model
 from onlinectr.model.steps import Callback, Step, Summary
 from onlinectr.options.column_names import IDS, find_names
 from onlinectr.options.config import Config
+from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema, normalise
 from onlinectr.support.wording import listed, quoted
 
@@ -21,8 +23,10 @@ log = logging.getLogger(__name__)
 
 def for_run(schema: Schema, config: Config, scoring: bool) -> Schema:
     roles = config.roles
+    if "negative_rate" in config.explicit:
+        schema = with_negative_rate(schema, roles.negative_rate)
     baseline, group = (normalise(name) if name else None for name in (roles.baseline, roles.group))
-    if baseline in (schema.label, schema.weight, schema.impressions) and baseline:
+    if baseline in (schema.label, *schema.weighting) and baseline:
         raise UsageError(f"--baseline: {quoted(schema.title(baseline))} is the label or a weight, not a prediction")
     if scoring and baseline in schema.features:
         log.warning("the model has learned %s as a feature, so it can't replace that baseline", quoted(baseline or ""))
@@ -35,8 +39,26 @@ def for_run(schema: Schema, config: Config, scoring: bool) -> Schema:
         ignored=tuple(sorted(others.keys() - schema.columns | set(schema.ignored))),
         titles=others | schema.titles,
         serve_as=schema.serve_as | unweighted if scoring else {},
-        negative_rate=roles.negative_rate if "negative_rate" in config.explicit else schema.negative_rate,
     )
+
+
+def with_negative_rate(schema: Schema, rate: float | str) -> Schema:
+    """A column leaves the earlier rate for the rows in which it is empty."""
+    if isinstance(rate, str):
+        return with_column(schema, "rate_column", rate)
+    return replace(with_column(schema, "rate_column", None), negative_rate=rate)
+
+
+def with_column(schema: Schema, role: str, title: str | None) -> Schema:
+    """The schema with another column, or none, as its weight or its rate. The one that it had is ignored."""
+    name, before = title and normalise(title), getattr(schema, role)
+    if name == before:
+        return schema
+    ignored = tuple(sorted({*schema.ignored, before} - {name, None}))
+    added = tuple(column for column in schema.added if column != before)
+    titles = schema.titles | ({name: title} if name and title else {})
+    changed: dict[str, Any] = {role: name}
+    return replace(schema, **changed, ignored=ignored, added=added, titles=titles)
 
 
 def for_model(schema: Schema, config: Config) -> Schema:
@@ -45,13 +67,17 @@ def for_model(schema: Schema, config: Config) -> Schema:
         schema = replace(schema, id=schema.group, ignored=tuple(sorted(set(schema.ignored) - {schema.group})))
     schema = replace(schema, baseline=None, group=None, serve_as=config.roles.serving_values())
     schema = replace(schema, keep_leaks=config.roles.keep_leaks)
+    check_served_values(schema, config.layout)
+    return schema
+
+
+def check_served_values(schema: Schema, layout: Layout) -> None:
     if unknown := sorted(schema.serve_as.keys() - schema.features):
         features = listed(map(schema.title, schema.features))
         raise UsageError(f"--serve-as: {listed(unknown)} is not a feature. The features are {features}")
     if schema.serve_as:
-        for fault in served_row(schema, config.layout).faults.values():
+        for fault in served_row(schema, layout).faults.values():
             raise UsageError(f"--serve-as {fault.reason}")
-    return schema
 
 
 class ServedValueCheck(Callback):

@@ -99,11 +99,11 @@ def test_a_follower_waits_for_the_table_and_takes_up_its_commits(cli, tmp_path, 
 @pytest.mark.parametrize("follow", [False, True])
 def test_a_table_of_clicks(cli, tmp_path, follow):
     shown, clicked = WRITERS["iceberg"](tmp_path / "shown"), DeltaWriter(tmp_path / "clicked")
-    for start in 0, 4000:
-        rows = impressions(start, start + 4000)
-        clicked.append(rows.filter(pa.array(np.arange(4000) % 10 == 0)))
+    for start in 0, 10_000:
+        rows = impressions(start, start + 10_000)
+        clicked.append(rows.filter(pa.array(np.arange(10_000) % 5 == 0)))
         shown.append(rows)
     words = "--clicks", clicked.path, "--join-on", "id", "--wait", 100, *FTRL
     summary = (catch_up(cli, *words, log=shown.path) if follow else resume(cli, shown.path, *words)).json
     trained = summary["rows"]["trained"]
-    assert trained > (4000 if follow else 7800) and summary["progressive"]["clicks"] == -(-trained // 10)
+    assert trained > (6000 if follow else 19_800) and summary["progressive"]["clicks"] == -(-trained // 5)
