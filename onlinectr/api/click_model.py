@@ -367,7 +367,7 @@ class ClickModel:
                 return {"options": self._warm_up.config.options()}
             return self._state(self._trained().loop.contents().public())
 
-    def _state(self, contents: store.Contents) -> dict[str, Any]:
+    def _state(self, contents: store.ModelContents) -> dict[str, Any]:
         watched_path = self._watched.path if self._watched else None
         return {"file": contents.to_bytes(), "summary": self.summary, "watch": watched_path}
 

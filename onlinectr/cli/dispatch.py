@@ -35,7 +35,8 @@ def run(arguments: list[str] | None = None) -> int:
         cli.main(arguments, "onlinectr", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
-        error.show(text := io.StringIO())
+        text = io.StringIO()
+        error.show(text)
         sys.stderr.write(without_secrets(text.getvalue()))
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):

@@ -1,3 +1,5 @@
+"""The command `inspect`."""
+
 from collections.abc import Iterator
 
 from onlinectr.analysis.report.summary_tables import option_text, value_name
@@ -23,7 +25,9 @@ def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bo
     """
     if config.explicit and not paths:
         raise UsageError(f"{flag(config.explicit[0])} needs a log: name a file, or - for standard input")
-    if (line := config.inspecting.explain) and (idle := set(config.explicit) & {"top", "strict", "rejects"}):
+    line = config.inspecting.explain
+    idle = set(config.explicit) & {"top", "strict", "rejects"}
+    if line and idle:
         raise UsageError(f"{flag(min(idle))} has no effect with --explain, which looks at one row")
     if paths:
         check_paths(paths, config, model_path)
@@ -78,11 +82,12 @@ def fill(found: Summary | None) -> Iterator[str]:
 
 def features(summary: Summary) -> Iterator[str]:
     rows, examined = summary["log"].values()
-    sample = f"an even sample of {examined:,} of " * (examined < rows)
-    if not (found := summary["features"]):
+    sample = f"an even sample of {examined:,} of " if examined < rows else ""
+    found = summary["features"]
+    if not found:
         yield f"No feature in {sample}the log's {counted(rows, 'row')} has a weight of its own."
         return
-    aside = f", leaving {' and '.join(summary['nonlinear'])} aside" * bool(summary["nonlinear"])
+    aside = f", leaving {' and '.join(summary['nonlinear'])} aside" if summary["nonlinear"] else ""
     yield f"Strongest features in {sample}the log's {counted(rows, 'row')}, in logit units{aside}:"
     body = ([*named(one), f"{one['weight']:+.3f}", f"{one['doubt']:.3f}", percentage(one["share"], 2)] for one in found)
     yield from table([["column", "value", "weight", "std. dev.", "of rows"], *body], left=2)
@@ -100,7 +105,8 @@ def savings(found: Summary | None) -> Iterator[str]:
     groups = [(f"(all {name})", saved) for name, saved in found["groups"].items()]
     shown = [*list(found["columns"].items())[:COLUMNS_SHOWN], *groups]
     yield from table([[name, f"{saved:z.5f}", f"{saved / found['logloss']:z.2%}"] for name, saved in shown])
-    if (more := len(found["columns"]) - COLUMNS_SHOWN) > 0:
+    more = len(found["columns"]) - COLUMNS_SHOWN
+    if more > 0:
         yield f"  --json has {counted(more, 'more column')}."
     yield "Rows that the model has learned from flatter the columns with many values; later rows don't."
 
@@ -110,7 +116,7 @@ def explanation(found: Summary) -> Iterator[str]:
     *parts, last = found["parts"]
     rest = parts[PARTS_SHOWN:]
     body = [[*named(one), f"{one['part']:+z.4f}", metric_text(one["doubt"])] for one in [*parts[:PARTS_SHOWN], last]]
-    if rest:  # the last part stays in view, since it may be that of the learners that are no sum
+    if rest:  # the last part stays in view, since it may be the total of the non-linear learners
         body.insert(-1, [f"({len(rest):,} more)", "", f"{sum(one['part'] for one in rest):+.4f}", ""])
     yield from table(
         [["column", "value", "part", "std. dev."], *body, ["logit", "", f"{found['logit']:+.4f}", ""]], left=2

@@ -36,14 +36,16 @@ class Command(click.Command):
         self.params += [click.Argument(["paths"], nargs=-1, metavar="[LOG]..."), *self.declared.values()]
 
     def invoke(self, context: click.Context) -> Any:
-        typed = {
-            name: sum(value, ()) if option.multiple else value
-            for name, option in self.declared.items()
-            if (value := context.params.pop(name)) not in (None, ())
-        }
-        in_file = read_config(path, self.declared) if (path := context.params.get("config_path")) else {}
-        overruled = {name for names in EXCLUSIVE if typed.keys() & names for name in names}
-        context.params["config"] = Config.parse(in_file | dict.fromkeys(overruled) | typed)
+        typed = {}
+        for name, option in self.declared.items():
+            value = context.params.pop(name)
+            if value not in (None, ()):
+                typed[name] = sum(value, ()) if option.multiple else value  # a repeated option's lists are joined
+        config_path = context.params.get("config_path")
+        in_file = read_config(config_path, self.declared) if config_path else {}
+        # Of options that exclude each other, one on the command line overrules all those in the file.
+        overruled = {name: None for names in EXCLUSIVE if typed.keys() & names for name in names}
+        context.params["config"] = Config.parse(in_file | overruled | typed)
         return super().invoke(context)
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
@@ -51,7 +53,8 @@ class Command(click.Command):
         sections: dict[str, Sequence[click.Parameter]] = {"Options": own, **self.sections}
         for title, options in sections.items():
             with formatter.section(title):
-                formatter.write_dl([record for option in options if (record := option.get_help_record(context))])
+                records = [option.get_help_record(context) for option in options]
+                formatter.write_dl([record for record in records if record])
 
 
 def command(name: str, sections: Sections, *examples: str) -> Callable[[Callable[..., None]], Command]:

@@ -1,3 +1,5 @@
+"""The command `tune`."""
+
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -39,8 +41,13 @@ def spelled(options: dict[str, Any]) -> str:
     """The options as they would be typed."""
     words = []
     for name, value in options.items():
-        text = ",".join(value) if isinstance(value, tuple) else f"{value:g}" if isinstance(value, float) else str(value)
-        words += [flag(name)] if value is True else [flag(name), text]
+        words.append(flag(name))
+        if isinstance(value, tuple):
+            words.append(",".join(value))
+        elif isinstance(value, float):
+            words.append(f"{value:g}")
+        elif value is not True:
+            words.append(str(value))
     return shlex.join(words) or "(no options)"
 
 

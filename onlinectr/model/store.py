@@ -34,16 +34,16 @@ from onlinectr.support.saved import Saved, SavedComponents
 COMPONENTS = "components."  # before a component's name and its array's
 
 
-class Contents(NamedTuple):
+class ModelContents(NamedTuple):
     """All that a checkpoint holds. Its tensors may be the model's own arrays, and change when that learns."""
 
     description: Description
     tensors: dict[str, Array]
 
-    def public(self) -> "Contents":
+    def public(self) -> "ModelContents":
         """Without the training state."""
         tensors = {name: tensor for name, tensor in self.tensors.items() if not name.startswith(STATE)}
-        return Contents(self.description, tensors)
+        return ModelContents(self.description, tensors)
 
     def state(self) -> dict[str, Array]:
         return {name: tensor for name, tensor in self.tensors.items() if name.startswith(STATE)}
@@ -61,7 +61,7 @@ class Checkpoint(NamedTuple):
     has_state: bool
 
 
-def contents_of(model: Model, components: Mapping[str, Saved] | None = None) -> Contents:
+def contents_of(model: Model, components: Mapping[str, Saved] | None = None) -> ModelContents:
     if model.before_refit is not None:
         raise ModelError("an error has left the model half changed, so it can't be saved")
     model = model.before_change or model
@@ -77,7 +77,7 @@ def contents_of(model: Model, components: Mapping[str, Saved] | None = None) -> 
         "options": dataclasses.asdict(model.options),
         "components": {name: saved.values for name, saved in entries.items() if saved.values},
     }
-    return Contents(description, tensors)
+    return ModelContents(description, tensors)
 
 
 def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:
@@ -115,7 +115,7 @@ def save(model: Model, path: str | Path, components: Mapping[str, Saved] | None 
     write(contents_of(model, components), path)
 
 
-def write(contents: Contents, path: str | Path) -> None:
+def write(contents: ModelContents, path: str | Path) -> None:
     """Replace the model and its state in one step, or leave both as they were. The caller holds `writing(path)`."""
     state = TensorFile.of({"format": FORMAT}, contents.state())
     file = TensorFile.of(contents.description | {"state": state.checksum}, contents.public().tensors)
@@ -181,7 +181,7 @@ def checkpoint_from_bytes(data: bytes) -> Checkpoint:
 def restore(file: TensorFile, name: str, modified: float, with_state: bool) -> Checkpoint:
     with restoring(name):
         upgrade(file.description, file.tensors)
-        contents = Contents(file.description, file.tensors)
+        contents = ModelContents(file.description, file.tensors)
         description, tensors = contents if with_state else contents.public()
         schema = from_json(Schema, description["schema"])
         TimeFormat.of(None, schema.time_style)  # which refuses an unknown style

@@ -26,7 +26,8 @@ def quotas() -> Iterator[int]:
     for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        for folder in (path := PurePath(group.lstrip("/")), *path.parents):
+        path = PurePath(group.lstrip("/"))
+        for folder in (path, *path.parents):
             with contextlib.suppress(OSError, ValueError):  # a group without a quota has "max", -1 or no such file
                 text = " ".join((CGROUPS / controllers / folder / name).read_text() for name in names)
                 quota, period = map(int, text.split())
@@ -41,18 +42,19 @@ def helpers(process_id: int) -> ThreadPoolExecutor:
 
 
 def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -> list[R]:
-    """The function of each item. Other threads take what they can of all but the first, and this one the rest."""
+    """The function of each item. This thread does the first, and then any that no other thread has begun."""
     if not at_once or usable_cores() == 1:
         return [function(item) for item in items]
     futures = [helpers(os.getpid()).submit(function, item) for item in items[1:]]
     try:
         results = [function(items[0])]
-        return results + [
-            function(item) if one.cancel() else one.result() for item, one in zip(items[1:], futures, strict=True)
-        ]
+        for item, future in zip(items[1:], futures, strict=True):
+            results.append(function(item) if future.cancel() else future.result())
+        return results
     finally:
         wait([one for one in futures if not one.cancel()])
 
 
 def pieces(length: int, count: int) -> list[slice]:
+    """`count` slices of nearly equal size, which cover `length` items."""
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

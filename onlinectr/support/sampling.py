@@ -33,7 +33,7 @@ class RowSample:
         if self.kept > 1.5 * self.size:
             self.thin()
         if len(self.parts) > MOST_PARTS:
-            self.rows()
+            self.rows()  # which joins the parts into one
 
     def thin(self) -> None:
         """Drop the rows that are no longer in the sample, now that the stream is longer."""
@@ -42,10 +42,14 @@ class RowSample:
             self.take(*part)
 
     def take(self, numbers: Array, batch: Batch) -> None:
+        """Keep those of the rows that are in the sample of the stream so far. `numbers` are theirs in the stream."""
+        draws = numbers.astype(np.uint32) * GOLDEN  # as fractions of 2^32
         limit = min((self.size << 32) // max(self.seen, 1), 2**32 - 1)
-        if len(chosen := np.flatnonzero(numbers.astype(np.uint32) * GOLDEN <= limit)):
+        chosen = np.flatnonzero(draws <= limit)
+        if len(chosen):
             cells = packed(batch.cells[chosen], self.columns, CELL_BYTES) if batch.cells and self.columns else None
-            self.parts.append((numbers[chosen], replace(replace(batch, cells=None)[chosen], cells=cells)))
+            rows = replace(batch, cells=None)[chosen]
+            self.parts.append((numbers[chosen], replace(rows, cells=cells)))
             self.kept += len(chosen)
 
     def rows(self) -> tuple[Array, Batch]:
@@ -61,10 +65,13 @@ def concatenated(pieces: Sequence[Batch]) -> Batch:
     parts = [piece.arrays() for piece in pieces]
     arrays: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     arrays |= {"counts": None, "minus_ones": None}  # they serve only to validate rows
-    whole, lists = replace(pieces[0], **arrays), [piece.lists for piece in pieces if piece.lists]
-    if cells := [piece.cells for piece in pieces if piece.cells]:
+    whole = replace(pieces[0], **arrays)
+    lists = [piece.lists for piece in pieces if piece.lists]
+    cells = [piece.cells for piece in pieces if piece.cells]
+    if cells:
         texts = [own.data for own in cells]
-        starts, ends = (shifted([getattr(own, edge) for own in cells], texts) for edge in ("starts", "ends"))
+        starts = shifted([own.starts for own in cells], texts)
+        ends = shifted([own.ends for own in cells], texts)
         whole = replace(whole, cells=replace(cells[0], data=np.concatenate(texts), starts=starts, ends=ends))
     return replace(whole, lists=Lists.concatenated(lists)) if lists else whole
 

@@ -138,7 +138,7 @@ class LearningLoop:
             saved.update(component.save())
         return saved
 
-    def contents(self) -> store.Contents:
+    def contents(self) -> store.ModelContents:
         return store.contents_of(self.model, self.saved_components())
 
     def checkpoint(self, path: str) -> SavedComponents:

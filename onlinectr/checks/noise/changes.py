@@ -98,7 +98,10 @@ def fill_fields(records: Array, prefix: str, saved: Saved) -> None:
 
 
 class ChangeDetector:
-    """It numbers the rows that it scans, from 0. Rows of an outage are flagged only if it `flags_outages`."""
+    """Runs the CUSUM tests over a log, and handles their events. A test's `kind` is DEAD, FALL or RISE.
+
+    It numbers the rows that it scans, from 0. Rows of an outage are flagged only if it `flags_outages`.
+    """
 
     @restoring("the model's change detector")
     def __init__(self, schema: Schema, saved: Saved | None = None, flags_outages: bool = True) -> None:
@@ -190,6 +193,7 @@ class ChangeDetector:
         )
 
     def change(self, event: Event, kind: int, row: int) -> RateChange:
+        """A test's stretch as an event. It is no noise if it is long, recurs, or is part of a reported outage."""
         stretch = self.stretch(kind)
         is_reported = any(one.is_outage and one.overlaps(stretch) for one in self.ended)
         is_natural = stretch.rows > LONGEST * self.rows or is_swing(stretch, [*self.ended, stretch])
@@ -240,7 +244,9 @@ class ChangeDetector:
         # The test's evidence, had it compared the clicks with what such traffic gives in the long run.
         evidence = test["per_click"] * stretch.clicks + test["per_expected"] * stretch.trials * rates.long_run
         values = ValueComparison(usual, suspect, self.runs, self.schema.fields, stretch)
-        cause = values.cause(is_new_mix=evidence < test["peak"] / 4, is_outage=kind == DEAD, is_rise=kind == RISE)
+        in_outage = kind != RISE and self.tests[DEAD]["status"] >= LIKELY
+        is_new_mix = evidence < test["peak"] / 4
+        cause = values.cause(is_new_mix, is_outage=kind == DEAD or in_outage, is_rise=kind == RISE)
         return cause, values
 
     def report_bot(self, values: ValueComparison, kind: int, row: int) -> Iterator[RateChange]:

@@ -16,7 +16,7 @@ MOST_BUCKETS, MOST_CELLS = 256, 1 << 15
 
 # How often a field's value changes from one row to the next, in a sample of such pairs. A date's seldom does.
 RUNS = np.dtype([("first_value", np.uint32), ("changes", np.int64), ("pairs", np.int64)])
-PAIR_STRIDE, PAIRED_ROWS = 251, 1 << 20  # the sample is of the first rows
+PAIR_STRIDE, MOST_PAIRS = 251, 4096
 
 
 class Observations(NamedTuple):
@@ -67,9 +67,11 @@ def count_rows(table: Array, samplers: Array, rows: Observations, first: int, st
 @inline
 def count_runs(runs: Array, hashes: Array, first: int, start: int, stop: int) -> None:
     """Compare each `PAIR_STRIDE`th row with the next. A pair may begin in one call, and end in the following one."""
-    earliest, stop = start - 1, min(stop, PAIRED_ROWS - first)
+    earliest = start - 1
     for row in range(earliest + -(first + earliest) % PAIR_STRIDE, stop, PAIR_STRIDE):
         for field, run in enumerate(runs):
+            if run["pairs"] == MOST_PAIRS:
+                continue
             if row >= start:
                 run["first_value"] = hashes[row, field]
             if row + 1 < stop:

@@ -48,7 +48,7 @@ class ModelTrial:
 
 
 class GridTrial:
-    """FTRLs that differ only in their settings, one to a lane."""
+    """FTRLs that differ only in their settings, each in one lane of the same SIMD vectors."""
 
     def __init__(self, trial: Trial, schema: Schema) -> None:
         self.trial = trial
@@ -57,7 +57,8 @@ class GridTrial:
         self.progressive = [Tally() for _ in trial]
 
     def learn(self, batch: Batch) -> None:
-        add_losses(self.progressive, self.learner.learn(self.features.learn(batch)).logits, batch)
+        examples = self.features.learn(batch)
+        add_losses(self.progressive, self.learner.learn(examples).logits, batch)
 
     def results(self, held: Iterable[Routed]) -> list[Result]:
         holdout = [Tally() for _ in self.trial]
@@ -83,10 +84,11 @@ def run_trials(
 ) -> list[Result]:
     """Each model's losses, in the order of the trials. `held` is gone through once for each, after `training`."""
     runners: list[ModelTrial | GridTrial] = [
-        GridTrial(trial, schema) if trial[1:] else ModelTrial(trial, schema) for trial in trials
+        GridTrial(trial, schema) if len(trial) > 1 else ModelTrial(trial, schema) for trial in trials
     ]
     with ThreadPoolExecutor(usable_cores()) as threads:
         for batch in training:
-            for learning in [threads.submit(runner.learn, batch) for runner in runners]:
-                learning.result()
+            futures = [threads.submit(runner.learn, batch) for runner in runners]
+            for future in futures:
+                future.result()
     return [result for runner in runners for result in runner.results(held)]

@@ -29,9 +29,11 @@ from onlinectr.training.tuning.tuning_plan import SAMPLE_ROWS, TuningPlan, plan
 
 
 def tune(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Summary:
-    began, tuning = time.perf_counter(), config.tuning
-    tuning.axes(config.learning)  # refuse too many before any reading
-    cluster, config = config.parallel.cluster, config.updated(cluster=None)
+    began = time.perf_counter()
+    tuning = config.tuning
+    tuning.axes(config.learning)  # refuses too large a grid, before anything is read
+    cluster = config.parallel.cluster
+    config = config.updated(cluster=None)  # the workers share out the trials, not the parsing
     logs = restartable(logs)
 
     def attempt(config: Config, files: contextlib.ExitStack) -> Summary:
@@ -67,15 +69,16 @@ def run_on_cluster(address: str, trials: list[Trial], stream: TrainingStream, re
 
     logs, model = shared(stream.logs), stream.model
     with connect(address) as client:
-        ways = min(sum(client.nthreads().values()), len(trials))
+        workers = min(sum(client.nthreads().values()), len(trials))
         config = stream.config.updated(**model.layout.stated(), rejects=None)
         shares = [
-            client.submit(run_share, trials[way::ways], logs, config, model.schema, pure=False) for way in range(ways)
+            client.submit(run_share, trials[first::workers], logs, config, model.schema, pure=False)
+            for first in range(workers)
         ]
         for _ in rest:
             pass
-        of = {result.options: result for share in shares for result in share.result()}
-    return [of[options] for trial in trials for options in trial]
+        by_options = {result.options: result for share in shares for result in share.result()}
+    return [by_options[options] for trial in trials for options in trial]
 
 
 def run_share(trials: list[Trial], logs: Sequence[Log], config: Config, schema: Schema) -> list[Result]:
@@ -88,7 +91,8 @@ def training_rows(stream: TrainingStream, files: contextlib.ExitStack) -> Iterat
     rows, clicked = 0, False
     for routed in stream.first(files):
         batch = routed.rows(Status.TRAINED)
-        rows, clicked = rows + len(batch), clicked or bool(batch.labels @ batch.weights)
+        rows += len(batch)
+        clicked = clicked or bool(batch.labels @ batch.weights)
         yield from (masked(part, stream.model.schema) for part in stream.loop.parts(batch))
     stream.loop.conclude()
     require_clicks(stream.model.schema, rows, clicked)
@@ -99,20 +103,21 @@ def split(batches: Iterator[Batch], rows: int) -> tuple[list[Batch], Iterator[Ba
     first = []
     for batch in batches:
         first.append(batch[:rows])
-        if (rows := rows - len(batch)) < 0:
+        if rows < len(batch):
             return first, itertools.chain([batch[rows:]], batches)
+        rows -= len(batch)
     return first, batches
 
 
 def verdict(chosen: TuningPlan, results: list[Result]) -> Summary:
-    """Rank the trials. The best has the lowest progressive loss of those that match the baseline on the hold-out."""
-    of = {result.options: result for result in results}
-    baseline = of[chosen.baseline]
+    """Rank the trials. The best has the lowest progressive loss of those no worse than the baseline when held out."""
+    by_options = {result.options: result for result in results}
+    baseline = by_options[chosen.baseline]
     ranked = sorted(results, key=lambda result: result.progressive)
     best = next(result for result in ranked if (result.holdout or 0) <= (baseline.holdout or 0))
     crosses = [
         {"cross": after.options.cross[-1], **gains(before, after)}
-        for before, after in itertools.pairwise(of[step] for step in chosen.selection)
+        for before, after in itertools.pairwise(by_options[step] for step in chosen.selection)
     ]
     return {
         "trials": [entry(result) for result in ranked],
