@@ -64,6 +64,7 @@ def with_baseline(rows: Batch, probabilities: Array) -> tuple[Batch, Array, Arra
     """The rows that have a baseline, with the model's predictions and the baseline's."""
     if rows.baselines is None:  # they waited for their clicks in a run that read none
         return rows[:0], probabilities[:0], np.empty(0)
-    if (known := ~np.isnan(rows.baselines)).all():
+    known = ~np.isnan(rows.baselines)
+    if known.all():
         return rows, probabilities, rows.baselines
     return rows[known], probabilities[known], rows.baselines[known]

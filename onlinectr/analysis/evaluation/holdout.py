@@ -71,7 +71,8 @@ class DayHoldout(Holdout):
         rows, latest = 0, -np.inf
         for routed in stream:
             days = days_of(routed)
-            if (moved := np.fmin.reduce(days, initial=np.inf) + after) < self.day:
+            moved = np.fmin.reduce(days, initial=np.inf) + after
+            if moved < self.day:
                 targets = np.fmin.accumulate(np.append(self.day, days + after))
                 reached = np.fmax.accumulate(np.append(latest, days))
                 late = (targets[1:] < targets[:-1]) & (targets[1:] <= reached[:-1])

@@ -86,7 +86,8 @@ def slice_keys(
     asked, title = f"--by {schema.title(column)}#{kind}", quoted(schema.title(column))
     if kind in ("hour", "day"):
         values = list({value.strip(): None for cells in filled for value in cells.column(column)})
-        if len(styles := styles_that_read(values, column) if values else [0]) == 1:
+        styles = styles_that_read(values, column) if values else [0]
+        if len(styles) == 1:
             return Periods(column, kind == "day", TimeFormat(styles[0]))
         if time_format and np.isfinite(times_in(filled[0], column, TimeFormat.of(time_format))).any():
             return Periods(column, kind == "day", TimeFormat.of(time_format))

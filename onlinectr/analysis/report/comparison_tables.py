@@ -90,6 +90,8 @@ def spread(days: list[Entry]) -> str:
         return ""
     median = statistics.median(values)
     text = f"Over {len(values):,} days, NE runs from {values[0]:.4f} to {values[-1]:.4f}, median {median:.4f}."
-    if differences := [own for day in days if (own := day.get("baseline", {}).get("difference")) is not None]:
+    compared = [day["baseline"] for day in days if "baseline" in day]
+    differences = [one["difference"] for one in compared if one["difference"] is not None]
+    if differences:
         text += f" Log loss is below the baseline's on {sum(own < 0 for own in differences):,} of {len(differences):,}."
     return text

@@ -40,9 +40,10 @@ def verdict(summary: dict[str, Any]) -> str:
     loss = "no different from" if abs(gain) < 0.0005 else f"{abs(gain):.1%} {'lower' if gain > 0 else 'higher'} than"
     if whole["calibration"] is None:
         clicks = "but there is no click among them to judge it by"
-    elif abs(excess := whole["calibration"] - 1) < 0.0005:
+    elif abs(whole["calibration"] - 1) < 0.0005:
         clicks = "and it predicts as many clicks as there were"
     else:
+        excess = whole["calibration"] - 1
         clicks = f"and it predicts {abs(excess):.1%} too {'many' if excess > 0 else 'few'} clicks"
     return f"{rows}, the model's log loss is {loss} a constant click rate's, {clicks}."
 

@@ -22,8 +22,9 @@ class Plane:
         self.kept: dict[str, list[Batch]] = {}
 
     def add(self, part: str, rows: Batch) -> None:
-        if len(rows) and (wanted := POINTS - sum(map(len, self.kept.setdefault(part, [])))):
-            self.kept[part].append(replace(rows, cells=None)[np.arange(min(wanted, len(rows)))])
+        wanted = POINTS - sum(map(len, self.kept.get(part, [])))
+        if len(rows) and wanted:
+            self.kept.setdefault(part, []).append(replace(rows, cells=None)[np.arange(min(wanted, len(rows)))])
 
     def regions(self, model: Model) -> Regions | None:
         schema, kept = model.schema, [*self.kept.values()][-1]

@@ -38,35 +38,46 @@ def skip_steps(steps: Array, present: Array, out: Array) -> None:
 
 @kernel
 def inherit_fields(steps: Array, present: Array, context: tuple[Array, ...], out: tuple[Array, ...]) -> None:
+    shared_hashes, shared_numbers, shared_times = context
     hashes, numbers, times = out
     for step in steps:
-        column, field, number, kind = U64(step.column), U64(step.field), U64(step.number), step.kind
-        hashed = context[0][0, field]
+        column, field, number = U64(step.column), U64(step.field), U64(step.number)
+        hashed = shared_hashes[0, field]
         for r in range(U64(len(hashes))):
             hashes[r, field] = hashes[r, field] if present[r, column] else hashed
-        for r in range(len(hashes) if kind in (BIN, LOOSE_BIN) else 0):
-            numbers[r, number] = numbers[r, number] if present[r, column] else context[1][0, number]
-        for r in range(len(hashes) if kind in (HOUR, LOOSE_HOUR) else 0):
-            times[r] = times[r] if present[r, column] else context[2][0]
+        if step.kind in (BIN, LOOSE_BIN):
+            for r in range(len(hashes)):
+                numbers[r, number] = numbers[r, number] if present[r, column] else shared_numbers[0, number]
+        if step.kind in (HOUR, LOOSE_HOUR):
+            for r in range(len(hashes)):
+                times[r] = times[r] if present[r, column] else shared_times[0]
 
 
 @kernel
 def inherit_items(columns: Array, present: Array, context: tuple, own: tuple, out: tuple) -> None:
     """The last three are the arrays of `Lists`, and `columns` has each list's place among the cells."""
-    count = out[0][0] = 0
-    for r in range(len(own[0]) - 1):
-        mine, shared = own[0][r], 0
+    shared_starts, own_starts, starts = context[0], own[0], out[0]
+    count = starts[0] = 0
+    for r in range(len(own_starts) - 1):
+        own_at = own_starts[r]
+        shared_at = 0
         for owner in range(len(columns)):
-            count, mine = _take(own, mine, own[0][r + 1], owner, present[r, columns[owner]], out, count)
-            count, shared = _take(context, shared, context[0][1], owner, not present[r, columns[owner]], out, count)
-        out[0][r + 1] = count
+            has_own = present[r, columns[owner]]
+            count, own_at = _take(own, own_at, own_starts[r + 1], owner, has_own, out, count)
+            count, shared_at = _take(context, shared_at, shared_starts[1], owner, not has_own, out, count)
+        starts[r + 1] = count
 
 
 @inline
 def _take(items: tuple, at: int, end: int, owner: int, wanted: bool, out: tuple, count: int) -> tuple[int, int]:
-    """Go past one list's items, and copy them if they are wanted."""
-    while at < end and items[2][at] == owner:
+    """Go past one list's items, and copy them if they are wanted. Returns the new `count` and `at`."""
+    _, hashes, owners, values = items
+    _, out_hashes, out_owners, out_values = out
+    while at < end and owners[at] == owner:
         if wanted:
-            out[1][count], out[2][count], out[3][count] = items[1][at], owner, items[3][at]
-        at, count = at + 1, count + wanted
+            out_hashes[count] = hashes[at]
+            out_owners[count] = owner
+            out_values[count] = values[at]
+            count += 1
+        at += 1
     return count, at

@@ -46,7 +46,9 @@ def sample(probabilities: Array, variances: Array, random: np.random.Generator, 
 def own_variance(model: Model, batch: Batch, columns: Sequence[str], present: Array, run: Run, room: int) -> Array:
     """Each row's variance from the features that depend on a column that is `present`."""
     with model.changing:
-        features, members, place = model.features, model.ensemble.members, {name: at for at, name in enumerate(columns)}
+        features = model.features
+        members = model.ensemble.members
+        place = {name: at for at, name in enumerate(columns)}
         parts = [[features.fields[at] for at in field.parts] or [field] for field in features.fields]
         sources = np.array([([place[part.column] for part in own] * MAX_PARTS)[:MAX_PARTS] for own in parts])
         examples = features.apply(masked(batch, model.schema, run), run, room)

@@ -37,7 +37,8 @@ class LimitedProtocol(HttpToolsProtocol):
         answered = self.cycle and self.cycle.scope is self.scope and self.cycle.response_started
         if self.receiving and not answered:
             self.transport.write(timeout_response())
-        self.transport.abort()
+        self.transport.close()
+        self.timer = self.loop.call_later(1, self.transport.abort)  # closing waits for the client to read
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
