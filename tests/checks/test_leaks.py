@@ -102,6 +102,13 @@ def test_sampling_weights_stop_the_run(cli, of_others, advice):
     assert cli("fit", log, *advice.split(), *SMALL).json["progressive"]["rows"] == 5000
 
 
+def test_a_value_that_always_clicks_only_for_a_while_is_kept(cli):
+    def cell(n, y, r):
+        return np.where(r < np.where(y, 0.5, 0.01 * (n > 8000)), "repeat", "new")
+
+    assert cli("fit", saved(log_with(cell, rate=0.2)), *SMALL).json["columns"]["ignored"] == []
+
+
 def test_a_position_that_gets_every_click_of_one_query_is_kept(cli):
     position, query = np.arange(60_000) % 10, np.arange(60_000) >= 57_000
     truth = np.where(position == 0, np.where(query, 0.95, 0.6), np.where(query, 0, 0.01))
