@@ -9,8 +9,9 @@ import numpy as np
 Array = np.ndarray
 RowSelection = slice | Array  # a run of rows, a mask, or rising indices
 Arrangement = tuple[tuple[str, ...], ...]  # the names of the columns of a batch's hashes, numbers and lists
-# Those of a batch that have an entry for each row. The last three may be None.
-ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", "baselines", "requests", "fingerprints"
+# Those of a batch that have an entry for each row. The optional ones may be None.
+OPTIONAL_ARRAYS = "baselines", "requests", "fingerprints", "join_keys"
+ROW_ARRAYS = "lines", "hashes", "numbers", "labels", "weights", "times", *OPTIONAL_ARRAYS
 
 
 def pick(array: Array, rows: RowSelection) -> Any:
@@ -118,6 +119,7 @@ class Batch:
     baselines: Array | None = None  # float64 [rows]: the prediction to compare with, or NaN
     requests: Array | None = None  # uint32 [rows]: the hash of the column of --group, or 0 where it is empty
     fingerprints: Array | None = None  # uint64 [rows]: see `logs/encoding/fingerprints.py`
+    join_keys: Array | None = None  # uint64 [rows]: by which to look up a conversion that may come later
     arrangement: Arrangement | None = None  # by the schema that the rows were read with
 
     def arrays(self) -> dict[str, Array]:
@@ -153,6 +155,20 @@ class Batch:
         mask = np.ones(len(self), bool)
         mask[list(self.faults)] = False
         return mask
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """Valid rows with the same columns as one batch. Several lose their cells, and any array that only some have."""
+    if len(batches) == 1:
+        return batches[0]
+    arrays: dict[str, Any] = dict.fromkeys(OPTIONAL_ARRAYS)
+    for name in ROW_ARRAYS:
+        parts = [getattr(batch, name) for batch in batches]
+        if all(part is not None for part in parts):
+            arrays[name] = np.concatenate(parts)
+    has_lists = any(batch.lists for batch in batches)
+    lists = Lists.concatenated([batch.lists or Lists.empty(len(batch)) for batch in batches]) if has_lists else None
+    return replace(batches[0], **arrays, lists=lists, cells=None, counts=None, minus_ones=None)
 
 
 def cells_of(batch: Batch) -> Cells:

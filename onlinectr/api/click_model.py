@@ -32,7 +32,8 @@ from onlinectr.model.export import json_export as exporting
 from onlinectr.model.learners.members import chosen
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
-from onlinectr.options.config import EVAL, FIT, INSPECT, LIVE, TUNE, Config, Sections, check_names, names_in
+from onlinectr.options.config import EVAL, FIT, INSPECT, TUNE, Config, Sections, check_names, names_in
+from onlinectr.options.following import Following, GivenLogs
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.serving.scoring.exploring import Exploration, explored
@@ -248,7 +249,7 @@ class ClickModel:
         config = _for_run(options, EVAL, logs, files)
         online = self._trained()
         with self._lock:
-            saved = online.loop.columns.save()
+            saved = online.loop.unclaimed | online.loop.columns.save()
         return scoring.evaluate(online.model, saved, logs, config, lambda _: None)
 
     def inspect(self, data: Data | None = None, /, **options: Any) -> Summary:
@@ -410,10 +411,21 @@ def _simple(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _outcome_log(name: str, data: Data | None) -> str | None:
+    """A join's second log may be any data that the first can be."""
+    if data is None or isinstance(data, str | os.PathLike):
+        return None if data is None else os.fspath(data)
+    given = GivenLogs(f"<{name}>")
+    given.logs, _ = logs_of(data)
+    return given
+
+
 def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:
     """Rows in memory are strict by default, since the caller can fix them."""
-    config = _config(options, [name for name in names_in(*sections.values()) if name not in names_in(LIVE)])
-    check_paths([one.name for one in logs if files], config.outputs())
+    joined = {name: _outcome_log(name, options[name]) for name in ("clicks", "conversions") if name in options}
+    known = [name for name in names_in(*sections.values()) if name not in names_in([Following])]
+    config = _config({**options, **joined}, known)
+    check_paths([*(one.name for one in logs if files), *filter(None, joined.values())], config.outputs())
     return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
 
 

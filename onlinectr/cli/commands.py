@@ -27,7 +27,7 @@ def fit(paths: tuple[str, ...], config: Config, config_path: str | None, as_json
 
     The logs are read in order as one stream; none, or -, means standard input.
     """
-    check_paths(paths, config, config_path, config.joining.clicks)
+    check_paths(paths, config, config_path, config.joining.outcome_log)
     if config.following.follow:
         from onlinectr.cli.follow import follow
 
@@ -63,7 +63,7 @@ def predict(paths: tuple[str, ...], config: Config, model_path: str) -> None:
 @json_option
 def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: bool) -> None:
     """Score a saved model on labelled logs."""
-    check_paths(paths, config, model_path, config.scoring.against)
+    check_paths(paths, config, model_path, config.scoring.against, config.joining.outcome_log)
 
     from onlinectr.cli.printing import print_summary
     from onlinectr.cli.progress import progress_bar

@@ -37,7 +37,10 @@ def status(summary: Summary) -> list[str]:
     counts = [f"{number:,} {status}" for status, number in rows.items() if number and status != "read"]
     counts += [f"{join['waiting_impressions']:,} waiting for clicks"] if join else []
     counts += [f"{topic['lag']:,} messages behind" for topic in summary.get("topics", {}).values() if topic["lag"]]
-    counts += ["PAUSED: the click feed looks dead"] if guard and guard["paused"] else []
+    conversions = summary.get("conversions")
+    feed = "conversion" if conversions else "click"
+    counts += [f"{conversions['unfinished']:,} unfinished"] if conversions else []
+    counts += [f"PAUSED: the {feed} feed looks dead"] if guard and guard["paused"] else []
     counts += ["PAUSED: clicks don't match their impressions"] if join and join["paused"] else []
     lines = [f"{rows['read']:,} rows read: {', '.join(counts) or 'none yet'}"]
     for part, title in (("recent", "last"), ("progressive", "all")):

@@ -21,6 +21,7 @@ def print_summary(summary: Summary, as_json: bool, saved: str | None = None) -> 
     return show_blocks(
         columns(summary),
         rows(summary),
+        conversions(summary),
         *(scores(summary, part) for part in tables.PARTS),
         *(section(summary) for section in (confusion, backtest, baseline, slices, passes, noise, denoised)),
         closing(summary, saved),
@@ -47,7 +48,9 @@ def rows(summary: Summary) -> Iterator[str]:
     yield tables.rows_read(summary)
     if (guard := summary.get("guard")) and guard["pauses"]:
         still = "; still paused" * guard["paused"]
-        yield f"Dead click feed: {counted(guard['pauses'], 'pause')}, {counted(guard['skipped'], 'row')} skipped{still}"
+        feed = "conversion" if "conversions" in summary else "click"
+        counts = f"{counted(guard['pauses'], 'pause')}, {counted(guard['skipped'], 'row')} skipped"
+        yield f"Dead {feed} feed: {counts}{still}"
     if join := summary.get("join"):
         statuses = ("matched", "late", "doubled", "orphan", "rejected")
         waiting = [counted(number, noun) for noun in ("impression", "click") if (number := join[f"waiting_{noun}s"])]
@@ -59,11 +62,20 @@ def rows(summary: Summary) -> Iterator[str]:
         )
 
 
+def conversions(summary: Summary) -> Iterator[str]:
+    if found := summary.get("conversions"):
+        yield tables.conversions_title(found)
+        yield from table(tables.arrivals(found))
+        for note in tables.conversion_notes(found):
+            yield from wrapped(note)
+
+
 def scores(summary: Summary, part: str) -> Iterator[str]:
     if summary.get(part):
         yield tables.scores_title(summary, part)
         yield from table(tables.scores(summary, part))
         yield from filter(None, [comparing.ranking(summary, part)])
+        yield from wrapped(tables.unfinished_note(summary[part]))
 
 
 def backtest(summary: Summary) -> Iterator[str]:

@@ -48,6 +48,7 @@ COMMANDS = (
     "fit joined.json --bits 12 --shuffle --learner ftrl",
     "fit --follow log.json --bits 12 --model live.model --idle-exit 0 --metrics-file live.prom --learner ftrl",
     "fit log.csv --bits 12 --ignore click --clicks clicks.csv --join-on id --learner ftrl",
+    "fit log.csv --bits 12 --conversions clicks.csv --join-on id --wait 2d --holdout-last 300 --model late.model",
 )
 
 

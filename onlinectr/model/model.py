@@ -62,6 +62,12 @@ class Model:
 
     def learn(self, batch: Batch) -> Scores:
         """Score each row, then learn from it."""
+        scores = self.update(batch)
+        self.progressive.add(batch, scores.probabilities, scores.members)
+        return scores
+
+    def update(self, batch: Batch) -> Scores:
+        """`learn`, without adding to the progressive metrics."""
         parts, rest = [], masked(batch, self.schema)
         while self.horizon and (rows := self.horizon.advance(rest)):
             parts.append(self.step(rest[:rows]))
@@ -69,9 +75,7 @@ class Model:
             rest = rest[rows:]
         if len(rest) or not parts:
             parts.append(self.step(rest))
-        scores = Scores(*(np.concatenate(own, -1) for own in zip(*parts, strict=True))) if parts[1:] else parts[0]
-        self.progressive.add(batch, scores.probabilities, scores.members)
-        return scores
+        return Scores.concatenated(parts)
 
     def step(self, batch: Batch, run: Run = call, room: int = 0) -> Scores:
         """The part of `learn` for rows of one epoch, which the horizon has counted."""

@@ -51,14 +51,28 @@ OnProgress = Callable[[Progress], None]
 class Callback(Component):
     """Observes each step of a run."""
 
+    def scored(self, step: Step) -> None:
+        """A step of the first pass, with progressive scores, as soon as it is read. Its labels may not be known yet."""
+
     def trained(self, step: Step) -> None:
-        """A step of the first pass, with progressive scores."""
+        """The same rows with their labels. Rows that wait for a conversion come later, and only if they are learned."""
 
     def held_out(self, step: Step) -> None:
         """Held-out rows, in order, scored by the frozen model that is kept."""
 
     def finish(self, model: Model, summary: Summary) -> None:
         """Add to the summary what depends on the rest of it, once all rows have been scored."""
+
+
+class FrozenLabels:
+    """Gives their labels to rows that a frozen model has scored. Most logs have them already."""
+
+    def __call__(self, step: Step) -> Step:
+        return step
+
+    def summary(self) -> Summary:
+        """What it adds to those rows' metrics."""
+        return {}
 
 
 def train(model: Model, stream: Iterable[Routed]) -> Iterator[Step]:

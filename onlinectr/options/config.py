@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from onlinectr.errors import UsageError
 from onlinectr.options.declare import Group, flag
-from onlinectr.options.following import Following, Guarding, Joining
+from onlinectr.options.following import OUTCOMES, Following, Guarding, Joining
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import BadRows, Layout, Parallel, Roles
 from onlinectr.options.running import Inspecting, Noise, Reporting, Saving, Scoring, Skipping, Validation
@@ -39,10 +39,21 @@ class Config:
 
     def __post_init__(self) -> None:
         """Check the combinations that span groups."""
-        if self.joining.clicks:
-            self.refuse(("weight", "impressions", "negative_rate"), "with --clicks, where each row is one impression")
-            self.refuse(["positive"], "with --clicks, whose log gives the labels")
-            self.refuse(["cluster"], "with --clicks, since a join reads both logs in step")
+        if join := self.joining.flag:
+            self.refuse(("weight", "impressions", "negative_rate"), f"with {join}, where each row is one impression")
+            self.refuse(["positive"], f"with {join}, which gives the labels")
+            self.refuse(["cluster"], f"with {join}, since a join reads its rows in step")
+        if self.joining.late:
+            again = [
+                "denoise",
+                *["passes"] * (self.validation.passes > 1),
+                *["noise_out"] * (not self.following.follow),
+            ]
+            self.refuse(again, f"with {join}, which takes one pass")
+            self.refuse(["weekday"], f"with {join}, which learns a row on a later day; give the weekday as a column")
+            self.refuse(["longest_pause"], f"with {join}, whose guard pauses only while no conversion is found")
+        if self.joining.converted_at:
+            self.refuse(["follow"], "with --converted-at, since a row is written before it converts; use --conversions")
         if self.following.follow:
             whole_log = *names_in([Validation]), "denoise", "report", "cluster"
             self.refuse(whole_log, "with --follow, since it needs a log with an end")
@@ -101,13 +112,12 @@ class Config:
 GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)[:-1]}
 OPTIONS = {field.name: field for group in GROUPS.values() for field in dataclasses.fields(group)}
 OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
-IN_LOG_ORDER = ("predictions", "noise_out", "by", "report", "group", "backtest", "clicks", "guard", "longest_pause")
+IN_LOG_ORDER = ("predictions", "noise_out", "by", "report", "group", "backtest", "guard", "longest_pause", *OUTCOMES)
 # Options that exclude each other. Either on the command line overrules both in a config file.
 EXCLUSIVE = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})
 
 Sections = dict[str, tuple[type[Group] | str, ...]]  # whole groups or single options, under the headings of --help
 READING = (Layout, BadRows, Parallel)
-LIVE = (Following, Joining)
 NEW_MODEL: Sections = {"Learning": (Learning,), "Columns": (Roles,), "Reading": (*READING, Skipping)}
 FIT: Sections = {
     "Model file": (Saving,),
@@ -115,13 +125,15 @@ FIT: Sections = {
     **NEW_MODEL,
     "Noise": (Noise, Guarding),
     "Output": (Reporting,),
-    "Live logs": LIVE,
+    "Live logs": (Following,),
+    "Labels that come later": (Joining,),
 }
 TUNE: Sections = {"Tuning": (Tuning,), "Hold-out": ("holdout_day", "holdout_last"), **NEW_MODEL}
 PREDICT: Sections = {"Reading": READING, "Output": ("uncertainty", "explore", "seed"), "Live models": ("watch",)}
 EVAL: Sections = {
     "Reading": (*READING, "negative_rate"),
     "Comparing": ("baseline", "against", "group"),
+    "Late conversions": ("conversions", "converted_at", "join_on", "wait", "click_time", "click_columns"),
     "Output": ("threshold", "by", "report"),
 }
 INSPECT: Sections = {"With a log": (Inspecting,), "Reading": (Layout, BadRows, "threads")}

@@ -1,12 +1,14 @@
 """Options for live logs."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import click
 
 from onlinectr.errors import UsageError
-from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, File, Group, Span, option
+from onlinectr.options.declare import DURATION, FILE, NAMES, SPAN, File, Group, Span, flag, option
 
 
 @dataclass(frozen=True)
@@ -38,22 +40,61 @@ class Guarding(Group):
             raise UsageError("--longest-pause can't be used with --no-guard")
 
 
+CLICK_WAIT, CONVERSION_WAIT = 900.0, 7 * 86400.0
+OUTCOMES = "clicks", "conversions", "converted_at"  # the options that say where the labels come from
+
+
+class GivenLogs(str):
+    """In place of a path: the name of a log that Python was given as several files or in memory, with that log."""
+
+    logs: Sequence[Any]
+
+
 @dataclass(frozen=True)
 class Joining(Group):
     clicks: str | None = option(
         None, File(), "Take the labels from this log, folder, table or topic of clicks.", "PATH"
     )
+    conversions: str | None = option(None, File(), "The same for conversions, which may take days to come.", "PATH")
+    converted_at: str | None = option(
+        None, click.STRING, "The column with the time of each row's conversion, if it has had one.", "COLUMN"
+    )
     join_on: str | None = option(None, click.STRING, "The column that names an impression in both logs.", "COLUMN")
-    wait: float = option(900, DURATION, "How long after its impression a click counts, as in 15m.", "DURATION")
-    click_time: str | None = option(None, click.STRING, "The column with each click's time.", "COLUMN")
-    click_columns: tuple[str, ...] = option((), NAMES, "The columns of a click log without a header.", "COLUMNS")
+    wait: float | None = option(
+        None, DURATION, "How long after its row a click or a conversion counts.  [default: 15m or 7d]", "DURATION"
+    )
+    click_time: str | None = option(None, click.STRING, "The column with each click's or conversion's time.", "COLUMN")
+    click_columns: tuple[str, ...] = option((), NAMES, "The columns of such a log, if it has no header.", "COLUMNS")
 
     def __post_init__(self) -> None:
-        self.require("clicks")
-        if self.clicks and not self.join_on:
-            raise UsageError("--clicks needs --join-on, the column that names an impression in both logs")
-        path = self.clicks or ""
+        stated = self.stated()
+        if len(given := [flag(name) for name in OUTCOMES if name in stated]) > 1:
+            raise UsageError(f"give {given[0]} or {given[1]}, not both")
+        for name in () if self.outcome_log else stated.keys() - ({"converted_at", "wait"} if self.late else set()):
+            raise UsageError(f"{flag(name)} needs --clicks or --conversions")
+        if self.outcome_log and not self.join_on:
+            raise UsageError(f"{self.flag} needs --join-on, the column that names an impression in both logs")
+        path = self.outcome_log or ""
         if path == "-" or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
-            raise UsageError(f"--clicks needs a regular file or a folder, and {path} is neither")
-        if not self.wait:
+            raise UsageError(f"{self.flag} needs a regular file or a folder, and {path} is neither")
+        if self.wait == 0:
             raise UsageError("--wait must be longer than 0")
+
+    @property
+    def flag(self) -> str:
+        """The option that the labels come from, or an empty string if the log has its own."""
+        return next((flag(name) for name in OUTCOMES if getattr(self, name)), "")
+
+    @property
+    def outcome_log(self) -> str | None:
+        return self.clicks or self.conversions
+
+    @property
+    def late(self) -> bool:
+        """Whether rows are learned before their labels are final."""
+        return bool(self.conversions or self.converted_at)
+
+    @property
+    def key(self) -> str | None:
+        """The column of the impressions that stands in for their label."""
+        return self.join_on or self.converted_at

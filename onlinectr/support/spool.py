@@ -84,6 +84,10 @@ class Spool(Generic[T]):
             file.seek(offset)
             return self.load(file), (number, file.tell())
 
+    def peek(self, position: tuple[int, int]) -> tuple[T, tuple[int, int]]:
+        """As `fetch`, for an item that stays in the queue and will be read again."""
+        return self.fetch(position)
+
     def start(self, position: tuple[int, int]) -> tuple[int, int]:
         return position if position[1] < self.segment_bytes else (position[0] + 1, 0)
 

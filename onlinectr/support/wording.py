@@ -31,6 +31,14 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'s' * (round(number) != 1)}"
 
 
+def duration(seconds: float) -> str:
+    """As an option takes it, such as 90s, 6h or 7d."""
+    for unit, size in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= size and seconds % size == 0:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds:g}s"
+
+
 def percentage(share: float, places: int) -> str:
     """A share too small to show is given as a bound, not as 0."""
     least = 0.01 / 10**places

@@ -8,8 +8,6 @@ A checkpoint holds the model and what each of those components saves.
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
-
 from onlinectr.analysis.evaluation.as_served import as_served
 from onlinectr.analysis.summary import model_summary
 from onlinectr.batch import Batch
@@ -17,12 +15,14 @@ from onlinectr.checks.check import Check
 from onlinectr.checks.column_monitor import ColumnChanges
 from onlinectr.checks.leaks.leak_filter import LeakFilter
 from onlinectr.checks.skipping import SkippedTimes
+from onlinectr.errors import DataError
 from onlinectr.model import store
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.restoring import kept_whole
-from onlinectr.model.steps import Callback, Step, Summary
+from onlinectr.model.steps import Callback, FrozenLabels, Step, Summary
 from onlinectr.options.config import Config
+from onlinectr.schema import Schema
 from onlinectr.support.routing import Routed, RowCounts, Status
 from onlinectr.support.saved import Component, SavedComponents
 
@@ -104,6 +104,7 @@ class LearningLoop:
         else:
             step = Step(routed, rows, self.learn_rows(rows))
         for callback in self.callbacks:
+            callback.scored(step)
             callback.trained(step)
         return step
 
@@ -112,9 +113,7 @@ class LearningLoop:
         for part in self.parts(rows):
             with kept_whole(self.model):
                 scores.append(self.model.learn(part))
-        if len(scores) == 1:
-            return scores[0]
-        return Scores(*(np.concatenate(arrays, axis=-1) for arrays in zip(*scores, strict=True)))
+        return Scores.concatenated(scores)
 
     def parts(self, rows: Batch) -> Iterator[Batch]:
         """Training rows, cut wherever a check changes the model. Each part must be learned before the next is taken."""
@@ -127,6 +126,18 @@ class LearningLoop:
         """Let the checks judge by the rows so far, since the log has ended. Returns whether the model changed."""
         changed = [check.conclude() for check in self.checks]
         return any(changed)
+
+    @property
+    def has_learned(self) -> bool:
+        return bool(self.model.progressive.whole.rows)
+
+    def frozen_labels(self) -> FrozenLabels:
+        """What labels the rows that the model, as it now stands, has scored."""
+        return FrozenLabels()
+
+    def require_outcomes(self, rows: int) -> None:
+        """Fail a run that has trained on so many rows, if the model has never had a click."""
+        require_clicks(self.model.schema, rows, self.model.progressive.whole.clicks)
 
     def replace_model(self, model: Model) -> None:
         """Go on with another model of the same rows and columns. The checks keep what they know."""
@@ -149,8 +160,22 @@ class LearningLoop:
             component.committed(saved)
         return saved
 
+    def close(self) -> None:
+        """Delete what a plain `fit` has set aside on disk, unless a checkpoint has it."""
+
     def summary(self) -> Summary:
         summary = {"rows": self.counts.summary()} | model_summary(self.model)
         for component in self.components:
             summary |= component.summary()
         return summary
+
+
+def require_clicks(schema: Schema, rows: int, clicks: float) -> None:
+    if not rows:
+        raise DataError("there is no usable row to train on")
+    if not clicks:
+        label = schema.title(schema.label)
+        fix = (
+            f"no {label} has a value of --positive" if schema.positive else f"if {label} isn't the label, give --label"
+        )
+        raise DataError(f"none of the {rows:,} training rows is a click; {fix}")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onlinectr.support.wording import counted, metric_text, percentage, shortened
+from onlinectr.support.wording import counted, duration, metric_text, percentage, shortened
 
 Entry = dict[str, Any]
 Table = list[list[str]]
@@ -43,7 +43,43 @@ def scores_title(summary: Entry, part: str) -> str:
     whole = summary[part]
     day = f" {whole['day']}" if whole.get("day") else ""
     resumed = ", earlier runs included" * (part == "progressive" and whole["rows"] > summary["rows"]["trained"])
-    return f"{PARTS[part]}{day}: {counted(whole['rows'], 'row')}, {counted(whole['clicks'], 'click')}{resumed}"
+    outcome = "conversion" if "conversions" in summary or "unfinished" in whole else "click"
+    finished = " whose wait is over" * (part == "progressive" and outcome == "conversion")
+    return (
+        f"{PARTS[part]}{day}: {counted(whole['rows'], 'row')}{finished}, {counted(whole['clicks'], outcome)}{resumed}"
+    )
+
+
+def unfinished_note(metrics: Entry) -> str:
+    if not metrics.get("unfinished"):
+        return ""
+    return (
+        f"These are estimates: the wait of {counted(metrics['unfinished'], 'row')} isn't over, "
+        "so each counts only by the share of conversions that has had time to arrive."
+    )
+
+
+def conversions_title(found: Entry) -> str:
+    kinds = ("matched", "unmatched", "doubled", "rejected")
+    counts = ", ".join(f"{found[kind]:,} {kind}" for kind in kinds if found[kind] or kind == "matched")
+    return f"Conversions within {duration(found['wait'])}: {counts}; {counted(found['unfinished'], 'row')} unfinished"
+
+
+def arrivals(found: Entry) -> Table:
+    return [
+        ["by age", *(duration(one["age"]) for one in found["arrived"])],
+        ["arrived", *(f"{one['share']:.0%}" for one in found["arrived"])],
+    ]
+
+
+def conversion_notes(found: Entry) -> list[str]:
+    notes = [f"The delay differs by {found['delay_by']}."] if found["delay_by"] else []
+    if found["observed_age"] < found["wait"]:
+        notes.append(
+            f"No conversion has been followed for over {duration(found['observed_age'])}, so the later share "
+            "is a guess, and the probabilities are as uncertain. Give a longer log, or a shorter --wait."
+        )
+    return notes
 
 
 def scores(summary: Entry, part: str) -> Table:

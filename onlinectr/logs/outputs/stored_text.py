@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from onlinectr.batch import Batch, Cells
+from onlinectr.native.bytes import PADDING
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema, normalise
 from onlinectr.support.sampling import packed
@@ -20,6 +21,16 @@ def for_storage(batch: Batch, config: Config, schema: Schema) -> Batch:
         return batch
     needed = [is_needed(name, config, schema) for name in cells.names]
     return replace(batch, cells=only(cells, needed) if any(needed) else None)
+
+
+def with_cells(batch: Batch, schema: Schema) -> Batch:
+    """For a run that wants text: rows that began to wait in a run that kept none get empty cells."""
+    if batch.cells:
+        return batch
+    names = tuple(schema.columns)
+    bounds = np.zeros((len(batch), len(names)), np.int32)
+    cells = Cells(names, tuple(map(schema.title, names)), np.zeros(PADDING, np.uint8), bounds, bounds)
+    return replace(batch, cells=cells)
 
 
 def is_needed(column: str, config: Config, schema: Schema) -> bool:

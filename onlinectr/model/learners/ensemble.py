@@ -1,5 +1,6 @@
 """The learners that the options ask for as one model: one alone, or any number under a head."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,10 @@ class Scores(NamedTuple):
     probabilities: Array  # float32 [rows], strictly between 0 and 1
     members: Array  # float32 [len(Ensemble.names), rows]: each learner's own, or the model's if it is the only one
     variance: Array  # float32 [rows]: the variance of the logit
+
+    @classmethod
+    def concatenated(cls, parts: Sequence["Scores"]) -> "Scores":
+        return parts[0] if len(parts) == 1 else cls(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
 
 
 class Ensemble:

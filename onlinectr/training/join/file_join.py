@@ -1,4 +1,4 @@
-"""A click join of logs that have an end."""
+"""A join of logs that have an end."""
 
 import copy
 import functools
@@ -12,34 +12,42 @@ import numpy as np
 
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError
+from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.outputs.stored_text import for_storage
 from onlinectr.logs.reading.reader import Reader
-from onlinectr.logs.sources.logs import logs_at
 from onlinectr.options.config import Config
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import counted
-from onlinectr.training.join.join_reader import NAMED, JoinReader, check_times, click_layout, click_schema
+from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.join.join_reader import (
+    JoinReader,
+    check_times,
+    click_layout,
+    click_schema,
+    join_for,
+    outcome_logs,
+)
 from onlinectr.training.join.journal import Journal, Waiting
-from onlinectr.training.join.matching import NO_EVENTS
 from onlinectr.training.join.state import JOIN, open_journal, read_checkpoint
 
 log = logging.getLogger(__name__)
 
-MOST_SKIPPED = 0.05  # of the impressions, while their clicks don't match
 CARRIED = " (carried over)"  # after the source of impressions that an earlier run left waiting
 
 
 class FileJoinReader(JoinReader):
     """Begins with the impressions that `saved` has waiting. Those still waiting at the end are yielded as pending."""
 
-    def __init__(self, reader: Reader, config: Config, saved: Saved, keep_cells: bool) -> None:
+    def __init__(
+        self, reader: Reader, config: Config, saved: Saved, keep_cells: bool, conversions: Conversions | None
+    ) -> None:
         check_times("impression", reader.schema, config.joining)
-        self.logs, layout = logs_at([str(config.joining.clicks)]), click_layout(config)
-        if not (schema := click_schema(self.logs, layout, config.joining)):
-            raise DataError(f"{self.logs[0].name} has no click")
-        clicks = Reader(self.logs, layout, schema, labelled=False, keep_cells=True)
-        super().__init__((reader, clicks), config, reader.schema, Spool(), lambda: True, keep_cells)
+        self.outcome_name = ""
+        outcomes = self.read_outcomes(config) if config.joining.outcome_log else ()
+        time_format = TimeFormat.of(reader.layout.time_format, reader.schema.time_style)
+        make_join = functools.partial(join_for, config, time_format, Spool[Waiting](), conversions)
+        super().__init__(reader, outcomes, lambda: True, make_join, config, reader.schema, keep_cells)
         self.saved = saved
         self.path = config.saving.model
         self.trim = functools.partial(for_storage, config=config, schema=reader.schema)
@@ -48,26 +56,30 @@ class FileJoinReader(JoinReader):
         self.left: Spool[Waiting] = Spool()  # for the next run
         self.pending = 0
 
+    def read_outcomes(self, config: Config) -> Reader:
+        logs, layout = outcome_logs(config.joining), click_layout(config)
+        self.outcome_name = logs[0].name
+        if not (schema := click_schema(logs, layout, config.joining)):
+            raise DataError(f"{self.outcome_name} has no {'conversion' if config.joining.late else 'click'}")
+        return Reader(logs, layout, schema, labelled=False, keep_cells=True)
+
     def __iter__(self) -> Iterator[Batch]:
         join = self.join
         self.carry_over()
         yield from super().__iter__()
-        join.clock.end()
+        join.end()
         yield from super().__iter__()
         join.catch_up(join.clock.now)
-        self.pending, health = join.waiting, join.matcher.records["health"].copy()
-        self.at_end = copy.deepcopy(self.checkpoint(None))
-        self.at_end.matcher.update(NO_EVENTS._asdict())
+        self.pending = join.waiting
+        self.at_end = copy.deepcopy(self.checkpoint(None, ended=True))
         if self.saves:
             for item in join.waiting_rows():
                 self.left.push(item)
-        fate = "are saved with the model, for --resume" if self.saves else "are skipped"
-        log.info(
-            f"the last {self.pending:,} impressions {fate}: the log ends before their wait of {join.wait:g} s does"
-        )
-        yield from (self.with_cells(replace(batch, pending=True)) for batch in iter(join.next_pending, None))
-        join.matcher.records["health"][:] = health
-        self.check()
+        if self.pending:
+            fate = "are saved with the model, for --resume" if self.saves else "are skipped"
+            log.info(f"the last {self.pending:,} impressions {fate}: {join.why_waiting()}")
+        yield from map(self.with_cells, join.pending())
+        join.check(self.outcome_name)
 
     def carry_over(self) -> None:
         """Take up the model's waiting impressions and unmatched clicks, if this log continues the last one."""
@@ -87,26 +99,6 @@ class FileJoinReader(JoinReader):
         state.followed = False
         self.restore(checkpoint)
 
-    def check(self) -> None:
-        """Fail if so many clicks were lost that the model would be wrong, or would lack much of the log."""
-        counts, matcher = self.summary()["join"], self.join.matcher
-        if (bad := counts["rejected"]) > max(NAMED, counts["clicks"] / 100):
-            raise DataError(f"{bad:,} bad rows among {counts['clicks']:,} clicks are too many")
-        if self.join.guarded and (back := matcher.went_back()):
-            raise DataError(
-                f"the times in {self.logs[0].name} go back by {back / 3600:,.1f} hours. It may be written newest "
-                "first, or its clock may have shifted; a join needs it in time order"
-            )
-        if counts["clicks"] and not counts["matched"]:
-            raise DataError(
-                f"none of the {counts['clicks']:,} clicks came within the wait of an impression: {counts['late']:,} "
-                f"were late and {counts['orphan']:,} had none. Check --join-on, --wait and the logs' time zones"
-            )
-        if counts["skipped"] > MOST_SKIPPED * self.released:
-            raise DataError(f"{counts['skipped']:,} of {self.released:,} impressions can't be labelled. {self.trouble}")
-        if counts["late"] > counts["matched"]:
-            log.warning("more clicks were late than matched; check --wait, and both logs' clocks")
-
     def save(self) -> dict[str, Saved]:
         """Write out the impressions that still wait. The old model's stay until the new one is committed."""
         if not self.path:
@@ -121,5 +113,5 @@ class FileJoinReader(JoinReader):
     def committed(self, saved: SavedComponents) -> None:
         self.journal.prune([self.journal.state(False)])
 
-    def summary(self, ended: bool = True) -> dict[str, Any]:
-        return {"join": super().summary(ended)["join"] | {"waiting_impressions": self.pending}}
+    def summary(self) -> dict[str, Any]:
+        return self.join.summary(self.pending, ended=True)

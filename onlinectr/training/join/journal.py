@@ -18,6 +18,7 @@ from onlinectr.support.notes import stored
 from onlinectr.support.spool import Spool, packed, unpacked
 
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
+WAITING = "waiting"  # the name of a join's folder
 
 Waiting = tuple[Batch, Array]  # impressions, and their keys
 Trim = Callable[[Batch], Batch]
@@ -39,10 +40,10 @@ class Journal(Spool[Waiting]):
 
     segment_bytes = 1 << 26
 
-    def __init__(self, model_path: str, state: JournalState, trim: Trim) -> None:
+    def __init__(self, model_path: str, state: JournalState, trim: Trim, name: str = WAITING) -> None:
         super().__init__()
         self.model_path = model_path
-        self.folder = folder_of(model_path)
+        self.folder = folder_of(model_path, name)
         self.trim = trim
         self.first, self.last = state.span
         self.count = state.count
@@ -52,14 +53,14 @@ class Journal(Spool[Waiting]):
         self.before_pop = self.first, 0  # where the item that was last taken starts, and its checksum
 
     @classmethod
-    def after_others(cls, model_path: str, trim: Trim) -> "Journal":
+    def after_others(cls, model_path: str, trim: Trim, name: str = WAITING) -> "Journal":
         """An empty journal, which overwrites none of the files that an earlier model may need."""
-        number = max(segments_in(folder_of(model_path)), default=-1) + 1
-        return cls(model_path, JournalState([(number, 0), (number, 0)]), trim)
+        number = max(segments_in(folder_of(model_path, name)), default=-1) + 1
+        return cls(model_path, JournalState([(number, 0), (number, 0)]), trim, name)
 
     def is_whole(self) -> bool:
         """Whether the folder has exactly the rows that the checkpoint left in it. A restored model's may not."""
-        trial = Journal(self.model_path, self.state(False), self.trim)
+        trial = Journal(self.model_path, self.state(False), self.trim, self.folder.name)
         with contextlib.suppress(OnlinectrError):
             while trial:
                 trial.pop()
@@ -122,9 +123,19 @@ class Journal(Spool[Waiting]):
             if not first <= number <= self.last[0]:
                 (self.folder / str(number)).unlink()
 
+    def cut_back(self, state: JournalState) -> None:
+        """Delete what has been written since this state, as after a run that failed."""
+        last, size = state.span[1]
+        with contextlib.suppress(OSError):
+            for number in segments_in(self.folder):
+                if (number, 0) >= (last, size) and number <= self.last[0]:
+                    (self.folder / str(number)).unlink()
+            self.folder.rmdir()  # these two only if they are empty
+            self.folder.parent.rmdir()
 
-def folder_of(model_path: str) -> Path:
-    return state_folder.folder_of(model_path) / "waiting"
+
+def folder_of(model_path: str, name: str = WAITING) -> Path:
+    return state_folder.folder_of(model_path) / name
 
 
 def segments_in(folder: Path) -> list[int]:

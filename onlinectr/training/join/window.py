@@ -1,97 +1,69 @@
-"""Labels impressions from a separate click log, once their wait is over in event time (not wall-clock time)."""
+"""Labels impressions from a separate click log, once their wait is over."""
 
-import itertools
+import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Fault
+from onlinectr.batch import Array, Batch
+from onlinectr.errors import DataError
 from onlinectr.support.spool import Spool
-from onlinectr.training.join.clock import LogClock
+from onlinectr.training.join.health import cause
 from onlinectr.training.join.journal import Waiting
-from onlinectr.training.join.matching import DISORDER, STALE, Events, Matcher
+from onlinectr.training.join.matching import DISORDER, NO_EVENTS, STALE, Events, Matcher
+from onlinectr.training.join.waiting import Feeds, WaitingRows
+
+log = logging.getLogger(__name__)
 
 BEHIND = "its time is over an hour behind the rows before it, too far to find its click; sort the log by time"
 AHEAD = "its time is over an hour ahead of the rows after it; correct it, or sort the log by time"
+MOST_SKIPPED = 0.05  # of the impressions, while their clicks don't match
+TOLERATED = 10  # bad rows of the click log
 
 
-class Join:
-    """The windowed join. `impressions` and `clicks` return their log's next rows, or None if there are none for now.
+class ClickJoin(WaitingRows):
+    """The windowed join. One that is `guarded` pauses while its clicks don't match, and gives its rows as pending."""
 
-    `all_clicks` says whether None means the click log's end, rather than that it is missing or being rotated.
-    A join that is `guarded` pauses while its clicks don't match.
-    """
-
-    def __init__(
-        self,
-        impressions: Callable[[], Waiting | None],
-        clicks: Callable[[], Events | None],
-        all_clicks: Callable[[], bool],
-        queue: Spool[Waiting],
-        wait: float,
-        guarded: bool,
-    ) -> None:
-        self.impressions, self.clicks, self.all_clicks = impressions, clicks, all_clicks
-        self.queue, self.wait, self.tolerance, self.guarded = queue, wait, wait + DISORDER, guarded
-        self.matcher, self.clock = Matcher(wait, guarded), LogClock()
-        self.head: Waiting | None = None  # the oldest waiting batch, out of the queue
-        self.taken = 0  # rows of `head` that have been released
-        self.waiting = 0
-        self.on_going_back: Callable[[], None] = lambda: None
+    def __init__(self, feeds: Feeds, queue: Spool[Waiting], key: str, wait: float, guarded: bool) -> None:
+        super().__init__(feeds, queue, wait, wait + DISORDER)
+        self.key = key
+        self.guarded = guarded
+        self.matcher = Matcher(wait, guarded)
+        self.released = 0
+        self.trouble = ""  # where and why the join last paused
 
     def next_batch(self) -> Batch | None:
-        """The next impressions whose wait is over, with their labels. While the join is paused, they are pending."""
-        while not len(outliers := self.due(self.clock.now)):
-            if (item := self.impressions()) is None:
-                self.catch_up(self.clock.now)
-                return None
-            batch, keys = item
-            if self.clock.read(batch.times, keys != 0, self.tolerance):
-                self.on_going_back()
-            self.clock.check_resolution(batch.source, batch.times[keys != 0], self.wait)
-            self.queue.push(item)
-            self.waiting += len(batch)
-        return self.release(outliers)
+        if batch := super().next_batch():
+            self.released += len(batch)
+            place = f"{batch.source}, line {batch.lines[-1]}"
+            if self.matcher.paused and not (batch.pending and self.trouble):
+                self.trouble = f"Clicks stopped matching by {place}: {cause(self.matcher.health, self.key)}"
+                log.warning("the join is paused, and skips impressions. %s", self.trouble)
+            elif batch.pending and not self.matcher.paused:
+                log.info("%s: clicks match again, and the join resumes", place)
+        return batch
 
-    def next_pending(self) -> Batch | None:
-        """Once both logs have ended: the next impressions that were still waiting."""
-        if len(outliers := self.due(math.inf)):
-            return self.release(outliers)
+    def pending(self) -> Iterator[Batch]:
+        """Their clicks are counted, but say nothing of the join's health."""
+        health = self.matcher.records["health"].copy()
+        yield from super().pending()
         self.catch_up(math.inf)
-        return None
+        self.matcher.records["health"][:] = health
 
-    def waiting_rows(self) -> Iterator[Waiting]:
-        rest = slice(self.taken, None)
-        return itertools.chain([(self.head[0][rest], self.head[1][rest])] if self.head else [], self.queue)
-
-    def due(self, now: float) -> Array:
-        """For each of the head's next rows that need wait no longer, whether it is an outlier."""
-        if self.head is None:
-            if not self.queue:
-                return np.empty(0, bool)
-            self.head = self.queue.pop()
-        times = np.where(self.head[1][self.taken :], self.head[0].times[self.taken :], -np.inf)
-        outliers = self.clock.outliers_among(self.clock.rows - self.waiting, times, self.tolerance)
-        early = (times + self.wait >= now) & ~outliers
-        return outliers[: early.argmax()] if early.any() else outliers
+    def must_wait(self, times: Array, now: float) -> Array:
+        return times + self.wait >= now
 
     def release(self, outliers: Array) -> Batch | None:
-        assert self.head
-        (batch, keys), start, paused = self.head, self.taken, self.matcher.paused
-        rows = slice(start, start + len(outliers))
-        labels = self.label(Events(keys[rows] * ~outliers, batch.times[rows] * ~outliers), self.clock.now)
-        self.taken, self.waiting = start + len(labels), self.waiting - len(labels)
-        if self.taken == len(batch):
-            self.head, self.taken = None, 0
+        paused = self.matcher.paused
+        keys, times = self.next_events(len(outliers))
+        labels = self.label(Events(keys * ~outliers, times * ~outliers), self.clock.now)
         if not len(labels):
             return None
-        batch = batch[start : start + len(labels)]
-        faults = dict(batch.faults)
-        for reason, mask in (BEHIND, labels == STALE), (AHEAD, outliers[: len(labels)]):
-            faults |= {row: Fault(int(batch.lines[row]), reason, b"") for row in np.flatnonzero(mask).tolist()}
-        return replace(batch, labels=labels.clip(0), faults=faults, pending=paused)
+        batch = self.take(len(labels), {BEHIND: labels == STALE, AHEAD: outliers[: len(labels)]})
+        return replace(batch, labels=labels.clip(0), pending=paused)
 
     def catch_up(self, now: float) -> None:
         """Insert the clicks so far, so that late ones are counted even while no impression is due."""
@@ -102,10 +74,54 @@ class Join:
         parts, ended, paused = [], False, self.matcher.paused
         while True:
             parts.append(self.matcher.label(shown, now, ended))
-            if not len((shown := shown.after(len(parts[-1]))).keys) or self.matcher.paused != paused:
+            shown = shown.after(len(parts[-1]))
+            if not len(shown.keys) or self.matcher.paused != paused:
                 break
-            if (clicks := self.clicks()) is not None:
+            if (clicks := self.feeds.outcomes()) is not None:
                 self.matcher.clicks = clicks
-            elif not (ended := self.all_clicks()):
+            elif not (ended := self.feeds.all_outcomes()):
                 break
         return np.concatenate(parts)
+
+    def why_waiting(self) -> str:
+        return f"the log ends before their wait of {self.wait:g} s does"
+
+    def check(self, name: str) -> None:
+        counts = self.summary(0, ended=True)["join"]
+        if self.rejected > max(TOLERATED, counts["clicks"] / 100):
+            raise DataError(f"{self.rejected:,} bad rows among {counts['clicks']:,} clicks are too many")
+        if self.guarded and (back := self.matcher.went_back()):
+            raise DataError(
+                f"the times in {name} go back by {back / 3600:,.1f} hours. It may be written newest "
+                "first, or its clock may have shifted; a join needs it in time order"
+            )
+        if counts["clicks"] and not counts["matched"]:
+            raise DataError(
+                f"none of the {counts['clicks']:,} clicks came within the wait of an impression: {counts['late']:,} "
+                f"were late and {counts['orphan']:,} had none. Check --join-on, --wait and the logs' time zones"
+            )
+        if counts["skipped"] > MOST_SKIPPED * self.released:
+            raise DataError(f"{counts['skipped']:,} of {self.released:,} impressions can't be labelled. {self.trouble}")
+        if counts["late"] > counts["matched"]:
+            log.warning("more clicks were late than matched; check --wait, and both logs' clocks")
+
+    def follow(self) -> None:
+        if self.matcher.paused:
+            self.matcher.state["click_horizon"] = -math.inf  # or clicks dated far ahead would block those after them
+
+    def rewind(self) -> None:
+        self.matcher.rewind()
+
+    def arrays(self, ended: bool = False) -> dict[str, Array]:
+        return self.matcher.arrays() | (NO_EVENTS._asdict() if ended else {})
+
+    def restore(self, arrays: dict[str, Array], same_logs: bool) -> None:
+        self.matcher.restore(arrays)
+        if not same_logs:
+            self.matcher.start_click_log()
+
+    def summary(self, waiting: int, ended: bool) -> dict[str, Any]:
+        counts = self.matcher.counts(ended)
+        counts["clicks"] += self.rejected
+        pause = {"paused": self.matcher.paused, "skipped": int(self.matcher.health["skipped"])}
+        return {"join": counts | {"rejected": self.rejected, "waiting_impressions": waiting} | pause}

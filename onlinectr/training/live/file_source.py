@@ -32,7 +32,7 @@ def follower_of(path: str, record: FileRecord, config: Config, stopped: Callable
     """A path that doesn't exist yet is a folder if it ends in a slash."""
     if path == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
         return PipeFollower(path, record, stopped, config.following.idle_exit)
-    clicks = config.joining.clicks
+    clicks = config.joining.outcome_log
     others = config.own_paths() | ({os.path.realpath(clicks)} if clicks and clicks != path else set())
     if os.path.isdir(path) or path.endswith("/"):
         return FolderFollower(path.rstrip("/") or "/", record, others)

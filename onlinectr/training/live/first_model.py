@@ -79,7 +79,7 @@ def model_of(logs: list[Log], config: Config, all_there_is: bool) -> Model | Non
     except CaughtUp:
         return None
     try:
-        refuse_leaks(model, config.roles, () if config.joining.clicks else reader)
+        refuse_leaks(model, config.roles, () if config.joining.outcome_log else reader)
     except Restart:
         raise
     except DataError:

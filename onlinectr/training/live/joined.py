@@ -2,11 +2,11 @@
 
 import functools
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onlinectr.batch import Batch
+from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.outputs.stored_text import for_storage
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import Log
@@ -19,7 +19,8 @@ from onlinectr.schema import Schema, normalise
 from onlinectr.support.notes import from_json, restoring, to_json
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.spool import Spool
-from onlinectr.training.join.join_reader import JoinReader, check_times, click_layout, click_schema
+from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.join.join_reader import JoinReader, check_times, click_layout, click_schema, join_for
 from onlinectr.training.join.journal import JournalState, Waiting
 from onlinectr.training.join.state import JOIN, open_journal, read_checkpoint
 from onlinectr.training.live.first_model import from_first_rows
@@ -34,7 +35,13 @@ class LiveJoinReader(LiveSource):
     """A followed log of impressions, labelled from a followed log of clicks."""
 
     def __init__(
-        self, impressions: FollowedLog, config: Config, model: Model, saved: SavedComponents, keep_cells: bool
+        self,
+        impressions: FollowedLog,
+        config: Config,
+        model: Model,
+        saved: SavedComponents,
+        keep_cells: bool,
+        conversions: Conversions | None,
     ) -> None:
         self.impressions, self.config = impressions, config
         self.rereadable = impressions.rereadable
@@ -49,8 +56,10 @@ class LiveJoinReader(LiveSource):
         trim = functools.partial(for_storage, config=config, schema=model.schema)
         self.journal = open_journal(path, checkpoint.state if checkpoint else None, trim) if path else None
         queue = Spool[Waiting]() if self.journal is None else self.journal
+        time_format = TimeFormat.of(None, model.schema.time_style)
+        make_join = functools.partial(join_for, config, time_format, queue, conversions)
         self.joined = JoinReader(
-            (impressions, self.clicks), config, model.schema, queue, self.has_all_clicks, keep_cells
+            impressions, self.clicks, self.has_all_clicks, make_join, config, model.schema, keep_cells
         )
         self.joined.join.on_going_back = self.go_back
         if checkpoint:
@@ -59,11 +68,10 @@ class LiveJoinReader(LiveSource):
     def go_back(self) -> None:
         """A service must recover from a clock that was wrong for long. In a plain `fit`, the later rows are bad."""
         log.warning("the impressions' times have gone back by over an hour, and the join follows them")
-        self.joined.join.matcher.rewind()
+        self.joined.join.rewind()
 
     def __iter__(self) -> Iterator[Batch]:
-        if (matcher := self.joined.join.matcher).paused:
-            matcher.state["click_horizon"] = -math.inf  # or clicks dated far ahead would block those after them
+        self.joined.join.follow()
         self.starved = self.joined.ran_dry = False
         return iter(self.joined)
 

@@ -24,6 +24,7 @@ SLICE_METRICS = {
     "ne": "Their log loss over that of a constant click rate.",
 }
 OUTCOMES = ("matched", "late", "doubled", "orphan", "rejected")
+CONVERSION_OUTCOMES = ("matched", "unmatched", "doubled", "rejected")
 
 
 def metrics_of(summary: dict[str, Any]) -> Iterator[Metric]:
@@ -48,6 +49,10 @@ def metrics_of(summary: dict[str, Any]) -> Iterator[Metric]:
         yield Metric("waiting_impressions", "Impressions within their wait.", {"": join["waiting_impressions"]})
         yield Metric("join_paused", "1 while clicks don't match their impressions.", {"": join["paused"]})
     yield from topic_metrics(summary.get("topics", {}) | summary.get("click_topics", {}))
+    if conversions := summary.get("conversions"):
+        outcomes = labelled("outcome", {name: conversions[name] for name in CONVERSION_OUTCOMES})
+        yield Metric("joined_conversions", "Conversions, by what became of them.", outcomes)
+        yield Metric("unfinished_rows", "Rows that may still convert.", {"": conversions["unfinished"]})
     for event, text in {"row": "a row was last read", "checkpoint": "the model was last saved"}.items():
         yield Metric(f"last_{event}_timestamp_seconds", f"When {text}.", {"": summary["timing"][f"last_{event}"]})
     if (log_time := summary["timing"]["log_time"]) is not None:

@@ -36,7 +36,9 @@ def open_impressions(
 
 def open_clicks(config: Config, saved: SavedComponents) -> FollowedLog:
     options = config.joining
-    return _open(str(options.clicks), LogRole("click_", options.click_time, options.click_columns), config, saved, bool)
+    return _open(
+        str(options.outcome_log), LogRole("click_", options.click_time, options.click_columns), config, saved, bool
+    )
 
 
 def _open(path: str, role: LogRole, config: Config, saved: SavedComponents, stopped: Callable[[], bool]) -> FollowedLog:

@@ -61,14 +61,16 @@ class RunMetrics(Callback):
         self.noise = NoiseFile(file, state.noise_columns if begun else None) if file else None
         self.monitor = NoiseMonitor(model, saved, config.noise.noise_threshold, guard, self.noise)
 
-    def trained(self, step: Step) -> None:
+    def scored(self, step: Step) -> None:
         times = step.routed.batch.times
         known = times[np.isfinite(times)]
         if len(known):
             self.state.log_time = float(known[-1])
-        self.recent.add(step.rows, step.scores.probabilities)
         if self.recorder:
-            self.recorder.trained(step)
+            self.recorder.scored(step)
+
+    def trained(self, step: Step) -> None:
+        self.recent.add(step.rows, step.scores.probabilities)
 
     def save(self) -> dict[str, Saved]:
         """It syncs the output files. The recent rows are private, since they have each row's label."""

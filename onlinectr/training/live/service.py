@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr.analysis.report.slicing import RecentSlicer
 from onlinectr.batch import Batch
-from onlinectr.checks.noise.guard import guard_for
 from onlinectr.errors import DataError, OnlinectrError, UsageError
 from onlinectr.logs.lake.table_folders import TableInFolder
 from onlinectr.logs.outputs.files import write_errors
@@ -20,6 +19,7 @@ from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
 from onlinectr.support.routing import RowCounts
 from onlinectr.support.saved import Component, SavedComponents
+from onlinectr.training.conversions.labels import Conversions, conversions_for
 from onlinectr.training.join.state import JOIN, read_state
 from onlinectr.training.live import metrics_file as prometheus
 from onlinectr.training.live.first_model import first_model
@@ -27,8 +27,8 @@ from onlinectr.training.live.joined import LiveJoinReader
 from onlinectr.training.live.live_source import FollowedLog, LiveSource
 from onlinectr.training.live.opening import open_impressions
 from onlinectr.training.live.run_metrics import RunMetrics
-from onlinectr.training.loop import LearningLoop
 from onlinectr.training.stages.comparers import comparers
+from onlinectr.training.stages.loops import loop_for
 from onlinectr.training.stages.open_reader import open_reader
 from onlinectr.training.stages.resuming import resume
 
@@ -73,18 +73,24 @@ def run_service(path: str, config: Config, stopped: Stopped, show: Show) -> Summ
         model = model or first_model(impressions, config, stopped)
         if model is None:
             return None
-        source = labelled_source(impressions, config, model, saved, files)
-        return Service(source, model, saved, config, files).run(stopped, show)
+        conversions = conversions_for(config, saved, learns=True)
+        source = labelled_source(impressions, config, model, saved, files, conversions)
+        return Service(source, model, saved, config, files, conversions).run(stopped, show)
 
 
 def labelled_source(
-    impressions: FollowedLog, config: Config, model: Model, saved: SavedComponents, files: contextlib.ExitStack
+    impressions: FollowedLog,
+    config: Config,
+    model: Model,
+    saved: SavedComponents,
+    files: contextlib.ExitStack,
+    conversions: Conversions | None,
 ) -> LiveSource:
     """The impressions, with their own labels or with those of a log of clicks."""
     with_columns = functools.lru_cache(4)(lambda titles: config.updated(columns=titles) if titles else config)
     impressions.begin(lambda logs, titles: open_reader(logs, with_columns(titles), model, keep_cells=True), model)
-    if config.joining.clicks:
-        joined = LiveJoinReader(impressions, config, model, saved, outputs_need_cells(config))
+    if config.joining.outcome_log:
+        joined = LiveJoinReader(impressions, config, model, saved, outputs_need_cells(config), conversions)
         return files.enter_context(contextlib.closing(joined))
     state = read_state(saved[JOIN])
     if state and state.followed:
@@ -119,13 +125,18 @@ class Service:
     """Runs the learning loop on a live source, with checkpoints and status reports between batches."""
 
     def __init__(
-        self, source: LiveSource, model: Model, saved: SavedComponents, config: Config, files: contextlib.ExitStack
+        self,
+        source: LiveSource,
+        model: Model,
+        saved: SavedComponents,
+        config: Config,
+        files: contextlib.ExitStack,
+        conversions: Conversions | None = None,
     ) -> None:
         self.source = source
         self.options = config.following
         self.path = config.saving.model
-        guard = guard_for(model, saved, config, outputs_need_cells(config))
-        self.loop = LearningLoop(model, saved, config, guard)
+        self.loop, guard = loop_for(model, saved, config, conversions, outputs_need_cells(config))
         self.metrics = RunMetrics(self.loop, saved, guard, config, files)
         self.comparers = comparers(model, config)  # these cover the rows since the last restart
         if config.reporting.by:

@@ -27,7 +27,7 @@ from onlinectr.support.saved import SavedComponents
 from onlinectr.training.runs import denoise
 from onlinectr.training.runs.passes import more_passes
 from onlinectr.training.stages.callbacks import callbacks_for
-from onlinectr.training.stages.discovery import require_clicks, restarting
+from onlinectr.training.stages.discovery import restarting
 from onlinectr.training.stages.learned_files import LearnedFiles
 from onlinectr.training.stages.resuming import resume
 from onlinectr.training.stages.stream import TrainingStream
@@ -150,7 +150,7 @@ class FitRun:
         background.wait(0)
         loop.conclude()
         if not (self.learned.any_known or model.before_change):
-            require_clicks(model.schema, search.seen, model.progressive.whole.clicks)
+            loop.require_outcomes(search.seen)
         self.learned.enter(stream.logs, stream.ends, model.schema)
         return Findings(search)
 
@@ -162,7 +162,8 @@ class FitRun:
 
     def score_holdout(self, summary: Summary, base_rate: float) -> None:
         model = self.loop.model
-        steps = score(model.predict, self.stream.held)
+        labels = self.loop.frozen_labels()
+        steps = map(labels, score(model.predict, self.stream.held))
         served = as_served(model, self.stream.config)
         card = assess(model, map(served.frozen, steps) if served else steps, self.callbacks)
         add_metrics(summary, "holdout", card, base_rate)
@@ -171,7 +172,7 @@ class FitRun:
             chose.append("--denoise")
         if self.validation.passes > 1:
             chose.append("--passes")
-        summary["holdout"] = self.stream.holdout.describe() | summary["holdout"] | {"chose": chose}
+        summary["holdout"] = self.stream.holdout.describe() | summary["holdout"] | labels.summary() | {"chose": chose}
 
     def learn_holdout(self, findings: Findings, kept: str) -> None:
         held: Iterator[Batch] = (routed.batch for routed in self.stream.held)

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, Self
 
 import numpy as np
@@ -22,17 +22,18 @@ from onlinectr.model import store
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import add_confusion, count
-from onlinectr.model.steps import Callback, OnProgress, Progress, Step, Summary, assess, score
+from onlinectr.model.steps import Callback, FrozenLabels, OnProgress, Progress, Step, Summary, assess, score
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema
 from onlinectr.serving.scoring.batches import PreparedBatch
 from onlinectr.serving.scoring.exploring import sample
 from onlinectr.serving.scoring.reloading import WatchedModel
 from onlinectr.support.routing import RowCounts, Status
-from onlinectr.support.saved import Saved
+from onlinectr.support.saved import Saved, SavedComponents
+from onlinectr.training.conversions.labels import LabelsSoFar, conversions_for
 from onlinectr.training.runs.against import other_predictions, with_baselines
 from onlinectr.training.stages.callbacks import callbacks_for, need_cells
-from onlinectr.training.stages.open_reader import open_reader, scorer_for
+from onlinectr.training.stages.open_reader import open_reader, scorer_for, with_clicks
 
 log = logging.getLogger(__name__)
 
@@ -120,9 +121,13 @@ def evaluate(
         callbacks = [Confusion(config.scoring.threshold), *callbacks_for(model, lambda: saved, config, files)]
         if against := config.scoring.against:
             logs = [rereadable(one, files) for one in logs]
-        unsampled = config.updated(negative_rate=config.roles.negative_rate)
+        unsampled = config if config.joining.late else config.updated(negative_rate=config.roles.negative_rate)
         reader = open_reader(logs, unsampled, model, keep_cells=need_cells(config), scoring=True)
-        batches = with_baselines(reader, other_predictions(against, logs, config, on_progress)) if against else reader
+        conversions = conversions_for(config, saved, learns=False)
+        labels = LabelsSoFar(conversions, model.schema) if conversions else FrozenLabels()
+        batches: Iterable[Batch] = with_clicks(reader, config, SavedComponents(), need_cells(config), conversions)
+        if against:
+            batches = with_baselines(batches, other_predictions(against, logs, config, on_progress))
 
         scorer = scorer_for(reader, config, model, model.predict)
 
@@ -133,12 +138,14 @@ def evaluate(
                 yield step
 
         served = as_served(model, config)
-        card = assess(model, map(served.frozen, steps()) if served else steps(), callbacks)
-        validator.finish()
+        labelled = map(labels, steps())
+        card = assess(model, map(served.frozen, labelled) if served else labelled, callbacks)
+        validator.finish(labelled=not conversions)
         if not card.whole.rows:
             raise DataError("there is no usable row to score")
         summary: Summary = {"rows": counts.summary()}
         add_metrics(summary, "holdout", card, model.base_rate)
+        summary["holdout"] |= labels.summary()
         for callback in callbacks:
             callback.finish(model, summary)
         if config.baseline_name and not summary["baseline"]["rows"]:

@@ -21,7 +21,6 @@ from onlinectr.checks.noise.guard import NoGuard
 from onlinectr.errors import DataError
 from onlinectr.logs.reading.prefetch import prefetched
 from onlinectr.model.features.transform import time_column
-from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Metrics
 from onlinectr.model.steps import Step
 from onlinectr.options.config import Config
@@ -29,6 +28,7 @@ from onlinectr.support.cores import usable_cores
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import counted
+from onlinectr.training.loop import LearningLoop
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +52,12 @@ def without_undated(routed: Routed) -> Routed:
 
 
 class Backtest:
-    """The last stage of a stream whose consumer teaches `model` each batch before it asks for the next."""
+    """The last stage of a stream whose consumer teaches the loop each batch before it asks for the next."""
 
-    def __init__(self, model: Model, config: Config) -> None:
-        time_column(model.schema, "--backtest")
-        self.model = model
+    def __init__(self, loop: LearningLoop, config: Config) -> None:
+        time_column(loop.model.schema, "--backtest")
+        self.loop = loop
+        self.model = loop.model
         self.config = config
         self.days: list[Metrics] = []
         self.rows = self.late = 0
@@ -71,7 +72,7 @@ class Backtest:
             for _ in in_background(spool.push, (part for _, part in parts), threads=1):
                 yield from itertools.islice(before, 1)
             yield from before
-            if self.model.progressive.whole.rows:
+            if self.loop.has_learned:
                 self.score(day, spool)
             before = prefetched((part.routed for part in spool), AHEAD)
         self.check_order()
@@ -128,16 +129,17 @@ class Backtest:
         served = as_served(self.model, self.config)
         batches = (routed.batch if own.all() else routed.batch[own] for routed, own in spool if own.any())
         threads = min(usable_cores(), MOST_THREADS)  # nothing is read or learned meanwhile
+        labels = self.loop.frozen_labels()
         for rows, scores in in_background(lambda rows: (rows, self.model.predict(rows)), batches, threads):
-            step = Step(Routed.of(rows, Status.HELD_OUT), rows, scores)
+            step = labels(Step(Routed.of(rows, Status.HELD_OUT), rows, scores))
             if served:
                 step = served.frozen(step)
-            evaluation.add(rows, scores.probabilities, step.ranked_by)
+            evaluation.add(step.rows, scores.probabilities, step.ranked_by)
             if comparison:
                 comparison.add(step)
         if evaluation.tally.rows:
             compared = {"baseline": comparison.metrics(base_rate)} if comparison else {}
-            self.days.append({"day": date_of(day)} | evaluation.metrics(base_rate) | compared)
+            self.days.append({"day": date_of(day)} | evaluation.metrics(base_rate) | labels.summary() | compared)
 
 
 def in_background(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

@@ -31,7 +31,7 @@ class Recorder(Callback):
         self.waiting: Spool[tuple[Ids | None, Array, Array]] = Spool()
         self.held = Tape()
 
-    def trained(self, step: Step) -> None:
+    def scored(self, step: Step) -> None:
         ids = ids_of(step.routed.batch, self.file.schema.id)
         values = np.full((1, len(step.routed.batch)), np.nan, np.float32)
         values[0, step.routed.mask(Status.TRAINED)] = step.scores.probabilities

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from onlinectr.errors import DataError, Restart
+from onlinectr.errors import Restart
 from onlinectr.logs.columns.namespaces import as_in_wabbit
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import Log
 from onlinectr.logs.sources.rereading import can_restart
 from onlinectr.model.model import Model
 from onlinectr.options.config import Config
-from onlinectr.schema import Schema
+from onlinectr.training.conversions.hint import suggest_converted_at
 from onlinectr.training.stages.open_reader import open_reader
 from onlinectr.training.stages.run_schema import for_model, for_run
 
@@ -46,15 +46,7 @@ def restarting(attempt: Callable[[Config, contextlib.ExitStack], T], config: Con
             if not can_restart(logs):
                 raise
             log.warning(restart.note)
-            config = config.updated(**restart.options)
-
-
-def require_clicks(schema: Schema, rows: int, clicks: float) -> None:
-    if not rows:
-        raise DataError("there is no usable row to train on")
-    if not clicks:
-        label = schema.title(schema.label)
-        fix = (
-            f"no {label} has a value of --positive" if schema.positive else f"if {label} isn't the label, give --label"
-        )
-        raise DataError(f"none of the {rows:,} training rows is a click; {fix}")
+            ignored, config = config.roles.ignore, config.updated(**restart.options)
+            leaks = [title for title in config.roles.ignore if title not in ignored]
+            if logs and logs[0].rereadable:
+                suggest_converted_at(logs, config, leaks)

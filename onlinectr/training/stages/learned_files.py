@@ -115,7 +115,7 @@ class LearnedFiles(Callback):
         again = Log(pipe.name, functools.partial(Rest, stream, read_up_to(stream, HEAD_BYTES)))
         return rereadable(again, files) if any(self.record.candidates(stream.excerpt.head)) else again
 
-    def trained(self, step: Step) -> None:
+    def scored(self, step: Step) -> None:
         batch, statuses = step.routed
         after = len(batch)  # the last row that was learned
         if self.shuffled or not after:

@@ -35,7 +35,7 @@ def with_new_columns(model: Model, names: set[str], config: Config, logs: Sequen
         role: tuple(title for title in getattr(config.roles, role) if normalise(title) in names)
         for role in FEATURE_ROLES
     }
-    roles = Roles(label=config.joining.join_on or old.label, **stated)
+    roles = Roles(label=config.joining.key or old.label, **stated)
     try:
         new = inferred(logs[-1:], Layout.pick(model.layout.stated() | config.options(Layout)), roles) or assumed(roles)
     except DataError:

@@ -11,6 +11,7 @@ from onlinectr.model.steps import Scorer
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Layout
 from onlinectr.support.saved import SavedComponents
+from onlinectr.training.conversions.labels import Conversions
 from onlinectr.training.stages.run_schema import for_run
 
 
@@ -34,7 +35,7 @@ def open_reader(
         from onlinectr.training.cluster.cluster_reader import ClusterReader
 
         kind = functools.partial(ClusterReader, config.parallel.cluster)
-    if config.joining.clicks:
+    if config.joining.key:
         from onlinectr.training.join.join_reader import impression_reader
 
         if model is None:
@@ -46,14 +47,16 @@ def open_reader(
     return kind(logs, layout, for_run(model.schema, config, scoring), labelled=labelled, keep_cells=keep_cells)
 
 
-def with_clicks(reader: Reader, config: Config, saved: SavedComponents, keep_cells: bool) -> BatchReader:
-    """The reader's rows, labelled from the log of clicks if there is one."""
-    if not config.joining.clicks:
+def with_clicks(
+    reader: Reader, config: Config, saved: SavedComponents, keep_cells: bool, conversions: Conversions | None = None
+) -> BatchReader:
+    """The reader's rows, through the join that the options ask for, if any."""
+    if not config.joining.key:
         return reader
     from onlinectr.training.join.file_join import FileJoinReader
     from onlinectr.training.join.state import JOIN
 
-    return FileJoinReader(reader, config, saved[JOIN], keep_cells)
+    return FileJoinReader(reader, config, saved[JOIN], keep_cells, conversions)
 
 
 def scorer_for(reader: Reader, config: Config, model: Model, here: Scorer) -> Scorer:

@@ -87,7 +87,7 @@ class ServedValueCheck(Callback):
         schema, (hashes,) = model.schema, served_row(model.schema, model.layout).hashes
         self.unseen = {at: hashes[at] for at, field in enumerate(schema.fields) if field.column in schema.serve_as}
 
-    def trained(self, step: Step) -> None:
+    def scored(self, step: Step) -> None:
         self.unseen = {at: hashed for at, hashed in self.unseen.items() if hashed not in step.rows.hashes[:, at]}
 
     def finish(self, model: Model, summary: Summary) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr.analysis.evaluation.holdout import LastRows, holdout_for
 from onlinectr.checks.bad_rows import validator_for
-from onlinectr.checks.noise.guard import guard_for
 from onlinectr.checks.shuffling import shuffled, unless_sorted
 from onlinectr.errors import DataError
 from onlinectr.logs.sources.logs import Log
@@ -18,11 +17,12 @@ from onlinectr.options.learning import Learning
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import SavedComponents
 from onlinectr.support.spool import Spool
-from onlinectr.training.loop import LearningLoop
+from onlinectr.training.conversions.labels import conversions_for
 from onlinectr.training.stages.backtest import Backtest, without_undated
 from onlinectr.training.stages.callbacks import need_cells
 from onlinectr.training.stages.discovery import discover
 from onlinectr.training.stages.learned_files import LastLines
+from onlinectr.training.stages.loops import loop_for
 from onlinectr.training.stages.open_reader import open_reader, with_clicks
 from onlinectr.training.stages.ordering import in_time_order
 
@@ -51,11 +51,11 @@ class TrainingStream:
         else:
             self.model, reader = discover(logs, config, keep_cells)
         self.saved = saved
-        self.reader = with_clicks(reader, config, saved, keep_cells)
-        self.guard = guard_for(self.model, saved, config, keep_cells)
-        self.loop = LearningLoop(self.model, saved, config, self.guard, can_restart)
+        conversions = conversions_for(config, saved, learns=True) if logs else None
+        self.reader = with_clicks(reader, config, saved, keep_cells, conversions)
+        self.loop, self.guard = loop_for(self.model, saved, config, conversions, keep_cells, can_restart)
         self.loop.attach(self.reader)
-        self.backtest = Backtest(self.model, config) if config.validation.backtest else None
+        self.backtest = Backtest(self.loop, config) if config.validation.backtest else None
         self.ends = LastLines()
         self.held: Spool[Routed] = Spool()
 
@@ -71,13 +71,14 @@ class TrainingStream:
 
     def first(self, files: contextlib.ExitStack) -> Iterator[Routed]:
         """The first pass: every row, validated and counted. Held-out rows are also kept in `held`."""
+        files.callback(self.loop.close)
         validator = validator_for(self.model.schema, self.config, files)
 
         def validated() -> Iterator[Routed]:
             for routed in validator.route(self.reader):
                 self.ends.add(routed.batch)
                 yield routed
-            validator.finish()
+            validator.finish(labelled=not self.config.joining.late)
 
         def split(rows: Iterator[Routed]) -> Iterator[Routed]:
             return self.split(unless_sorted(rows, self.model.schema, self.config))

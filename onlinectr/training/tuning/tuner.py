@@ -22,7 +22,8 @@ from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Status
 from onlinectr.support.saved import SavedComponents
-from onlinectr.training.stages.discovery import require_clicks, restarting
+from onlinectr.training.loop import require_clicks
+from onlinectr.training.stages.discovery import restarting
 from onlinectr.training.stages.stream import TrainingStream
 from onlinectr.training.tuning.trials import Result, Trial, run_trials
 from onlinectr.training.tuning.tuning_plan import SAMPLE_ROWS, TuningPlan, plan

@@ -1,0 +1,101 @@
+"""The conversions that waiting rows may still ask for, and how far their log has come."""
+
+import math
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.native.jit import U64, kernel
+from onlinectr.training.join.heap import ENTRY
+from onlinectr.training.join.matching import KINDS, Events, find, refill
+
+DAY = 86_400.0
+EARLY = DAY  # by which a conversion may be dated before its row, as when it has only a date
+LATEST = 20  # conversions whose times are kept, to tell how far the log has come
+LEAST_SLOTS = 1024
+FULLEST, FULLEST_REFILLED = 0.75, 0.6  # of the table's slots
+UNUSED, USED = U64(1), U64(2)  # the low bits of an entry's key: whether it has labelled a row. Its value is its time.
+
+
+@kernel
+def insert(table: Array, conversions: Events) -> tuple[int, int]:
+    """Keep each key's first conversion. Returns how many keys were new, and how many conversions were further ones."""
+    new = doubled = 0
+    for at in range(len(conversions.keys)):
+        key, time = conversions.keys[at], conversions.times[at]
+        entry = find(table, key)
+        if not entry["key"]:
+            entry["key"], entry["value"] = (key & ~KINDS) | UNUSED, time
+            new += 1
+        elif entry["value"] != time:
+            entry["value"] = min(entry["value"], time)
+            doubled += 1
+    return new, doubled
+
+
+@kernel
+def look_up(table: Array, rows: Events, longest: float, delays: Array) -> None:
+    for row in range(len(delays)):
+        entry = find(table, rows.keys[row])
+        delay = entry["value"] - rows.times[row]
+        delays[row] = np.inf
+        if entry["key"] and -EARLY <= delay <= longest:
+            entry["key"] = (entry["key"] & ~KINDS) | USED
+            delays[row] = max(delay, 0)
+
+
+class Arrivals:
+    """Conversions by key. Those before `floor`, which the owner of the rows raises, can match no row any more."""
+
+    def __init__(self, wait: float) -> None:
+        self.wait = wait
+        self.table = np.zeros(LEAST_SLOTS, ENTRY)
+        self.used = 0
+        self.floor = -math.inf
+        self.latest = np.empty(0)  # the times of the LATEST latest, in order
+        self.doubled = 0
+        self.evicted_unused = 0
+
+    def add(self, conversions: Events) -> None:
+        self.latest = np.sort(np.concatenate([self.latest, conversions.times]))[-LATEST:]
+        wanted = conversions.times >= self.floor
+        count = int(np.count_nonzero(wanted))
+        if self.used + count > FULLEST * len(self.table):
+            self.refill(self.entries(), room=count)
+        new, doubled = insert(self.table, Events(conversions.keys[wanted], conversions.times[wanted]))
+        self.used += new
+        self.doubled += doubled
+
+    def delays(self, rows: Batch) -> Array:
+        """The seconds until each row's conversion, or infinity if it has none within the wait, as far as is known."""
+        assert rows.join_keys is not None
+        delays = np.empty(len(rows))
+        look_up(self.table, Events(rows.join_keys, rows.times), self.wait, delays)
+        return delays
+
+    def reach(self, now: float) -> float:
+        """The time up to which the conversions are known, when the rows have come to `now`.
+
+        One that is too late for any row so far may have a wrong time, so it takes LATEST of those to count.
+        """
+        plausible = self.latest[self.latest <= now + self.wait + DAY]
+        if len(plausible):
+            return float(plausible[-1])
+        return float(self.latest[0]) if len(self.latest) else -math.inf
+
+    def entries(self) -> Array:
+        """Those that may still be needed."""
+        return self.table.compress((self.table["key"] != 0) & (self.table["value"] >= self.floor))
+
+    def unmatched(self) -> int:
+        """How many conversions have become too old without matching a row."""
+        unused = self.table["key"] & KINDS == UNUSED
+        return self.evicted_unused + int(np.count_nonzero(unused & (self.table["value"] < self.floor)))
+
+    def refill(self, entries: Array, room: int = 0) -> None:
+        self.evicted_unused = self.unmatched()
+        slots = 1 << int((len(entries) + room) / FULLEST_REFILLED).bit_length()
+        del self.table  # before the next is made, since it may be a third of the memory
+        self.table = np.zeros(max(slots, LEAST_SLOTS), ENTRY)
+        self.used = len(entries)
+        refill(self.table, entries)

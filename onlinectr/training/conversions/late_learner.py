@@ -1,0 +1,186 @@
+"""Teaches an ordinary model the probability p of a conversion within the wait, without waiting for it.
+
+Each row is checked at a few ages (`Schedule`). A row that has converted is learned as a success at the next check. So
+by any age, the model has seen the share F of the successes that `DelayModel` estimates. It must see the same share of
+the failures, or young campaigns would look bad. Each row therefore draws a number u from 0 to 1, and is learned as a
+failure at the first check with F > u, unless it has converted by then. It still may, so its weight is the chance that
+it never will:
+
+    weight = (1 - p) / (1 - p F)
+
+where p is the prediction that was made when the row came. At each check the expected successes and failures are then in
+the ratio p : (1 - p), nothing has to be undone, and a row is learned about once. On simulated logs this does as well as
+a discrete-time hazard, which learns a row at every check and needs a sum over the checks to predict.
+
+The checks are made whenever the log's time passes a tick, so the result depends on the two logs alone.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch, concatenated
+from onlinectr.logs.columns.masking import rearranged
+from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.model import Model
+from onlinectr.model.restoring import kept_whole
+from onlinectr.native.jit import kernel
+from onlinectr.training.conversions.cohorts import Cohort, Cohorts, Piece
+from onlinectr.training.conversions.feed_guard import FeedGuard
+from onlinectr.training.conversions.labels import Conversions
+
+ROUND_ROWS = 1 << 16  # of a cohort, at most, that are checked before the model learns
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples are spread more evenly than random numbers
+UNLEARNED, FAILURE, SUCCESS = 0, 1, 2  # a row's flag: what it was last learned as
+
+
+class Checked(NamedTuple):
+    """For each row of a piece, at one check."""
+
+    converted: Array  # bool: by now
+    weights: Array  # float32: with which to learn it now, or 0
+
+
+@kernel
+def check_rows(flags: Array, first_row: int, shares: Array, scored: Array, out: Checked) -> None:
+    for row in range(len(flags)):
+        out.weights[row] = 0
+        if out.converted[row]:
+            out.weights[row] = flags[row] != SUCCESS
+            flags[row] = SUCCESS
+        elif flags[row] == UNLEARNED:
+            multiple = (first_row + row) * GOLDEN
+            if multiple - math.floor(multiple) < shares[row]:
+                p = scored[row, 0]
+                out.weights[row] = (1 - p) / (1 - p * shares[row])
+                flags[row] = FAILURE
+
+
+class Lesson(NamedTuple):
+    """Rows to learn, and how far through its cohort each is, from 0 to 1."""
+
+    rows: Batch
+    places: Array
+
+
+class LateLearner:
+    """`on_finished` gets each row with its final label and its first scores, once its wait is over."""
+
+    def __init__(
+        self,
+        model: Model,
+        conversions: Conversions,
+        cohorts: Cohorts,
+        guard: FeedGuard | None,
+        on_finished: Callable[[Batch, Scores], None],
+    ) -> None:
+        self.model = model
+        self.conversions = conversions
+        self.schedule = conversions.schedule
+        self.cohorts = cohorts
+        self.guard = guard
+        self.on_finished = on_finished
+        self.tick = -math.inf  # of the newest cohort
+        self.rows = 0  # that have come
+        self.successes = 0
+        self.due = [self.next_check(cohort) for cohort in cohorts.by_tick.values()]
+        heapq.heapify(self.due)
+
+    def next_check(self, cohort: Cohort) -> tuple[int, int]:
+        """An entry of `due`: the tick at whose end the check is made, and the cohort's own."""
+        return cohort.tick + self.schedule.ages[cohort.check], cohort.tick
+
+    def add(self, rows: Batch) -> Iterator[Scores]:
+        """Score new rows, and make the checks that their times bring on."""
+        ticks = np.maximum(np.maximum.accumulate(np.floor(rows.times / self.schedule.tick)), self.tick)
+        cuts = np.flatnonzero(np.diff(ticks)) + 1
+        for start, stop in pairwise([0, *cuts.tolist(), len(rows)]):
+            if start < stop and ticks[start] not in self.cohorts.by_tick:
+                self.begin(int(ticks[start]))
+            part = rows[start:stop] if len(cuts) else rows
+            scores = self.model.predict(part)
+            if len(part):
+                self.cohorts.add(part, scores)
+                self.rows += len(part)
+            yield scores
+
+    def begin(self, tick: int) -> None:
+        self.cohorts.write()
+        while self.due and self.due[0][0] < tick:
+            ended, cohorts = self.due[0][0], []
+            while self.due and self.due[0][0] == ended:
+                cohorts.append(self.cohorts.by_tick[heapq.heappop(self.due)[1]])
+            self.check_together(cohorts, ended)
+        self.move_to(tick)
+        self.cohorts.open(tick, self.rows)
+        heapq.heappush(self.due, self.next_check(self.cohorts.newest()))
+
+    def move_to(self, tick: int) -> None:
+        self.tick = tick
+        self.conversions.forget_before((tick - self.schedule.ages[-1]) * self.schedule.tick)
+
+    def check_together(self, cohorts: list[Cohort], tick: int) -> None:
+        """The cohorts' rows are interleaved, so that errors in their shares cancel as they are learned."""
+        last_check = len(self.schedule.ages) - 1
+        rounds = math.ceil(max(cohort.rows for cohort in cohorts) / ROUND_ROWS)
+        parts = [self.cohorts.parts(cohort, rounds, remove=cohort.check == last_check) for cohort in cohorts]
+        for cohort in cohorts:
+            if not cohort.check:
+                cohort.flags = np.zeros(cohort.rows, np.uint8)
+        for pieces in zip(*parts, strict=True):
+            lessons = [self.check(cohort, own, tick) for cohort, own in zip(cohorts, pieces, strict=True) if own]
+            self.learn([lesson for own in lessons for lesson in own], tick)
+        for cohort in cohorts:
+            if cohort.check == last_check:
+                del self.cohorts.by_tick[cohort.tick]
+            else:
+                cohort.check += 1
+                heapq.heappush(self.due, self.next_check(cohort))
+
+    def check(self, cohort: Cohort, pieces: list[Piece], tick: int) -> list[Lesson]:
+        schema, delays = self.model.schema, self.conversions.delays
+        fields = schema.arrangement[0]
+        lessons, converted_hashes, recent = [], [], []
+        for piece in pieces:
+            rows = rearranged(piece.rows, schema)
+            converted = self.conversions.arrivals.delays(rows) <= self.schedule.seconds[cohort.check]
+            weights = np.empty(len(rows), np.float32)
+            flags = cohort.flags[piece.offset : piece.offset + len(rows)]
+            shares = delays.shares(rows, fields, cohort.check)
+            check_rows(flags, cohort.first_row + piece.offset, shares, piece.scored, Checked(converted, weights))
+
+            successes = np.flatnonzero(converted)
+            converted_hashes.append(rows.hashes.take(successes, axis=0))
+            recent.append(weights[successes] > 0)
+            labelled = replace(rows, labels=converted.astype(np.float32))
+            chosen = np.flatnonzero(weights > 0)
+            lesson = replace(labelled, weights=weights, cells=None)[chosen]
+            lessons.append(Lesson(lesson, (piece.offset + chosen + 0.5) / cohort.rows))
+            if cohort.check == len(self.schedule.ages) - 1:
+                self.on_finished(labelled, piece.scores)
+
+        is_recent = np.concatenate(recent)
+        found = int(np.count_nonzero(is_recent))
+        if self.guard:
+            predicted = float(np.concatenate([piece.scored[:, 0] for piece in pieces]).sum(dtype=float))
+            when = str(np.datetime64(int((tick + 1) * self.schedule.tick), "s"))
+            if not self.guard.allows(cohort.check, found, predicted, sum(len(one.rows) for one in lessons), when):
+                return []
+        self.successes += found
+        delays.learn(fields, cohort.check, np.concatenate(converted_hashes), is_recent)
+        return lessons
+
+    def learn(self, lessons: list[Lesson], tick: int) -> None:
+        """The rows get the time at which they are learned, so that the model's clock only moves forward."""
+        places = np.concatenate([np.empty(0), *(lesson.places for lesson in lessons)])
+        if not len(places):
+            return
+        order = places.argsort(kind="stable")
+        rows = concatenated([rearranged(lesson.rows, self.model.schema) for lesson in lessons])[order]
+        with kept_whole(self.model):
+            self.model.update(replace(rows, times=(tick + places[order]) * self.schedule.tick))
