@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 PACKAGE = Path(__file__).parent.parent
 INSTALLED = PACKAGE / "__pycache__"  # where `onlinectr compile` puts kernels, for every user
 NO_CACHE = OSError, RuntimeError  # platformdirs raises RuntimeError for a user without a home folder
+MOVED = ImportError, AttributeError  # another version's entry may name an argument's class by where it was then
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 IMPORT = re.compile(rb"^from onlinectr\.([\w.]+) import", re.MULTILINE)
 
@@ -61,7 +62,7 @@ class KernelCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         for folder in own_folder, lambda: INSTALLED:
-            with contextlib.suppress(*NO_CACHE):
+            with contextlib.suppress(*NO_CACHE, *MOVED):
                 entry = (folder() / self.name(signature, context.codegen())).read_bytes()
                 checksum, payload = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
                 if checksum == hashlib.sha256(payload).digest():

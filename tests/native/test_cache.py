@@ -56,6 +56,16 @@ def test_stale_and_damaged_entries_are_compiled_again(start, tmp_path):
     assert outcome(start()) == ("9", True)
 
 
+def test_an_entry_that_names_a_class_that_has_moved_is_compiled_again(start, tmp_path):
+    (tmp_path / "onlinectr/outer.py").write_text(OUTER + "@kernel\ndef first(pair):\n    return pair.a\n")
+    for module in "before", "after":
+        path = tmp_path / f"onlinectr/{module}.py"
+        path.write_text("from collections import namedtuple\nPair = namedtuple('Pair', 'a b')\n")
+        call = f"from onlinectr import outer, {module}; outer.first({module}.Pair(1, 2))\n"
+        assert outcome(start(prelude=call))[0] == "7"
+        path.unlink()
+
+
 def test_what_is_compiled_for_all_is_found_by_a_user_with_another_cache(start, tmp_path):
     share = "from onlinectr.native.cache import shared_folder; shared_folder()\n"
     assert outcome(start(cache="", prelude=share)) == ("7", True)
