@@ -47,7 +47,7 @@ from onlinectr.training.stages.open_reader import open_reader
 
 log = logging.getLogger(__name__)
 
-KEPT = Learning, Roles, Layout  # the options that a model remembers
+KEPT = Learning, Roles, Layout, "keep_duplicates"  # the options that a model remembers
 EVEN = 0.5  # what a model that has seen no row predicts
 
 
@@ -205,7 +205,7 @@ class ClickModel:
         (2,)
         """
         online = self._online
-        logs, files = logs_of(data, online.reader.wants) if online and not self._warm_up else logs_of(data)
+        logs, files = logs_of(data, online.reader.wants_to_learn) if online and not self._warm_up else logs_of(data)
         if files:
             raise UsageError("learn takes rows in memory. For files, save the model and use fit with resume=True")
         return self._learn(logs)

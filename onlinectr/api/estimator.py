@@ -25,11 +25,12 @@ from onlinectr.api.click_model import KEPT, ClickModel
 from onlinectr.api.data import dicts_log, frame_log, is_frame
 from onlinectr.errors import DataError, UsageError
 from onlinectr.logs.sources.logs import Log
+from onlinectr.options.config import OPTIONS, names_in
 
 # Arrays have no use for a file's layout, `y` holds classes rather than counts, and weights come as `sample_weight`.
 # scikit-learn has its own metrics.
 UNUSED = "delimiter", "columns", "impressions", "positive", "weight", "baseline", "group"
-FIELDS = [field for group in KEPT for field in dataclasses.fields(group) if field.name not in UNUSED]
+FIELDS = [OPTIONS[name] for name in names_in(KEPT) if name not in UNUSED]
 LABEL, WEIGHT = "(label)", "(weight)"
 
 # scikit-learn finds an estimator's parameters in the signature of its constructor.

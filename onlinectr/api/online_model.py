@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from onlinectr.api.data import SOURCE, Row, dicts_log, joined
 from onlinectr.api.predictor import Predictor, Shapes
 from onlinectr.api.spelling import as_request
 from onlinectr.batch import Array, Batch
+from onlinectr.checks.duplicates.duplicate_filter import were_kept
 from onlinectr.checks.leaks.leak_filter import refuse_leaks
 from onlinectr.errors import DataError
 from onlinectr.logs.columns.labels import NonClickCheck
@@ -15,9 +18,10 @@ from onlinectr.logs.reading.memory import checked
 from onlinectr.logs.sources.logs import Log
 from onlinectr.model.features.pipeline import RowTooLong
 from onlinectr.model.model import Model
+from onlinectr.model.steps import Step
 from onlinectr.options.config import Config
 from onlinectr.support.interrupts import whole_steps
-from onlinectr.support.routing import Routed
+from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import SavedComponents
 from onlinectr.training.loop import LearningLoop
 from onlinectr.training.row_learner import RowLearner
@@ -27,9 +31,9 @@ from onlinectr.training.stages.discovery import discover, restarting
 class OnlineModel(Predictor):
     """A model that also learns rows in memory, on one thread at a time."""
 
-    def __init__(self, model: Model, saved: SavedComponents) -> None:
+    def __init__(self, model: Model, saved: SavedComponents, keep_duplicates: bool = False) -> None:
         super().__init__(model)
-        self.loop = LearningLoop(model, saved, Config.parse({}))
+        self.loop = LearningLoop(model, saved, Config.parse({"keep_duplicates": keep_duplicates or were_kept(saved)}))
         self.non_clicks = NonClickCheck(model.schema)
         self.learned_shapes = Shapes()
         self.learner: RowLearner | None = None
@@ -43,7 +47,17 @@ class OnlineModel(Predictor):
         for batch in batches:
             self.non_clicks.refuse(batch)
         steps = self.loop.run(map(Routed.of, batches))
-        return whole_steps(step.scores.probabilities for step in steps)
+        return whole_steps(map(self.probabilities_of, steps))
+
+    def probabilities_of(self, step: Step) -> Array:
+        """A duplicate is not learned, and is scored once its batch has been."""
+        batch, trained = step.routed.batch, step.routed.mask(Status.TRAINED)
+        if len(step.rows) == len(batch):
+            return step.scores.probabilities
+        probabilities = np.empty(len(batch), np.float32)
+        probabilities[trained] = step.scores.probabilities
+        probabilities[~trained] = self.model.predict(batch[~trained]).probabilities
+        return probabilities
 
     def learn_one(self, row: Row) -> float:
         """A row that is bad, has new keys or is otherwise unusual is read as a log."""
@@ -103,7 +117,7 @@ class WarmUpBuffer:
 
         def attempt(config: Config, _: object) -> tuple[OnlineModel, Config]:
             model, _ = discover(all_logs, config)
-            new = OnlineModel(model, SavedComponents())
+            new = OnlineModel(model, SavedComponents(), config.skipping.keep_duplicates)
             refuse_leaks(model, config.roles, new.read(all_logs, warn=False))
             return new, config
 

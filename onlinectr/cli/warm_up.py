@@ -11,9 +11,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 
 from onlinectr.api.click_model import fit
+from onlinectr.checks.duplicates.fingerprint_ring import FingerprintRing, sampled
 from onlinectr.model import store
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.members import LEARNERS
@@ -42,6 +44,7 @@ COMMANDS = (
     "predict --model default.model log.csv --uncertainty --explore",
     "eval --model default.model log.csv --against ftrl.model --by time#hour",
     "inspect --model default.model log.csv",
+    "fit split.csv --bits 12 --learner ftrl",
     "inspect --model ftrl.model log.csv --explain 2",
     "export --model default.model",
     "tune log.csv --bits 12 --crosses 1 --holdout-last 300",
@@ -68,6 +71,7 @@ def run_everything(run: Callable[[str], None]) -> None:
         fit_arrow(rows)
     as_format_1()
     with_a_source()
+    look_for_duplicates()
 
 
 def as_format_1() -> None:
@@ -84,6 +88,13 @@ def with_a_source() -> None:
     model.source_rates = SourceRates.of(model.schema, [(0, 0)])
     PreparedModel(model, "").warm()
     record_learning(model)
+
+
+def look_for_duplicates() -> None:
+    """Only a long log is sampled, and only `learn_one` looks up one row."""
+    rows = np.ones(1, np.uint64)
+    sampled(rows)
+    FingerprintRing(1).look_up_first(rows)
 
 
 def record_learning(model: Model) -> None:
@@ -120,6 +131,7 @@ def write_logs(rows: list[Row]) -> None:
     for path, own in ("log.csv", rows), ("clicks.csv", [row for row in rows if row["click"]]):
         with open(path, "w", newline="") as file:
             csv.writer(file).writerows([rows[0], *map(dict.values, own)])
+    Path("split.csv").write_text("date,time,dwell,click\n2024-03-01,09:30,1 days,1\n2024-03-01,09:31,2 days,0\n")
     Path("log.json").write_bytes(b"\n".join(orjson.dumps(nested(row)) for row in rows))
     Path("joined.json").write_bytes(b"".join(map(orjson.dumps, rows)))
     line = "{click} 2 'r{id}|site {site} |tags a |ad a{ad}:0.5 price:{price} |pctr {pctr}\n"

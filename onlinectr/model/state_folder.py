@@ -1,7 +1,8 @@
 """MODEL.state: the folder beside a model with what only training needs. Only its owner can read it.
 
 It has a file for each checkpoint, under the checkpoint's id. That file is written first, so renaming the model into
-place commits both, and a model can never be paired with another checkpoint's state.
+place commits both, and a model can never be paired with another checkpoint's state. An array that never changes has a
+file of its own, which the states list under "fixed".
 """
 
 import contextlib
@@ -10,10 +11,14 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+
+from onlinectr.batch import Array
 from onlinectr.errors import ModelError
-from onlinectr.logs.outputs.files import take_owner
+from onlinectr.logs.outputs.files import sync, take_owner
 from onlinectr.model.checkpoints import kept_descriptions
-from onlinectr.model.tensor_file import TensorFile, id_of, os_errors, read_description, read_file
+from onlinectr.model.tensor_file import Description, TensorFile, id_of, os_errors, read_description, read_file
+from onlinectr.support.saved import FIXED, fixed_name
 
 ID = re.compile("[0-9a-f]{8}")
 
@@ -49,6 +54,27 @@ def write(model: str | Path, checkpoint_id: str, state: TensorFile) -> None:
     take_owner(path, folder.stat())
 
 
+def write_fixed(model: str | Path, arrays: dict[str, Array]) -> None:
+    """Write those that aren't there yet. They are synced together, which is quicker than one by one."""
+    folder = make(model)
+    drafts = {name: folder / f"{name}.new" for name in arrays if not (folder / name).exists()}
+    for name, draft in drafts.items():
+        draft.touch(0o600)
+        draft.write_bytes(arrays[name].data)
+        take_owner(draft, folder.stat())
+    for name, draft in drafts.items():
+        sync(draft)
+        draft.replace(folder / name)
+
+
+def _read_fixed(path: Path) -> Array:
+    with os_errors(path):
+        array = np.fromfile(path, np.uint64)
+    if fixed_name(path.name.partition(FIXED)[0], array) != path.name:
+        raise ModelError(f"{path} is damaged")
+    return array
+
+
 def read(model: str | Path, checkpoint_id: str, checksum: int) -> TensorFile | None:
     """None if this checkpoint has no state here. The model file gives the state's checksum."""
     path = folder_of(model) / checkpoint_id
@@ -57,6 +83,7 @@ def read(model: str | Path, checkpoint_id: str, checksum: int) -> TensorFile | N
             state = read_file(file, path)
             if state.checksum != checksum:
                 raise ModelError(f"{path} is the state of another model")
+            state.tensors.update({name: _read_fixed(path.with_name(name)) for name in _fixed_in(state.description)})
             return state
     except ModelError as error:
         raise ModelError(f"{error}. Move {path.parent} away to go on without the training state") from None
@@ -69,9 +96,14 @@ def prune(model: str | Path) -> None:
     with contextlib.suppress(OSError):
         descriptions = [read_description(Path(model)), *kept_descriptions(model)]
         needed = {id_of(description["checksum"]) for description in descriptions if description}
+        needed |= {name for one in needed for name in _fixed_in(read_description(folder / one))}
         for path in folder.iterdir():
             if path.suffix == ".draft":  # left by a killed run
                 shutil.rmtree(path)
-            elif ID.fullmatch(path.name) and path.name not in needed:
+            elif (ID.fullmatch(path.name) or FIXED in path.name) and path.name not in needed:
                 path.unlink()
         folder.rmdir()  # if it is empty
+
+
+def _fixed_in(state: Description | None) -> list[str]:
+    return [os.path.basename(name) for name in (state or {}).get("fixed", ())]

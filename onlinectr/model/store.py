@@ -29,7 +29,7 @@ from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 from onlinectr.support.notes import from_json, restoring, to_json
-from onlinectr.support.saved import Saved, SavedComponents
+from onlinectr.support.saved import FIXED, Saved, SavedComponents
 
 COMPONENTS = "components."  # before a component's name and its array's
 
@@ -117,9 +117,12 @@ def save(model: Model, path: str | Path, components: Mapping[str, Saved] | None 
 
 def write(contents: ModelContents, path: str | Path) -> None:
     """Replace the model and its state in one step, or leave both as they were. The caller holds `writing(path)`."""
-    state = TensorFile.of({"format": FORMAT}, contents.state())
+    tensors = contents.state()
+    fixed = {name: tensors.pop(name) for name in list(tensors) if FIXED in name}
+    state = TensorFile.of({"format": FORMAT, "fixed": list(fixed)}, tensors)
     file = TensorFile.of(contents.description | {"state": state.checksum}, contents.public().tensors)
     try:
+        state_folder.write_fixed(path, fixed)
         state_folder.write(path, id_of(file.checksum), state)
         file.write(path)
     except (OSError, SafetensorError) as error:

@@ -61,6 +61,7 @@ class Skipping(Group):
     skip: tuple[TimeRange, ...] = option(
         (), TimeRanges(), "Leave out the rows in this range of the log's time. May be repeated.", "FROM..TO"
     )
+    keep_duplicates: bool = option(False, click.BOOL, "Learn a row again although its id and cells have come before.")
 
 
 @dataclass(frozen=True)

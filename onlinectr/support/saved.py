@@ -8,6 +8,13 @@ from onlinectr.support.notes import from_json
 
 T = TypeVar("T")
 
+FIXED = "-fixed-"
+
+
+def fixed_name(name: str, array: Array) -> str:
+    """For a private array of uint64 that will never change. Checkpoints share one file of it, written only once."""
+    return f"{name}{FIXED}{int(array.sum()):016x}"
+
 
 @dataclass(frozen=True)
 class Saved:

@@ -13,6 +13,7 @@ from onlinectr.analysis.summary import model_summary
 from onlinectr.batch import Batch
 from onlinectr.checks.check import Check
 from onlinectr.checks.column_monitor import ColumnChanges
+from onlinectr.checks.duplicates.duplicate_filter import DUPLICATES, DuplicateFilter
 from onlinectr.checks.leaks.leak_filter import LeakFilter
 from onlinectr.checks.skipping import SkippedTimes
 from onlinectr.errors import DataError
@@ -48,12 +49,14 @@ class LearningLoop:
         self.unclaimed = saved
         self.counts = RowCounts()
         self.as_served = as_served(model, config)
+        self.duplicates = DuplicateFilter(model.schema, saved.take(DUPLICATES), config)
         self.leaks = LeakFilter(model, saved, config.roles, can_restart)
         self.columns = ColumnChanges(model, saved, measures=config.following.follow)
 
         self.input_checks: list[Check] = []  # these see the rows that will be held out too
         if config.skipping.skip:
             self.input_checks.append(SkippedTimes(config.skipping.skip, model.schema))
+        self.input_checks.append(self.duplicates)
         self.training_checks: list[Check] = [guard] if guard else []  # no held-out label may affect these
         self.training_checks += [self.leaks, self.columns]
         self.checks = self.input_checks + self.training_checks

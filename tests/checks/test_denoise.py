@@ -11,7 +11,7 @@ import onlinectr
 from onlinectr.model import store
 from onlinectr.model.source_rates import SourceRates
 from tests.analysis.inspection.export_scorer import Scorer
-from tests.conftest import COMMAND
+from tests.conftest import COMMAND, learned_state
 from tests.simulators.planting import Planted, simulated
 
 SMALL = "--bits", 16, "--json"
@@ -149,7 +149,7 @@ def test_without_a_holdout_the_last_tenth_decides_and_is_learned(cli, noisy):
     piped = cli("fit", "--denoise", "--keep", "first", "--model", "piped", *SMALL, stdin=noisy.read_bytes()).json
     assert piped["holdout"]["rows"] == 600 and piped["holdout"]["learned"]
     cli("fit", noisy, "--model", "plain", *SMALL)
-    assert Path("piped").read_bytes() == Path("plain").read_bytes()
+    assert learned_state("piped") == learned_state("plain")
 
 
 def test_a_full_spool_is_a_clear_error(noisy, tmp_path, monkeypatch):

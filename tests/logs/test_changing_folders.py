@@ -42,6 +42,8 @@ def test_a_side_file_is_passed_over_and_named(cli, name, text):
     assert result.json["rows"]["read"] == 400
     assert result.err.count(f"logs/{name} is passed over") == 1
     assert len(cli("predict", "--model", "m", "logs").out.splitlines()) == 401
+    followed = cli("fit", "--follow", "logs", "--idle-exit", 0, *QUICK)
+    assert '"read":400,' in followed.out and followed.err.count(f"logs/{name} is passed over") == 1
 
 
 def test_a_damaged_log_is_no_side_file(cli):
@@ -60,6 +62,8 @@ def test_a_column_is_missing_in_the_files_that_lack_it(cli, lacking):
     result = cli("fit", "lacking", "--categorical", "mobile", *QUICK, "--model", "m")
     assert result.metrics == cli("fit", "empty", "--categorical", "mobile", *QUICK).metrics
     assert f"lacking/{lacking}.parquet has no column 'mobile', which counts as missing" in result.err
+    followed = cli("fit", "--follow", "lacking", "--categorical", "mobile", "--idle-exit", 0, *QUICK)
+    assert '"trained":2400,' in followed.out
     assert "which the model needs" in cli("predict", "--model", "m", f"lacking/{lacking}.parquet").err
     assert "has no column 'mobil' for --ignore" in cli("fit", "lacking", "--ignore", "mobil").err
 

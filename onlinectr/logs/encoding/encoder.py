@@ -11,6 +11,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.logs.encoding.durations import read_duration
+from onlinectr.logs.encoding.fingerprints import fingerprint, hash_id, hash_number
 from onlinectr.logs.encoding.formatted import PLAIN_SIZE, write_plain
 from onlinectr.logs.encoding.times import SPREADSHEET, read_time
 from onlinectr.logs.encoding.values import (
@@ -37,7 +38,7 @@ MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square wo
 
 # A step reads one column. Those before LABEL fill a field. A cell that can't be read makes a bad row, except that
 # LOOSE_BIN takes it for a missing number, and LOOSE_HOUR for a category.
-VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, NEGATIVE_RATE, SKIP = range(11)
+VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, NEGATIVE_RATE, ID, SKIP = range(12)
 STEP = np.dtype(
     [
         *((name, "u4") for name in ("kind", "column", "field", "number", "seed", "shift")),
@@ -53,6 +54,7 @@ class Recipe(NamedTuple):
     time_style: int
     negative_rate: float  # for the rows that have none of their own
     normalisation: int  # as in `Schema`
+    blank: int  # the sum of the hashes of a row without any value, so that an absent column changes no fingerprint
 
 
 class Encoded(NamedTuple):
@@ -65,6 +67,7 @@ class Encoded(NamedTuple):
     times: Array  # on entry, NaN or a time that strptime has already parsed
     errors: Array  # int32 [rows]: the step that failed, VALID or MINUS_ONE
     counts: Array  # float64 [rows, 2]: clicks and impressions as written; without rows unless the log is aggregated
+    fingerprints: Array  # without rows unless they are wanted
 
 
 @kernel
@@ -74,6 +77,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
     numbers, hashes, plain = scratch(TILE, np.float64), scratch(TILE, U32), scratch(PLAIN_SIZE, np.uint8)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
     rates = scratch(TILE, np.float64)
+    sums, ids, has_id = scratch(TILE, U32), scratch(TILE, U64), False
     unusual, share = 0, -(-TILE // max(len(recipe.steps), 1))  # each step prefetches its share of the next tile
     for top in range(0, len(starts), TILE):
         rows = min(TILE, len(starts) - top)
@@ -84,12 +88,19 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
         for i in range(rows):
             counts[i], weights[i], errors[i] = 1, 1, VALID
             rates[i] = recipe.negative_rate
+            sums[i], ids[i] = -recipe.blank, 0
         for index in range(len(recipe.steps)):
             step = recipe.steps[index]
             kind, column, field, seed, shift = step.kind, step.column, step.field, step.seed, step.shift
             if kind == SKIP:
                 continue
             _prefetch_rows(data, starts, ends, out.hashes, top + TILE + index * share, share)
+            if kind == ID:
+                has_id = True
+                for i in range(rows):
+                    start, end = cell_bounds(starts, ends, top + i, column)
+                    ids[i] = hash_id(data, start, end)
+                continue
             for i in range(rows):
                 start, end = cell_bounds(starts, ends, top + i, column)
                 words[i], sizes[i] = word_at(data, start), end - start
@@ -131,6 +142,8 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
+                    for i in range(rows if len(out.fingerprints) else 0):
+                        sums[i] += hash_number(numbers[i])
             elif fractions:
                 _as_float32(numbers, fractions, words, sizes)
             pending = _hash_short(words, sizes, rows, seed, hashes) & ~fractions
@@ -158,6 +171,8 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 formatted = fractions = U64(0)
             for i in range(rows):
                 out.hashes[U64(top + i), field] = hashes[i]
+            for i in range(TILE):
+                sums[i] += hashes[i]
         for i in range(rows if len(out.counts) else 0):
             out.counts[U64(top + i), 0], out.counts[U64(top + i), 1] = clicks[i], counts[i]
         for i in range(rows):
@@ -168,6 +183,9 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             real = clicked + (counts[i] - clicked) / rates[i]
             out.labels[U64(top + i)] = clicked / real if real > 0 else 0
             out.weights[U64(top + i)] = min(weights[i] * real, MAX_WEIGHT)
+        for i in range(rows if len(out.fingerprints) else 0):
+            row, clicked = U64(top + i), max(clicks[i], 0.0)
+            out.fingerprints[row] = fingerprint(sums[i], clicked, counts[i], out.times[row], ids[i], has_id)
     return unusual
 
 

@@ -160,7 +160,7 @@ def probe(logs: Iterable[Log], layout: Layout, known: str | None) -> Probe | Non
 
 def is_side_file(log: Log, main: Log, layout: Layout, label: str | None) -> bool:
     """Whether a file has neither the label nor most of the columns of its folder's main file. If so, it is named."""
-    if not (usual := probe([replace(main)], layout, label)):
+    if is_document(main.name) or not (usual := probe([replace(main)], layout, label)):
         return False
     try:
         if not is_document(log.name):

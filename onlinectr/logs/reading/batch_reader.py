@@ -1,6 +1,6 @@
 """What every reader does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from onlinectr.batch import Batch
 from onlinectr.support.saved import Component
@@ -12,6 +12,10 @@ class BatchReader(Component):
     def __iter__(self) -> Iterator[Batch]:
         """The rows that are there now. A followed log's iterator, like a file's, gives more once the log has grown."""
         raise NotImplementedError
+
+    def check_first(self, mark: Callable[[Batch], Batch]) -> None:
+        """A source that holds rows back, as a join does, passes each batch through this as soon as it is read."""
+        return
 
     def close(self) -> None:
         """Release the logs, for a reader that isn't read to its end."""

@@ -12,6 +12,7 @@ from onlinectr.logs.encoding.encoder import (
     BIN,
     CLICKS,
     HOUR,
+    ID,
     IMPRESSIONS,
     LABEL,
     LOOSE_BIN,
@@ -26,7 +27,7 @@ from onlinectr.logs.encoding.encoder import (
     Recipe,
     encode,
 )
-from onlinectr.logs.encoding.fingerprints import fingerprints_of
+from onlinectr.logs.encoding.fingerprints import add_items
 from onlinectr.logs.encoding.list_cells import ERRORS, LIST, lists_in
 from onlinectr.logs.encoding.one_column import keys_in
 from onlinectr.logs.encoding.positives import match_labels, positive_hashes
@@ -68,6 +69,7 @@ class EncodingPlan:
     positives: Array | None  # for `match_labels`, under --positive
     defaults: dict[str, str]  # for the columns that may have no value
     aggregated: bool  # whether counts are read
+    fingerprinted: bool
     keep_cells: bool
 
     @classmethod
@@ -81,6 +83,10 @@ class EncodingPlan:
                 missing = f"{format.source} has no column {quoted(schema.title(name))} for {option}"
                 raise DataError(f"{missing}. Its columns are {listed(format.titles)}")
         steps = _steps(schema, labelled, format.weight)
+        # Without an id, fingerprints serve only to notice that the time goes back over the same rows.
+        fingerprinted = schema.fingerprinted and (schema.id in place if schema.id else bool(schema.time))
+        if fingerprinted and schema.id:
+            steps.append((ID, schema.id, 0, 0, 0, 0, 0))
         needed = {column for _, column, *_ in steps}.union(schema.multi, [schema.label] * labelled)
         if absent := sorted(needed - set(place)):
             raise DataError(
@@ -93,6 +99,7 @@ class EncodingPlan:
             time_format.style,
             float(schema.negative_rate) if labelled else 1.0,
             schema.normalisation,
+            sum(hash_of(field.name, b"") for field in schema.fields),
         )
         lists = [_list_column(name, place[name], format, schema) for name in schema.multi]
         text = [
@@ -101,7 +108,7 @@ class EncodingPlan:
         ]
         positives = positive_hashes(schema.positive) if labelled and schema.positive else None
         aggregated = labelled and bool(schema.impressions)
-        parts = np.array(lists, LIST), np.array(text, TEXT), positives, defaults, aggregated
+        parts = np.array(lists, LIST), np.array(text, TEXT), positives, defaults, aggregated, fingerprinted
         return cls(format, schema, time_format, recipe, *parts, keep_cells or aggregated)
 
     def reused_for(self, format: Format) -> Self | None:
@@ -131,6 +138,7 @@ class EncodingPlan:
             times=np.empty(rows),
             errors=np.empty(rows, np.int32),
             counts=np.empty((rows * self.aggregated, 2)),
+            fingerprints=np.empty(rows * self.fingerprinted, np.uint64),
         )
         if time and self.time_format.format:
             run(lambda: np.copyto(out.times, self.time_format.by_format(cells.column(time))))
@@ -145,6 +153,8 @@ class EncodingPlan:
         run(encode, self.recipe, cells.data, cells.starts, cells.ends, out)
         list_errors = np.zeros(rows, np.int8)
         lists = lists_in(cells, self.lists, list_errors, run, room) if len(self.lists) else None
+        if lists and self.fingerprinted:
+            run(add_items, lists.starts, lists.hashes, lists.values, bool(self.schema.id), out.fingerprints)
         return out, with_tokens(lists, cells, out.hashes, self.text, run) if len(self.text) else lists, list_errors
 
     def errors(self, cells: Cells, out: Encoded, list_errors: Array) -> dict[int, str]:
@@ -168,7 +178,7 @@ class EncodingPlan:
             bad = list(faults)
             out.labels[bad], out.weights[bad], out.times[bad] = 0, 0, np.nan
             out.counts[np.isinf(out.counts)] = 0
-        batch = Batch(
+        return Batch(
             self.format.source,
             located.lines,
             *out[:5],
@@ -180,17 +190,9 @@ class EncodingPlan:
             requests=keys_in(cells, self.schema.group) if self.schema.group else None,
             counts=out.counts if self.aggregated else None,
             minus_ones=minus_ones,
+            fingerprints=out.fingerprints if self.fingerprinted else None,
             arrangement=self.schema.arrangement,
         )
-        if not self.schema.fingerprinted:
-            return batch
-        row_id = self.schema.id if self.schema.id in cells.names else None
-        return replace(batch, fingerprints=fingerprints_of(batch, cells, row_id, self.blank))
-
-    @cached_property
-    def blank(self) -> int:
-        """The sum of the hashes of a row without any value."""
-        return sum(hash_of(field.name, b"") for field in self.schema.fields) % 2**32
 
     def _message(self, cells: Cells, row: int, index: int) -> str:
         step = self.recipe.steps[index]

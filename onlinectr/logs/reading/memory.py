@@ -48,6 +48,10 @@ class MemoryReader(BatchReader):
         """Whether a column is read, or has one within it that is. With a final dot, only the latter."""
         return normalise(title) in self.read
 
+    def wants_to_learn(self, title: str) -> bool:
+        """As `wants`, with the id, by which a row is known again."""
+        return self.wants(title) or f"{self.schema.id}.".startswith(normalise(title).removesuffix(".") + ".")
+
     def over(self, logs: Iterable[Log], labelled: bool, warn: bool = True) -> Self:
         reader = copy.copy(self)
         reader.logs, reader.labelled, reader.warn = logs, labelled, warn
@@ -85,7 +89,7 @@ class MemoryReader(BatchReader):
 
 def _plan(schema: Schema, time_format: TimeFormat, format: Format, labelled: bool) -> EncodingPlan:
     """Not a method, since a reader that referred to itself would outlive its model until the next collection."""
-    schema = dataclasses.replace(schema, serve_as={}) if labelled else schema
+    schema = dataclasses.replace(schema, serve_as={}, fingerprinted=True) if labelled else schema
     return EncodingPlan.of(format, schema, time_format, labelled, False)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onlinectr.errors import DataError
-from onlinectr.logs.sources.excerpt import HEAD_BYTES
+from onlinectr.logs.sources.excerpt import HEAD_BYTES, MARK_BYTES, Marks
 from onlinectr.logs.sources.logs import Log, Stream
 
 PARQUET = rb"PAR1[^\t -~]"  # unlike a column of that name
@@ -58,6 +58,19 @@ class Content:
         with contextlib.suppress(DataError), self.open(start) as stream:
             return read_up_to(stream, stop - start)
         return b""
+
+    def differs_from(self, marks: Marks) -> bool:
+        """Whether the text has other bytes at a mark of a known file's. It may end, or be damaged, before any."""
+        with contextlib.suppress(DataError), self.open() as stream:
+            at = 0
+            for offset, checksum in marks.by_offset().items():
+                stream.skip(offset - MARK_BYTES - at)
+                text, at = read_up_to(stream, MARK_BYTES), offset
+                if len(text) < MARK_BYTES:
+                    break
+                if Marks.checksum(text) != checksum:
+                    return True
+        return False
 
     def after_lines(self, offset: int, count: int) -> int:
         """The offset so many line ends later, or else that of the end."""

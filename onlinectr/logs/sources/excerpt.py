@@ -6,8 +6,12 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 HEAD_BYTES = 1 << 17
 TAIL_BYTES = 1 << 15
+MARKS = 32  # at most, in a file
+MARK_BYTES = 128  # that a mark covers
 LINE_END = re.compile(rb"[\r\n](?<!\r\n)")
 
 
@@ -49,10 +53,34 @@ class End(NamedTuple):
         return cls(offset, len(tail), zlib.crc32(tail))
 
 
+class Marks(NamedTuple):
+    """Checksums of the bytes before each multiple of `step`, which tell a shorter file from a part of a known one."""
+
+    step: int = MARK_BYTES  # it doubles as the file grows
+    checksums: bytes = bytes(2 * MARKS)  # of 16 bits each; 0 where the text wasn't seen
+
+    @staticmethod
+    def checksum(text: bytes) -> int:
+        return zlib.crc32(text) % 0xFFFF + 1
+
+    def by_offset(self) -> dict[int, int]:
+        numbers = enumerate(np.frombuffer(self.checksums, "<u2").tolist(), 1)
+        return {number * self.step: checksum for number, checksum in numbers if checksum}
+
+    @classmethod
+    def of(cls, step: int, by_offset: dict[int, int]) -> "Marks":
+        return cls(step, np.array([by_offset.get(step * (at + 1), 0) for at in range(MARKS)], "<u2").tobytes())
+
+    def merged(self, other: "Marks") -> "Marks":
+        """Those of two readings of one file."""
+        return Marks.of(max(self.step, other.step), self.by_offset() | other.by_offset())
+
+
 class Fingerprint(NamedTuple):
     start: Start
     end: End
     last_line_end: End
+    marks: Marks
 
 
 def checksums(head: bytes, sizes: Iterable[int]) -> bytes:
@@ -70,6 +98,7 @@ class Excerpt:
     def __init__(self) -> None:
         self.head = self.tail = b""
         self.nuls = self.size = 0
+        self._step, self._marks = MARK_BYTES, dict[int, int]()
         self.first_line = 0  # of the first row, for whoever has read the header to set; Parquet has no lines
 
     def add(self, data: memoryview) -> None:
@@ -78,8 +107,22 @@ class Excerpt:
             self.nuls, data = self.nuls + len(data) - len(text), memoryview(text)
         if self.size == len(self.head) < HEAD_BYTES:
             self.head += data[: HEAD_BYTES - self.size]
+        self._mark(data)
         self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
         self.size += len(data)
+
+    def _mark(self, data: memoryview) -> None:
+        end = self.size + len(data)
+        while end > MARKS * self._step:
+            self._step *= 2
+        for offset in range((self.size // self._step + 1) * self._step, end + 1, self._step):
+            stop = offset - self.size
+            text = (self.tail[-MARK_BYTES:] + data[max(stop - MARK_BYTES, 0) : stop])[-MARK_BYTES:]
+            if len(text) == MARK_BYTES:
+                self._marks[offset] = Marks.checksum(text)
+
+    def marks(self) -> Marks:
+        return Marks.of(self._step, self._marks)
 
     def skip(self, size: int) -> None:
         self.size, self.tail = self.size + size, b""
@@ -89,4 +132,4 @@ class Excerpt:
         lines = tail[: max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1] if self.first_line else b""
         end = End.of(self.size, tail)
         unended = len(tail) - len(lines) if lines else 0
-        return Fingerprint(start, end, End.of(self.size - unended, lines) if unended else end)
+        return Fingerprint(start, end, End.of(self.size - unended, lines) if unended else end, self.marks())

@@ -3,11 +3,12 @@
 A file is known by checksums of its text, so it may be renamed, copied, compressed or added to. No text is stored.
 """
 
+import logging
 import operator
+import os
 import struct
 import zlib
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -15,16 +16,20 @@ import numpy as np
 
 from onlinectr.batch import Place
 from onlinectr.logs.sources.content import Content
-from onlinectr.logs.sources.excerpt import End, Start, checksums
+from onlinectr.logs.sources.excerpt import End, Marks, Start
 from onlinectr.logs.sources.logs import Stamp
+from onlinectr.logs.sources.start_index import StartIndex
 from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.saved import Saved
 
 FILES = "files"  # the name of the record among a model's saved components
+log = logging.getLogger(__name__)
+
 MOST_FILES = 50_000
 CHANCE_BYTES = 512  # two files may begin with so many of the same bytes by chance
 BANNER_BYTES = 1 << 14  # or with so many, if they have no row yet
 PACKED = struct.Struct("<2I28s q2I q 2q I Q2q 4?")  # a Position's fields, in order
+DETAILS = struct.Struct("<I q64s")  # its path and marks
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +46,8 @@ class Position:
     followed: bool = False  # it was read as a file of a followed log
     live: bool = False  # it was that log's newest file when last seen
     foreign: bool = False  # it lay beside a followed log without being taken for part of it, and wasn't learned
+    path: int = 0  # a checksum of the path that it was learned under, if that is known
+    marks: Marks = Marks()
 
     @property
     def size(self) -> int:
@@ -111,7 +118,8 @@ class FileRecord:
     def __init__(self, state: RecordState | None = None) -> None:
         self.state = state or RecordState()
         self.positions: list[Position] = []
-        self._by_first: dict[int, dict[bytes, list[Position]]] = defaultdict(dict)  # by the first size and checksum
+        self._starts = StartIndex[Position]()
+        self._paths: set[int] = set()
 
     @classmethod
     def load(cls, saved: Saved) -> Self:
@@ -121,21 +129,44 @@ class FileRecord:
             if len(packed) % PACKED.size:
                 raise ValueError("it has the wrong size")
             record.keep(map(Position.unpacked, PACKED.iter_unpack(packed)))
+            details = DETAILS.iter_unpack(bytes(saved.arrays.get("details", b"")))
+            for position, (path, *marks) in zip(record.positions, details, strict=False):
+                position.path, position.marks = path, Marks(*marks)
+            record._paths = {position.path for position in record.positions}
         return record
 
     def save(self) -> Saved:
         packed = b"".join(map(Position.packed, self.positions))
-        return Saved(to_json(self.state), {"positions": np.frombuffer(packed, np.uint8)})
+        details = b"".join(DETAILS.pack(position.path, *position.marks) for position in self.positions)
+        arrays = {"positions": np.frombuffer(packed, np.uint8), "details": np.frombuffer(details, np.uint8)}
+        return Saved(to_json(self.state), arrays)
 
     def add(self, position: Position) -> Position:
         self.positions.append(position)
-        self._by_first[position.start.first].setdefault(position.start.checksums[:4], []).append(position)
+        self._starts.add(position.start, position)
+        self._paths.add(position.path)
         return position
+
+    def set_start(self, position: Position, start: Start) -> None:
+        """Once more of a file has been seen."""
+        if start != position.start:
+            self._starts.remove(position.start, position)
+            self._starts.add(start, position)
+            position.start = start
+
+    def note_if_changed(self, path: str) -> None:
+        """For a file whose text is not known."""
+        if path_checksum(path) in self._paths:
+            log.warning(
+                "%s has changed since it was learned, and is read from its start. Unless its rows have unique ids, any "
+                "that it had before are learned twice",
+                path,
+            )
 
     def keep(self, positions: Iterable[Position]) -> None:
         """Drop all the others."""
         kept, self.positions = list(positions), []
-        self._by_first.clear()
+        self._starts, self._paths = StartIndex(), set()
         for position in kept:
             self.add(position)
 
@@ -154,18 +185,17 @@ class FileRecord:
     def is_too_old(self, stamp: Stamp) -> bool:
         return 0 < stamp.modified <= self.state.floor
 
-    def candidates(self, head: bytes) -> Iterator[tuple[Position, int]]:
-        """The files that begin as `head` does, each with the number of bytes for which that could be checked."""
-        for first, positions in self._by_first.items():
-            for position in positions.get(checksums(head, [first]), ()) if first <= len(head) else ():
-                sizes = [size for size in position.start.sizes() if size <= len(head)]
-                if position.start.checksums.startswith(checksums(head, sizes)):
-                    yield position, sizes[-1]
+    def knows_start(self, head: bytes) -> bool:
+        return any(self._starts.within(head)) or any(self._starts.longer_than(head))
 
     def matches(self, content: Content, inode: int, partition: int = 0, present: Container[Stamp] = ()) -> list[Match]:
         """What a file may be, the likeliest first. `present` has the stamps of the files beside it."""
         found = []
-        for position, checked in self.candidates(content.head):
+        candidates = list(self._starts.within(content.head))
+        for positions, checked in self._starts.longer_than(content.head):
+            sure = checked >= CHANCE_BYTES
+            candidates += [(one, checked) for one in positions if sure or one.foreign or one.stamp.inode == inode]
+        for position, checked in candidates:
             if position.partition != partition or not (match := compare(position, content)):
                 continue
             if position.foreign:
@@ -177,12 +207,16 @@ class FileRecord:
         return [match for _, match in sorted(found, key=operator.itemgetter(0))][::-1]
 
 
+def path_checksum(path: str) -> int:
+    return zlib.crc32(os.fsencode(path if "://" in path else os.path.abspath(path))) or 1
+
+
 def compare(position: Position, content: Content) -> Match | None:
     """Check the end of what was read, in a file that begins alike."""
     start = position.size - max(position.end.size, 1)
     text, size = content.at(start, position.size + 1), position.size - start
     if len(text) < size:
-        return None if content.parquet else Match(position)
+        return None if content.parquet or content.differs_from(position.marks) else Match(position)
     if position.end.size and zlib.crc32(text[:size]) != position.end.checksum:
         return None
     return Match(position, position.size, len(text) > size, text[size - 1] not in b"\r\n\0}")

@@ -1,5 +1,6 @@
 """Finds the files of a folder that may be no logs, such as a manifest. Their columns decide that later."""
 
+import itertools
 import os
 import re
 
@@ -15,7 +16,8 @@ def is_document(path: str) -> bool:
 
 def main_file(sizes: dict[str, int]) -> str:
     """The path of the file that is surest to be a log."""
-    return max(sizes, key=lambda path: (not is_document(path), sizes[path]))
+    largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    return next(itertools.filterfalse(is_document, largest_first), largest_first[0])
 
 
 def is_odd(path: str, size: int, main: str) -> bool:

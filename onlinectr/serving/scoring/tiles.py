@@ -43,7 +43,8 @@ class Tile(PreparedBatch):
         self.encoded, lists, self.list_errors = encoder.encode(self.cells, run, room)
         self.first_error = run.result_of(first_error, self.encoded.errors, self.list_errors)
         batch = Batch(plan.format.source, np.ones(rows, np.int64), *self.encoded[:5], lists)
-        batch = replace(batch, arrangement=plan.schema.arrangement)
+        fingerprints = self.encoded.fingerprints if plan.fingerprinted else None
+        batch = replace(batch, arrangement=plan.schema.arrangement, fingerprints=fingerprints)
         super().__init__(model, inherit(batch, context.batch, plan, self.present, run) if context else batch, room)
         self.encoding = run.replay
         self.explored_revision = -1  # of the model, when `own_variance` was recorded

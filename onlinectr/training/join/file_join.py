@@ -25,6 +25,7 @@ from onlinectr.training.join.join_reader import (
     check_times,
     click_layout,
     click_schema,
+    is_first_copy,
     join_for,
     outcome_logs,
 )
@@ -89,7 +90,9 @@ class FileJoinReader(JoinReader):
         state = checkpoint.state
         first = list(itertools.islice(self.impressions, 1))
         self.impressions = itertools.chain(first, self.impressions)
-        times = np.concatenate([[], *(batch.times[~np.isnan(batch.times)][:100] for batch in first)])
+        times = np.concatenate(
+            [[], *(batch.times[~np.isnan(batch.times) & is_first_copy(batch)][:100] for batch in first)]
+        )
         if len(times) and np.median(times) < checkpoint.clock.now - self.join.tolerance:
             waiting = counted(state.waiting, "waiting impression")
             log.warning("%s starts before the model's last log ended, so its %s are dropped", first[0].source, waiting)

@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from onlinectr.batch import Batch
+import numpy as np
+
+from onlinectr.batch import Array, Batch
 from onlinectr.errors import DataError, UsageError
+from onlinectr.logs.encoding.fingerprints import DUPLICATE
 from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.formats.tables import probe
 from onlinectr.logs.outputs.stored_text import with_cells
@@ -37,6 +40,11 @@ CLICK_TIMES = ("clicktime", "clicktimestamp", "clickts", "clickedat")
 CONVERSION_TIMES = ("conversiontime", "conversiontimestamp", "conversionts", "convertedat", "attributedtime")
 NO_HEADER = ". If the click log has no header, name its columns with --click-columns"
 NAMED = 10  # bad rows of the click log
+
+
+def is_first_copy(batch: Batch) -> Array:
+    """A mask of the rows that aren't marked as duplicates."""
+    return np.ones(len(batch), bool) if batch.fingerprints is None else batch.fingerprints != DUPLICATE
 
 
 def check_times(which: str, schema: Schema, options: Joining) -> None:
@@ -151,6 +159,10 @@ class JoinReader(BatchReader):
     def __iter__(self) -> Iterator[Batch]:
         return map(self.with_cells, iter(self.join.next_batch, None))
 
+    def check_first(self, mark: Callable[[Batch], Batch]) -> None:
+        """A resent impression must not take a click, nor move the clock."""
+        self.impressions = map(mark, self.impressions)
+
     def with_cells(self, batch: Batch) -> Batch:
         return with_cells(batch, self.schema) if self.keep_cells else batch
 
@@ -159,6 +171,7 @@ class JoinReader(BatchReader):
             self.ran_dry = True
             return None
         batch, keys = self.join.keyed(batch, self.key)
+        keys[~is_first_copy(batch)] = 0
         return batch if self.keep_cells else replace(batch, cells=None), keys
 
     def next_outcomes(self) -> Events | None:

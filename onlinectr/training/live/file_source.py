@@ -16,6 +16,7 @@ from onlinectr.logs.sources.record import FileRecord
 from onlinectr.model.migrations.last_rows import take_last_rows
 from onlinectr.model.model import Model
 from onlinectr.options.config import Config
+from onlinectr.options.reading import Layout
 from onlinectr.support.notes import to_json
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.training.live.folder import FolderFollower
@@ -35,7 +36,9 @@ def follower_of(path: str, record: FileRecord, config: Config, stopped: Callable
     clicks = config.joining.outcome_log
     others = config.own_paths() | ({os.path.realpath(clicks)} if clicks and clicks != path else set())
     if os.path.isdir(path) or path.endswith("/"):
-        return FolderFollower(path.rstrip("/") or "/", record, others)
+        folder = FolderFollower(path.rstrip("/") or "/", record, others)
+        folder.layout, folder.label = config.layout, config.joining.join_on or config.roles.label
+        return folder
     return LogFollower(path, record, others)
 
 
@@ -63,6 +66,8 @@ class FileSource(FollowedLog):
 
         follower = self.follower
         if model:
+            follower.layout = Layout.pick(model.layout.stated() | follower.layout.stated())
+            follower.label = follower.label or model.schema.label
             follower.columns, follower.trained = model.schema.columns, bool(model.progressive.whole.rows)
         if isinstance(follower, PipeFollower):
             self.tail = PipeReader(follower, read_one)

@@ -8,12 +8,15 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from onlinectr.errors import DataError
+from onlinectr.logs.formats.tables import is_side_file
 from onlinectr.logs.sources.folders import Contents, contents, in_order, is_beside_original, natural
-from onlinectr.logs.sources.logs import Stamp
+from onlinectr.logs.sources.logs import Log, Stamp
 from onlinectr.logs.sources.partitions import Partition
 from onlinectr.logs.sources.record import FileRecord
+from onlinectr.logs.sources.side_files import is_odd, main_file
 from onlinectr.support.wording import counted
 from onlinectr.training.live.follower import Entry, Follower
 from onlinectr.training.live.log_files import Handle, LogFile
@@ -95,6 +98,8 @@ class FolderFollower(Follower):
         self._queue: deque[str] = deque()
         self._unfinished: dict[str, tuple[Stamp, str]] = {}  # files that end in the middle, and how
         self._opened_at = self._retry_at = 0.0
+        self._main = ""  # the file that is surest to be a log
+        self._side_files: set[Stamp] = set()
         self._pool = ThreadPoolExecutor(1, "opener")
         self._ahead: dict[str, Future[LogFile]] = {}  # the next file is opened while this one is learned
         self._done = {stamp: match for stamp, match in self._done.items() if match and not match.position.foreign}
@@ -109,8 +114,22 @@ class FolderFollower(Follower):
     def unread(self) -> Iterator[Entry]:
         for path in in_order(self.listing.files):
             with contextlib.suppress(OSError, DataError):
-                if (file := LogFile(Handle(path))).is_readable():
+                if (file := LogFile(Handle(path))).is_readable() and not self._is_side_file(file):
                     yield Entry(file, partition=self._partition(path))
+
+    def first_rows(self) -> list[Log]:
+        logs = super().first_rows()
+        return [replace(one, may_lack_columns=len(logs) > 1) for one in logs]
+
+    def _is_side_file(self, file: LogFile) -> bool:
+        """If so, it is named once, and passed over until it changes."""
+        has_line = b"\n" in file.head or file.ends_in_brace()
+        is_suspect = has_line and is_odd(file.name, file.stamp.size, self._main or file.name)
+        if is_suspect and file.stamp not in self._side_files:
+            with contextlib.suppress(OSError, DataError):  # either file may be unfinished
+                if is_side_file(file.log, LogFile(Handle(self._main)).log, self.layout, self.label):
+                    self._side_files.add(file.stamp)
+        return file.stamp in self._side_files
 
     def next_unread(self) -> Entry | None:
         if not self._queue:
@@ -127,6 +146,9 @@ class FolderFollower(Follower):
             self.listing.look_everywhere()
             self._present = set(self.listing.files.values())
             self._done = {stamp: match for stamp, match in self._done.items() if stamp in self._present}
+            self._side_files &= self._present
+            sizes = {path: stamp.size for path, stamp in self.listing.files.items()}
+            self._main = main_file(sizes) if sizes else ""
             self._scanned(now)
         else:
             self.listing.look_nearby()
@@ -189,6 +211,11 @@ class FolderFollower(Follower):
         others = () if is_beside_original(path, self.listing.files) else self._present
         matches = self.record.matches(file, file.stamp.inode, partition.checksum(self.columns), others)
         match = next((match for match in matches if not match.position.foreign), None)
+        if not match and self._is_side_file(file):
+            self._done[file.stamp] = None
+            return None
+        if not match:
+            self.record.note_if_changed(path)
         if not match or match.unread:
             return Entry.of(file, match, partition=partition)
         self._done[file.stamp] = match

@@ -14,7 +14,8 @@ from onlinectr.errors import DataError
 from onlinectr.logs.sources.excerpt import Start
 from onlinectr.logs.sources.logs import Log, Stamp
 from onlinectr.logs.sources.partitions import NO_PARTITION, Partition
-from onlinectr.logs.sources.record import FileRecord, Match, Position
+from onlinectr.logs.sources.record import FileRecord, Match, Position, path_checksum
+from onlinectr.options.reading import Layout
 from onlinectr.training.live.log_files import LogFile
 
 SCAN_SECONDS = 0.5  # at least, between two looks at all the files
@@ -49,6 +50,8 @@ class Follower:
     def __init__(self, path: str, record: FileRecord, outputs: Collection[str]) -> None:
         self.path, self.record, self.outputs = path, record, outputs
         self.columns: Collection[str] = ()  # the model's, once there is one
+        self.layout = Layout()  # the model's, or until then that of the options
+        self.label: str | None = None
         self.behind = False  # whether the last look left rows for later, or found no log
         self.active = time.monotonic()  # when the log was last seen to change
         self.ended = False  # only a pipe ends
@@ -117,9 +120,9 @@ class Follower:
         file = entry.file
         if entry.position is None:
             start, partition = Start.of(file.head, int(batch.lines[0])), entry.partition.checksum(self.columns)
-            entry.position = self.record.add(Position(start, partition=partition))
+            entry.position = self.record.add(Position(start, partition=partition, path=path_checksum(file.name)))
         size = (len(file.head) if file.compressed else file.stamp.size) if file.parquet else batch.end.offset
-        entry.position.start = entry.position.start.extended(file.head[:size])
+        self.record.set_start(entry.position, entry.position.start.extended(file.head[:size]))
         entry.position.move(Place(size, batch.end.line), file.before(size), file.stamp.inode)
         entry.position.partly = file.parquet
         self.note(batch)

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from onlinectr.batch import Batch
@@ -64,6 +64,9 @@ class LiveJoinReader(LiveSource):
         self.joined.join.on_going_back = self.go_back
         if checkpoint:
             self.joined.restore(checkpoint)
+
+    def check_first(self, mark: Callable[[Batch], Batch]) -> None:
+        self.joined.check_first(mark)
 
     def go_back(self) -> None:
         """A service must recover from a clock that was wrong for long. In a plain `fit`, the later rows are bad."""

@@ -262,7 +262,7 @@ class LogFollower(Follower):
         if match and match.position.foreign:
             if file.stamp.size > match.position.stamp.size and not file.compressed:  # it is being written
                 self.names.add_other(name)
-            match = mark(match.position, file)
+            match = mark(self.record, match.position, file)
         return FoundFile(name, file.stamp, match, file if handle else None)
 
     def _find_moved(self, position: Position) -> bool:

@@ -134,7 +134,7 @@ class Scan:
         if (self.first and not named) or (self.unrotated and not (self.first or file.compressed)):
             self.names.add_other(one.name)
         position = self.record.add(Position(Start.of(file.head, 2), foreign=True))
-        one.match = mark(position, file)
+        one.match = mark(self.record, position, file)
 
     def _may_be_lost(self, file: LogFile) -> bool:
         titles = self.record.state.titles
@@ -179,9 +179,10 @@ class Scan:
         return next((number for number in newer if number not in positions), None)
 
 
-def mark(position: Position, file: LogFile) -> Match:
+def mark(record: FileRecord, position: Position, file: LogFile) -> Match:
     """Bring the record of a foreign file up to date."""
-    position.start, position.end, position.stamp = position.start.extended(file.head), End(len(file.head)), file.stamp
+    record.set_start(position, position.start.extended(file.head))
+    position.end, position.stamp = End(len(file.head)), file.stamp
     return Match(position, position.size)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from onlinectr.analysis.report.slicing import RecentSlicer
 from onlinectr.batch import Batch
-from onlinectr.errors import DataError, OnlinectrError, UsageError
+from onlinectr.errors import DataError, OnlinectrError, OutputError, UsageError
 from onlinectr.logs.lake.table_folders import TableInFolder
 from onlinectr.logs.outputs.files import write_errors
 from onlinectr.logs.sources.logs import Log, logs_at
@@ -137,6 +137,7 @@ class Service:
         self.options = config.following
         self.path = config.saving.model
         self.loop, guard = loop_for(model, saved, config, conversions, outputs_need_cells(config))
+        source.check_first(self.loop.duplicates.mark)
         self.metrics = RunMetrics(self.loop, saved, guard, config, files)
         self.comparers = comparers(model, config)  # these cover the rows since the last restart
         if config.reporting.by:
@@ -159,14 +160,15 @@ class Service:
             self.try_checkpoint()  # a restart must know where these outputs, or this log, were begun
         try:
             for _ in self.loop.run(self.metrics.validator.route(self.batches(stopped, show))):
-                pass
-        except DataError:
+                self.metrics.outputs.check()
+            if not stopped() and self.loop.conclude():
+                self.saved = None
+            self.checkpoint()
+        except (DataError, OutputError):
             if not self.source.rereadable:
+                self.metrics.outputs.give_up_failed()
                 self.checkpoint()
             raise
-        if not stopped() and self.loop.conclude():
-            self.saved = None
-        self.checkpoint()
         return self.summary()
 
     def batches(self, stopped: Stopped, show: Show) -> Iterator[Batch]:

@@ -80,7 +80,7 @@ class TailReader(BatchReader):
         follower.drain(entry, torn, damage)
 
     def reader_of(self, log: Log, titles: tuple[str, ...]) -> Reader:
-        reader = self.read(log, titles)
+        reader = self.read(replace(log, may_lack_columns=True), titles)
         self.unknown = reader.unknown = self.unknown or reader.unknown  # or each would warn again
         return reader
 
@@ -134,6 +134,8 @@ class TailReader(BatchReader):
     def note_end(self, entry: Entry, tail: Tail) -> None:
         """The last bytes of a compressed file are at hand only now."""
         excerpt, position = tail.stream.excerpt, entry.position
+        if position and tail.file.is_intact():
+            position.marks = position.marks.merged(excerpt.marks())
         if entry.file.compressed and position and position.size == excerpt.size:
             position.end = End.of(position.size, excerpt.tail)
 

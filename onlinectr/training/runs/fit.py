@@ -149,7 +149,7 @@ class FitRun:
             loop.learn(routed)
         background.wait(0)
         loop.conclude()
-        if not (self.learned.any_known or model.before_change):
+        if not (self.learned.any_known or loop.duplicates.skipped or model.before_change):
             loop.require_outcomes(search.seen)
         self.learned.enter(stream.logs, stream.ends, model.schema)
         return Findings(search)

@@ -11,8 +11,8 @@ import numpy as np
 from onlinectr.batch import Batch, Place
 from onlinectr.logs.sources.content import Content, Rest, read_up_to
 from onlinectr.logs.sources.excerpt import HEAD_BYTES, Fingerprint
-from onlinectr.logs.sources.logs import Log, Stamp
-from onlinectr.logs.sources.record import FILES, FileRecord, Position
+from onlinectr.logs.sources.logs import STDIN, Log, Stamp
+from onlinectr.logs.sources.record import FILES, FileRecord, Position, path_checksum
 from onlinectr.logs.sources.rereading import rereadable
 from onlinectr.model.migrations.last_rows import take_last_rows
 from onlinectr.model.model import Model
@@ -101,6 +101,8 @@ class LearnedFiles(Callback):
         content, inode = Content(one), one.stamp.inode if one.stamp else -1
         matches = self.record.matches(content, inode, one.partition.checksum(self.columns), present)
         if not (match := next((match for match in matches if not match.position.foreign), None)):
+            if one.name != STDIN:
+                self.record.note_if_changed(one.name)
             return one, True
         if not match.unread:
             if match.whole and one.stamp and match.position.stamp not in present:
@@ -113,7 +115,7 @@ class LearnedFiles(Callback):
         """A pipe that begins like a known file is copied, so that the rest can be compared too."""
         stream = files.enter_context(pipe.open())
         again = Log(pipe.name, functools.partial(Rest, stream, read_up_to(stream, HEAD_BYTES)))
-        return rereadable(again, files) if any(self.record.candidates(stream.excerpt.head)) else again
+        return rereadable(again, files) if self.record.knows_start(stream.excerpt.head) else again
 
     def scored(self, step: Step) -> None:
         batch, statuses = step.routed
@@ -141,9 +143,10 @@ class LearnedFiles(Callback):
         self.record.trim()
 
     def _enter(self, one: Log, found: Fingerprint, last_line: int, ends_badly: bool) -> None:
-        position = self.continued.get(one.name) or self.record.add(Position(found.start))
+        position = self.continued.get(one.name) or self.record.add(Position(found.start, path=path_checksum(one.name)))
         if position.start.first == found.start.first:
-            position.start = max(position.start, found.start)
+            self.record.set_start(position, max(position.start, found.start))
+        position.marks = position.marks.merged(found.marks)
         position.partition, position.partly = one.partition.checksum(self.columns), one.name in self.left
         position.end, position.line = found.end, self.left.get(one.name, last_line + 1) - 1
         if ends_badly and not position.partly and found.last_line_end != found.end:  # the row may be half written

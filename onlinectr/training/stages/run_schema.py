@@ -36,6 +36,7 @@ def for_run(schema: Schema, config: Config, scoring: bool) -> Schema:
         schema,
         baseline=baseline,
         group=group,
+        fingerprinted=not (scoring or config.skipping.keep_duplicates),
         ignored=tuple(sorted(others.keys() - schema.columns | set(schema.ignored))),
         titles=others | schema.titles,
         serve_as=schema.serve_as | unweighted if scoring else {},
@@ -65,7 +66,7 @@ def for_model(schema: Schema, config: Config) -> Schema:
     """The schema of a new model, from that of the run that makes it."""
     if schema.group and not schema.id and find_names(IDS, [schema.group]):
         schema = replace(schema, id=schema.group, ignored=tuple(sorted(set(schema.ignored) - {schema.group})))
-    schema = replace(schema, baseline=None, group=None, serve_as=config.roles.serving_values())
+    schema = replace(schema, baseline=None, group=None, fingerprinted=False, serve_as=config.roles.serving_values())
     schema = replace(schema, keep_leaks=config.roles.keep_leaks)
     check_served_values(schema, config.layout)
     return schema

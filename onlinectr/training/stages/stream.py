@@ -47,6 +47,8 @@ class TrainingStream:
         self.holdout = holdout_for(config.validation, all(log.rereadable for log in logs))
         keep_cells = need_cells(config)
         if resumed:
+            for log in logs:
+                log.may_lack_columns = True  # it is one more of the model's files
             self.model, reader = resumed, open_reader(logs, config, resumed, keep_cells=keep_cells)
         else:
             self.model, reader = discover(logs, config, keep_cells)
@@ -56,11 +58,13 @@ class TrainingStream:
         self.loop, self.guard = loop_for(self.model, saved, config, conversions, keep_cells, can_restart)
         self.loop.attach(self.reader)
         self.backtest = Backtest(self.loop, config) if config.validation.backtest else None
+        self.reader.check_first(self.loop.duplicates.mark)
         self.ends = LastLines()
         self.held: Spool[Routed] = Spool()
 
     def hold_out_last_tenth(self) -> None:
-        bare = Model(self.model.layout, self.model.schema.without_categories(), Learning(("constant",)))
+        schema = self.model.schema  # duplicates are known by all their cells
+        bare = Model(self.model.layout, schema if schema.id else schema.without_categories(), Learning(("constant",)))
         stream = self.with_progress("counting rows", self.loop.replay_input(self.reread(bare)))
         rows = sum(routed.count(Status.TRAINED) for routed in stream)
         if rows < 10:
@@ -104,7 +108,9 @@ class TrainingStream:
 
     def reread(self, model: Model, keep_cells: bool = False) -> Iterator[Routed]:
         reader = open_reader(self.logs, self.config, model, keep_cells=keep_cells)
-        return map(Routed.of, with_clicks(reader, self.config, self.saved, keep_cells))
+        source = with_clicks(reader, self.config, self.saved, keep_cells)
+        source.check_first(self.loop.duplicates.again().mark)
+        return map(Routed.of, source)
 
     def split(self, stream: Iterator[Routed]) -> Iterator[Routed]:
         stream = shuffled(stream) if self.config.validation.shuffle else stream

@@ -104,10 +104,10 @@ def test_a_damaged_or_stray_file_is_reported_and_stops_nothing(cli, monkeypatch)
     assert learned() == ids((0, 1300))
 
 
-def test_a_log_that_lacks_a_column_stops_it(cli):
+def test_a_column_that_a_log_lacks_is_missing(cli):
     put("6.csv", b"".join(line.rsplit(b",", 1)[0] + b"\n" for line in [HEADER, *ROWS[1200:1300]]))
     result = cli("fit", "--follow", "logs", "--model", "m", "--idle-exit", 0)
-    assert result.status == 1 and "has no column" in result.err
+    assert result.status == 0 and "has no column 'C21', which counts as missing" in result.err
 
 
 def test_its_own_outputs_are_no_logs(cli):

@@ -54,7 +54,7 @@ def test_a_stop_learns_all_that_was_taken_from_the_pipe(cli, monkeypatch, count)
 
 
 def test_an_error_saves_the_rows_before_it(cli):
-    result = through_a_pipe(cli, HEADER + rows(0, 7000) * 5 + b"bad\n", "--strict")
+    result = through_a_pipe(cli, HEADER + rows(0, 7000) * 5 + b"bad\n", "--strict", "--keep-duplicates")
     assert result.status == 1 and store.load("m").progressive.whole.rows == len(learned()) > 0
 
 
@@ -68,3 +68,11 @@ def test_an_idle_exit_ends_it(cli):
     os.write(writer := os.open("fifo", os.O_RDWR), HEADER + rows(0, 50))
     assert catch_up(cli, log="fifo").json["rows"]["trained"] == 50
     os.close(writer)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
+def test_the_model_is_saved_when_an_output_fails(cli, sample):
+    options = "--learner", "ftrl", "--bits", 10, "--model", "m", "--predictions", "/dev/full"
+    result = cli("fit", "--follow", "-", *options, stdin=sample.read_bytes())
+    assert result.status == 1 and "can't write /dev/full: No space left" in result.err
+    assert cli("inspect", "--model", "m", "--json").json["progressive"]["rows"] >= 1000

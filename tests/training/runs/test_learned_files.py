@@ -9,6 +9,8 @@ import pytest
 
 import onlinectr
 from onlinectr.logs.sources import record
+from onlinectr.logs.sources.excerpt import Start
+from onlinectr.logs.sources.start_index import StartIndex
 from tests.training.live.following import HEADER, ROWS, append, ids, learned, rows
 
 A = Path("a.csv")
@@ -53,7 +55,7 @@ def test_a_file_that_only_begins_alike_is_new(cli):
     A.write_bytes(HEADER + rows(0, 2000))
     fit(cli, A)
     A.write_bytes(HEADER + rows(0, 1500) + rows(3000, 4000))
-    assert fit(cli, A).json["rows"]["trained"] == 2500
+    assert fit(cli, A).json["rows"]["read"] == 2500
 
 
 @pytest.mark.parametrize("cut, first", [(0, 1200), (1, 1200), (40, 1199)], ids=["whole", "no line end", "half a row"])
@@ -115,3 +117,23 @@ def test_files_that_cover_the_same_times_stay_in_the_order_given(cli):
     Path("test.csv").write_bytes(HEADER + b"".join(ROWS[::2]))
     fit(cli, "train.csv", "test.csv", "--holdout-last", 4000)
     assert learned()[0] == ids((1, 2))[0]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize("how", [("--resume",), ("--follow", "--idle-exit", 0)], ids=str)
+def test_a_shorter_file_that_only_begins_like_a_known_one_is_learned(cli, how, pack):
+    Path("days").mkdir()
+    shared = [f"{n % 2},archived keyword number {n}\n" for n in range(6000)]
+    for day, count in (1, 3000), (2, 2500), (1, 2000):  # the last is a part of the first
+        lines = ["click,keyword\n", *shared, *(f"{n % 2},day {day} keyword {n}\n" for n in range(count))]
+        Path(f"days/{day}-{count}.csv").write_bytes(pack("".join(lines).encode()))
+        cli("fit", "days", "--model", "m", "--learner", "ftrl", "--bits", 10, *(how if Path("m").exists() else ()))
+    assert cli("inspect", "--model", "m", "--json").json["progressive"]["rows"] == 9000 + 8500
+
+
+def test_files_that_share_their_first_row_are_not_all_compared():
+    starts, heads = StartIndex(), [b"click,user\n0,heartbeat\n" + b"0,u%d\n" % n * (3 + n % 90) for n in range(500)]
+    for number, head in enumerate(heads):
+        starts.add(Start.of(head, 2).extended(head), number)
+    assert [number for number, _ in starts.within(heads[70] + b"1,more\n")] == [70]
+    assert [files for files, _ in starts.longer_than(heads[70][:-5])] == [[70]]

@@ -1,0 +1,155 @@
+"""The check that skips a row whose id and cells have been learned before."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onlinectr.batch import Array, Batch
+from onlinectr.checks.check import Check, FollowUp
+from onlinectr.checks.duplicates import index, replays
+from onlinectr.checks.duplicates.by_id import WINDOW, RecentIds, Uniqueness
+from onlinectr.checks.duplicates.fingerprint_ring import FingerprintRing
+from onlinectr.checks.duplicates.replays import Replays, ReplayState
+from onlinectr.logs.encoding.fingerprints import DUPLICATE
+from onlinectr.model.steps import Step
+from onlinectr.native.replay import Recording
+from onlinectr.options.config import Config
+from onlinectr.schema import Schema
+from onlinectr.support.notes import restoring, stored, to_json
+from onlinectr.support.routing import Routed, Status
+from onlinectr.support.saved import Saved, SavedComponents
+from onlinectr.support.wording import counted
+
+log = logging.getLogger(__name__)
+
+DUPLICATES = "duplicates"  # the name of its entry among a model's saved components
+IDS, SAMPLE = "ids", "sample"  # before the names of the two rings' arrays
+SMALL = 2048  # rows of a file, or of a live log's batch, that are too few for a sample to show repeats
+
+
+@dataclass
+class DuplicateState:
+    kept: bool = stored("kept", False)  # whether the last run had --keep-duplicates
+    uniqueness: Uniqueness = stored("uniqueness", Uniqueness)
+    replays: ReplayState = stored("replays", ReplayState)
+
+
+class DuplicateFilter(Check):
+    def __init__(self, schema: Schema, saved: Saved, config: Config) -> None:
+        self.schema, self.config = schema, config
+        self.skipped = self.reported = 0
+        self.warns = True
+        with restoring("the model's record of its latest rows"):
+            self.state = replace(saved.read(DuplicateState), kept=config.skipping.keep_duplicates)
+            self.ids = RecentIds(_restored(WINDOW, saved, IDS), self.state.uniqueness)
+            self.replays = Replays(_restored(replays.CAPACITY, saved, SAMPLE), self.state.replays)
+            # Rows that are held out and never learned must be new to a later run.
+            learns_all = config.validation.learn_holdout and not config.validation.holdout_day
+            self.learned = None if learns_all or not config.validation.holds_out else _restored(WINDOW, saved, IDS)
+        self.at_start = saved if config.has_holdout or config.noise.noise_out else Saved()  # for a later pass
+
+    def mark(self, batch: Batch) -> Batch:
+        """For a source that holds rows back, as a join does: check them as they are read. `route` then only obeys."""
+        if batch.fingerprints is None:
+            return batch
+        repeats = self._repeats(Routed.of(batch))
+        marks = np.zeros_like(batch.fingerprints) if repeats is None else repeats * DUPLICATE
+        return replace(batch, fingerprints=marks)
+
+    def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
+        for routed in stream:
+            checked = self._skipping(routed)
+            if checked is not routed:
+                self._count(checked.batch, np.flatnonzero(checked.statuses != routed.statuses))
+            yield checked
+
+    def again(self) -> "DuplicateFilter":
+        """The check as it was before this run's first row, for another pass over the same rows."""
+        twin = DuplicateFilter(self.schema, self.at_start, self.config)
+        twin.learned, twin.warns = None, False
+        return twin
+
+    def replay(self, stream: Iterable[Routed]) -> Iterator[Routed]:
+        return map(self.again()._skipping, stream)
+
+    def _skipping(self, routed: Routed) -> Routed:
+        rows = routed.batch.fingerprints
+        if rows is None:
+            return routed
+        repeats = rows == DUPLICATE if self.config.joining.key else self._repeats(routed)
+        return routed if repeats is None else routed.divert(repeats, Status.SKIPPED)
+
+    def _repeats(self, routed: Routed) -> Array | None:
+        batch, repeats = routed.batch, None
+        if batch.fingerprints is None or self.state.kept or not len(batch):
+            return None
+        rows = batch.fingerprints * routed.mask(Status.TRAINED) if routed.statuses.any() else batch.fingerprints
+        if batch.counts is not None:
+            rows = rows * (batch.weights > 0)  # a report lists idle keywords day after day
+        if self.schema.id:
+            is_small = len(batch) < SMALL and (self.config.following.follow or batch.lines[0] < SMALL)
+            repeats = self.ids.repeats(rows, every_row=bool(is_small))
+        if self.schema.time and self.warns and not (self.schema.id and self.state.uniqueness.holds):
+            self.replays.watch(batch, rows)
+        return repeats
+
+    def _count(self, batch: Batch, rows: Array) -> None:
+        """A live run has no end at which to report them, so it does whenever they have grown tenfold."""
+        self.skipped += len(rows)
+        if len(rows) and not self.reported:
+            log.warning(
+                "%s, line %d: a row with the same %s and the same cells has come before. Such rows are skipped, "
+                "unless --keep-duplicates is given",
+                *(batch.source, batch.lines[rows[0]], self.schema.title(self.schema.id or "")),
+            )
+            self.reported = 1
+        if self.config.following.follow and self.skipped >= 10 * self.reported > 0:
+            self.conclude()
+
+    def conclude(self) -> bool:
+        if self.skipped > self.reported:
+            log.info("skipped %s", counted(self.skipped, "duplicate row"))
+            self.reported = self.skipped
+        return False
+
+    def trained(self, step: Step) -> None:
+        batch = step.routed.batch
+        if self.learned and batch.fingerprints is not None and self.schema.id and not self.config.joining.key:
+            learned = step.routed.mask(Status.TRAINED)
+            if self.config.validation.learn_holdout:
+                learned |= step.routed.mask(Status.HELD_OUT)
+            self.learned.append(batch.fingerprints[learned])
+
+    def needs_batch(self, row: Batch) -> bool:
+        rows = self._to_check(row)
+        return rows is not None and self.ids.ring.look_up_first(rows) == index.REPEAT
+
+    def record(self, row: Batch, run: Recording) -> FollowUp | None:
+        if (rows := self._to_check(row)) is not None:
+            run(self.ids.add_one, rows)
+        return None
+
+    def _to_check(self, row: Batch) -> Array | None:
+        return None if self.state.kept or not self.schema.id else row.fingerprints
+
+    def save(self) -> dict[str, Saved]:
+        """The fingerprints are private, since they could confirm a guess at a row."""
+        rings = (self.learned or self.ids.ring).arrays(IDS) | self.replays.ring.arrays(SAMPLE)
+        return {DUPLICATES: Saved(to_json(self.state), private=rings)}
+
+    def summary(self) -> dict[str, Any]:
+        return {"duplicates": self.skipped} if self.skipped else {}
+
+
+def _restored(capacity: int, saved: Saved, prefix: str) -> FingerprintRing:
+    ring = FingerprintRing(capacity)
+    ring.restore(saved.private, prefix)
+    return ring
+
+
+@restoring("the model's record of its latest rows")
+def were_kept(saved: SavedComponents) -> bool:
+    return saved[DUPLICATES].read(DuplicateState).kept
