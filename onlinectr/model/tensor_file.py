@@ -109,9 +109,9 @@ def read_header(file: BinaryIO) -> tuple[Description, dict[str, Any]]:
     return orjson.loads(entries.pop("__metadata__")[ENTRY]), entries
 
 
-def read_tensors(file: Any, entries: dict[str, Any]) -> dict[str, Array]:
-    """They must fill the rest of the file."""
-    size = bytes_left(file)
+def read_tensors(file: Any, entries: dict[str, Any], size: int | None = None) -> dict[str, Array]:
+    """They must fill the next `size` bytes, or else the rest of the file."""
+    size = bytes_left(file) if size is None else size
     tensors = {}
     position = 0
     for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):

@@ -141,7 +141,11 @@ def packed(batch: Batch, keys: Array) -> bytes:
 
 
 def unpacked(record: bytes) -> tuple[Batch, Array]:
-    arrays = load(record)
+    return batch_from(load(record))
+
+
+def batch_from(arrays: dict[str, Array]) -> tuple[Batch, Array]:
+    """The same, from the record's tensors."""
     about = orjson.loads(arrays["about"].tobytes())
     lists = cells = None
     if "lists.starts" in arrays:

@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.native.jit import U64, kernel
+from onlinectr.native.jit import I64, U64, kernel
+from onlinectr.native.vectors import prefetch
 from onlinectr.training.join.heap import ENTRY
-from onlinectr.training.join.matching import KINDS, Events, find, refill
+from onlinectr.training.join.matching import KINDS, Events, find, home, refill
 
 DAY = 86_400.0
 EARLY = DAY  # by which a conversion may be dated before its row, as when it has only a date
 LATEST = 20  # conversions whose times are kept, to tell how far the log has come
 LEAST_SLOTS = 1024
+AHEAD = 24  # rows, whose entries are prefetched
 FULLEST, FULLEST_REFILLED = 0.75, 0.6  # of the table's slots
 UNUSED, USED = U64(1), U64(2)  # the low bits of an entry's key: whether it has labelled a row. Its value is its time.
 
@@ -36,6 +38,7 @@ def insert(table: Array, conversions: Events) -> tuple[int, int]:
 @kernel
 def look_up(table: Array, rows: Events, longest: float, delays: Array) -> None:
     for row in range(len(delays)):
+        prefetch(table, I64(home(table, rows.keys[min(row + AHEAD, len(delays) - 1)])))
         entry = find(table, rows.keys[row])
         delay = entry["value"] - rows.times[row]
         delays[row] = np.inf

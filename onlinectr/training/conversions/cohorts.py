@@ -10,7 +10,7 @@ from onlinectr.batch import Array, Batch, concatenated
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.support.notes import stored
 from onlinectr.support.spool import Spool
-from onlinectr.training.join.journal import Waiting
+from onlinectr.training.join.journal import Trim, Waiting
 
 LEAST_RECORD = 4096  # rows that are gathered before they are written, since a live log brings a few at a time
 
@@ -40,7 +40,8 @@ class Piece(NamedTuple):
 
 
 class Cohorts:
-    def __init__(self, queue: Spool[Waiting], cohorts: Sequence[Cohort] = ()) -> None:
+    def __init__(self, queue: Spool[Waiting], cohorts: Sequence[Cohort], trim: Trim) -> None:
+        self.trim = trim
         self.queue = queue
         self.by_tick = {cohort.tick: cohort for cohort in cohorts}  # the oldest first
         self.unwritten: list[Waiting] = []  # of the newest cohort
@@ -66,7 +67,7 @@ class Cohorts:
     def write(self) -> None:
         if self.unwritten:
             batches, scored = zip(*self.unwritten, strict=True)
-            self.queue.push((concatenated(batches), np.concatenate(scored)))
+            self.queue.push((self.trim(concatenated(batches)), np.concatenate(scored)))
             self.newest().records += 1
             self.unwritten = []
 

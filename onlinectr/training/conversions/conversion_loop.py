@@ -51,6 +51,11 @@ class UnfinishedState:
     cut_short: bool = stored("cut_short", False)  # the rows came from a table that lacks their later conversions
 
 
+def untrimmed(rows: Batch) -> Batch:
+    """`Cohorts` has already dropped the text that mustn't be stored."""
+    return rows
+
+
 class UnfinishedRows(Component):
     """Opens and saves the rows whose wait isn't over, and the learner that checks them."""
 
@@ -66,13 +71,14 @@ class UnfinishedRows(Component):
         self.config = config
         self.conversions = conversions
         state = saved.read(UnfinishedState)
-        self.journal = self.open_journal(model, state, has_flags="flags" in saved.private)
+        self.journal = self.open_journal(state, has_flags="flags" in saved.private)
         self.saved_journal = None if self.journal is None else self.journal.state(False)
         checked = [cohort for cohort in state.cohorts if cohort.check]
         flags = np.array(saved.private["flags"] if checked else [], np.uint8)
         for cohort, end in zip(checked, np.cumsum([cohort.rows for cohort in checked]).tolist(), strict=True):
             cohort.flags = flags[end - cohort.rows : end].reshape(cohort.rows)
-        cohorts = Cohorts(Spool[Waiting]() if self.journal is None else self.journal, state.cohorts)
+        trim = functools.partial(for_storage, config=config, schema=model.schema)
+        cohorts = Cohorts(Spool[Waiting]() if self.journal is None else self.journal, state.cohorts, trim)
 
         guard = None
         if config.guarding.guard is not False and not config.joining.converted_at:
@@ -84,21 +90,20 @@ class UnfinishedRows(Component):
             self.learner.move_to(state.tick)
             conversions.now = state.tick * conversions.schedule.tick
 
-    def open_journal(self, model: Model, state: UnfinishedState, has_flags: bool) -> Journal | None:
+    def open_journal(self, state: UnfinishedState, has_flags: bool) -> Journal | None:
         """If the rows can't be used, `state` loses them. The model stays unbiased, since each check is so by itself."""
         path = self.config.saving.model
         if not path:
             return None
-        trim = functools.partial(for_storage, config=self.config, schema=model.schema)
         if state.journal and has_flags and not state.cut_short:
-            journal = Journal(path, state.journal, trim, UNFINISHED)
+            journal = Journal(path, state.journal, untrimmed, UNFINISHED)
             if journal.is_whole():
                 return journal
         if rows := sum(cohort.rows for cohort in state.cohorts):
             cause = "their table ended before their later conversions" if state.cut_short else "their state is missing"
             log.warning(f"no more is learned from the {rows:,} rows whose wait isn't over, since {cause}")
         state.cohorts = []
-        return Journal.after_others(path, trim, UNFINISHED)
+        return Journal.after_others(path, untrimmed, UNFINISHED)
 
     def save(self) -> dict[str, Saved]:
         learner = self.learner

@@ -16,6 +16,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.logs.hashing import seed_of
+from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import inline, kernel
 from onlinectr.support.saved import Saved
 
@@ -24,6 +25,7 @@ LEAST_TICKS = 16  # in a window
 FIRST_AGES = (1, 4, 12, 24)  # of the checks, in ticks. Later ones double.
 
 SLOTS = 1 << 16  # for the values of all fields
+REMEMBERED = 2048  # values, within one call
 MOST_CREDIT = 16  # how many other values a slot's owner can outlast without being seen
 STRENGTHS = (8.0, 64.0)  # to choose from: conversions' worth of the overall hazard in a value's
 OVERALL_PRIOR = 2.0  # conversions' worth of the extrapolated hazard in the overall one
@@ -31,7 +33,7 @@ FIRST_HAZARD, EXTRAPOLATION = 0.5, 0.65  # before any row is old enough, each ha
 LEAST_HAZARD = 1e-6  # of such an extrapolation
 VALUE_MEMORY, OVERALL_MEMORY, GAIN_MEMORY = 2_000.0, 10_000.0, 50_000.0  # conversions
 LEAST_GAIN = 5.0  # in log-likelihood, for a field to be used
-MOST_OBSERVED = 1024  # conversions in one call. A sample of so many says enough.
+MOST_OBSERVED = 512  # conversions in one call. A sample of so many says enough.
 LEAST_PUBLISHED = 20  # conversions, for a value to be kept in the model file
 
 COUNTS = np.dtype([("converted", "f4"), ("recent", "f4")])  # by a check, and since the check before
@@ -115,13 +117,21 @@ def count_conversions(
 @kernel
 def value_shares(table: ValueTable, hazards: Array, strength: float, check: int, hashes: Array, shares: Array) -> None:
     """Replace the overall share for each row whose value has counts."""
+    known_slots = scratch(REMEMBERED, np.int64)  # the shares of the latest values are remembered
+    known_shares = scratch(REMEMBERED, np.float64)
+    for at in range(REMEMBERED):
+        known_slots[at] = -1
     for row in range(len(shares)):
         slot = hashes[row] % SLOTS
-        if table.owners[slot]["hash"] == hashes[row]:
-            share = 1.0
+        if table.owners[slot]["hash"] != hashes[row]:
+            continue
+        at = slot % REMEMBERED
+        if known_slots[at] != slot:
+            known_slots[at] = slot
+            known_shares[at] = 1
             for later in range(check + 1, len(hazards)):
-                share *= 1 - shrunk(table.counts[slot, later], hazards[later], strength)
-            shares[row] = share
+                known_shares[at] *= 1 - shrunk(table.counts[slot, later], hazards[later], strength)
+        shares[row] = known_shares[at]
 
 
 class DelayModel:
@@ -130,13 +140,24 @@ class DelayModel:
         self.schedule = schedule
         self.table = ValueTable(np.zeros(SLOTS, OWNER), np.zeros((SLOTS, checks), COUNTS))
         self.overall = np.zeros(checks, COUNTS)
-        self.gains: dict[str, list[float]] = {}  # by field and strength: in log-likelihood, over the overall hazards
+        self.use_fields({})
+
+    def use_fields(self, gains: dict[str, list[float]]) -> None:
+        """`gains` has, for each field and strength, the log-likelihood of its hazards less that of the overall ones."""
+        self.fields = tuple(gains)
+        self.records = np.array([(seed_of(field), own) for field, own in gains.items()], FIELD)
+        self.choose()
 
     @property
-    def field(self) -> str | None:
-        """The field that explains the delay, if any does."""
-        best = max(self.gains, key=lambda field: max(self.gains[field]), default=None)
-        return best if best and max(self.gains[best]) > LEAST_GAIN else None
+    def gains(self) -> dict[str, list[float]]:
+        return dict(zip(self.fields, self.records["gains"].tolist(), strict=True))
+
+    def choose(self) -> None:
+        """Set `field` to the one that explains the delay, if any does."""
+        self.field: str | None = None
+        if (gains := self.records["gains"]).max(initial=0) > LEAST_GAIN:
+            field, strength = divmod(int(gains.argmax()), len(STRENGTHS))
+            self.field, self.strength = self.fields[field], STRENGTHS[strength]
 
     def hazards(self) -> tuple[list[float], list[float]]:
         """The overall hazard at each check, and the prior that it was shrunk towards."""
@@ -156,21 +177,22 @@ class DelayModel:
         """For each row, the share of such rows' conversions that has arrived by this check."""
         hazards, _ = self.hazards()
         shares = np.full(len(rows), math.prod(1 - hazard for hazard in hazards[check + 1 :]))
-        if (field := self.field) and field in fields:
-            strength = STRENGTHS[self.gains[field].index(max(self.gains[field]))]
-            hashes = rows.hashes[:, fields.index(field)].copy()
-            value_shares(self.table, np.array(hazards), strength, check, hashes, shares)
+        if self.field and self.field in fields:
+            hashes = rows.hashes[:, fields.index(self.field)].copy()
+            value_shares(self.table, np.array(hazards), self.strength, check, hashes, shares)
         return shares
 
     def learn(self, fields: tuple[str, ...], check: int, hashes: Array, recent: Array) -> None:
         """Count the rows that have converted by this check. `recent` marks those that hadn't by the one before."""
         if not (check and len(recent)):
             return
+        if fields != self.fields:
+            gains = self.gains
+            self.use_fields({field: gains.get(field, [0.0] * len(STRENGTHS)) for field in fields})
         sample = np.arange(0, len(recent), math.ceil(len(recent) / MOST_OBSERVED))
-        records = np.array([(seed_of(field), self.gains.get(field, 0)) for field in fields], FIELD)
         _, priors = self.hazards()
-        count_conversions(self.table, self.overall, records, check, priors[check], hashes[sample], recent[sample])
-        self.gains = dict(zip(fields, records["gains"].tolist(), strict=True))
+        count_conversions(self.table, self.overall, self.records, check, priors[check], hashes[sample], recent[sample])
+        self.choose()
 
     def published(self) -> dict[str, Array]:
         """What the model file has: only the common values of the field in use, since others could identify a row."""
@@ -192,6 +214,4 @@ class DelayModel:
         slots = owners["hash"] % SLOTS
         self.table.owners[slots] = owners
         self.table.counts[slots] = arrays["delays_counts"].view(COUNTS).reshape(len(owners), len(self.overall))
-        if any(len(own) != len(STRENGTHS) for own in gains.values()):
-            raise ValueError("its gains have the wrong form")
-        self.gains = gains
+        self.use_fields(gains)

@@ -68,6 +68,13 @@ class Lesson(NamedTuple):
     places: Array
 
 
+def picked(rows: Batch, chosen: Array, labels: Array, weights: Array) -> Batch:
+    """Some rows, with only what the model learns from."""
+    lines, hashes, numbers, times = (one.take(chosen, 0) for one in (rows.lines, rows.hashes, rows.numbers, rows.times))
+    lists = rows.lists and rows.lists[chosen]
+    return Batch(rows.source, lines, hashes, numbers, labels, weights, times, lists, arrangement=rows.arrangement)
+
+
 class LateLearner:
     """`on_finished` gets each row with its final label and its first scores, once its wait is over."""
 
@@ -157,12 +164,11 @@ class LateLearner:
             successes = np.flatnonzero(converted)
             converted_hashes.append(rows.hashes.take(successes, axis=0))
             recent.append(weights[successes] > 0)
-            labelled = replace(rows, labels=converted.astype(np.float32))
             chosen = np.flatnonzero(weights > 0)
-            lesson = replace(labelled, weights=weights, cells=None)[chosen]
+            lesson = picked(rows, chosen, labels=converted[chosen].astype(np.float32), weights=weights[chosen])
             lessons.append(Lesson(lesson, (piece.offset + chosen + 0.5) / cohort.rows))
             if cohort.check == len(self.schedule.ages) - 1:
-                self.on_finished(labelled, piece.scores)
+                self.on_finished(replace(rows, labels=converted.astype(np.float32)), piece.scores)
 
         is_recent = np.concatenate(recent)
         found = int(np.count_nonzero(is_recent))

@@ -9,13 +9,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+import orjson
+
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.logs.outputs.files import sync, take_owner
 from onlinectr.model import state_folder
+from onlinectr.model.tensor_file import read_tensors
 from onlinectr.schema import Schema
-from onlinectr.support.notes import stored
-from onlinectr.support.spool import Spool, packed, unpacked
+from onlinectr.support.notes import restoring, stored
+from onlinectr.support.spool import Spool, batch_from, packed, unpacked
 
 FRAME = struct.Struct("<QI")  # before each record: its size and its checksum
 WAITING = "waiting"  # the name of a join's folder
@@ -98,6 +101,16 @@ class Journal(Spool[Waiting]):
         if self.schema and not batch.arrangement:
             batch = replace(batch, arrangement=self.schema.arrangement)
         return batch, keys
+
+    def peek(self, position: tuple[int, int]) -> tuple[Waiting, tuple[int, int]]:
+        """It saves a copy and the checksum, which `is_whole` and `pop` check."""
+        number, offset = self.start(position)
+        with self.opened(number) as file, restoring(str(self.folder)):
+            file.seek(offset)
+            size, _ = FRAME.unpack(file.read(FRAME.size).ljust(FRAME.size, b"\0"))
+            header = file.read(min(int.from_bytes(file.read(8), "little"), size))
+            tensors = read_tensors(file, orjson.loads(header), size - 8 - len(header))
+            return batch_from(tensors), (number, file.tell())
 
     def pop(self) -> Waiting:
         first, item = self.start(self.first), super().pop()

@@ -60,10 +60,16 @@ NO_EVENTS = Events(np.empty(0, U64), np.empty(0))
 
 
 @inline
+def home(table: Array, key: U64) -> U64:
+    """The slot at which the search for a key begins."""
+    return (key >> U64(2)) & U64(len(table) - 1)
+
+
+@inline
 def find(table: Array, key: U64) -> np.void:
     """The key's entry, or the empty one where it belongs."""
     last = U64(len(table) - 1)
-    at = (key >> U64(2)) & last
+    at = home(table, key)
     while table[at]["key"] and (table[at]["key"] ^ key) > KINDS:
         at = (at + U64(1)) & last
     return table[at]

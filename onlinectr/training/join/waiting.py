@@ -12,7 +12,7 @@ from onlinectr.batch import Array, Batch, Fault
 from onlinectr.support.spool import Spool
 from onlinectr.training.join.clock import LogClock
 from onlinectr.training.join.join_keys import keyed
-from onlinectr.training.join.journal import Waiting
+from onlinectr.training.join.journal import Journal, Waiting
 from onlinectr.training.join.matching import Events
 
 
@@ -51,7 +51,10 @@ class WaitingRows:
             if self.clock.read(batch.times, keys != 0, self.tolerance):
                 self.on_going_back()
             self.clock.check_resolution(batch.source, batch.times[keys != 0], self.wait)
-            self.queue.push(item)
+            if self.head is None and not isinstance(self.queue, Journal):  # no checkpoint needs it on the disk
+                self.head = item
+            else:
+                self.queue.push(item)
             self.waiting += len(batch)
         return self.release(outliers)
 
