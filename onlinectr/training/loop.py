@@ -134,6 +134,10 @@ class LearningLoop:
     def has_learned(self) -> bool:
         return bool(self.model.progressive.whole.rows)
 
+    def estimated_steps(self) -> Iterator[Step]:
+        """At the end of a plain `fit`: rows for the metrics, if none has its final label yet."""
+        return iter(())
+
     def frozen_labels(self) -> FrozenLabels:
         """What labels the rows that the model, as it now stands, has scored."""
         return FrozenLabels()

@@ -44,7 +44,7 @@ def scores_title(summary: Entry, part: str) -> str:
     day = f" {whole['day']}" if whole.get("day") else ""
     resumed = ", earlier runs included" * (part == "progressive" and whole["rows"] > summary["rows"]["trained"])
     outcome = "conversion" if "conversions" in summary or "unfinished" in whole else "click"
-    finished = " whose wait is over" * (part == "progressive" and outcome == "conversion")
+    finished = " whose wait is over" * (part == "progressive" and outcome == "conversion" and "unfinished" not in whole)
     return (
         f"{PARTS[part]}{day}: {counted(whole['rows'], 'row')}{finished}, {counted(whole['clicks'], outcome)}{resumed}"
     )

@@ -1,5 +1,6 @@
 """Scored rows on disk, by the tick in which they came. Each is written once, and read at each of its checks."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -49,6 +50,12 @@ class Cohorts:
     @property
     def rows(self) -> int:
         return sum(cohort.rows for cohort in self.by_tick.values())
+
+    def __iter__(self) -> Iterator[Piece]:
+        """All the rows, the oldest first."""
+        self.write()
+        for cohort in self.by_tick.values():
+            yield from itertools.chain.from_iterable(self.parts(cohort, cohort.records, remove=False))
 
     def open(self, tick: int, first_row: int) -> None:
         self.write()

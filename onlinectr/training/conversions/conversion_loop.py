@@ -4,10 +4,8 @@ A row is scored, counted and written to `--predictions` when it comes. `LateLear
 its wait is over do the metrics, the leak test and the noise flags see it, with its first scores and its final label.
 """
 
-import functools
-import logging
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,121 +13,21 @@ from onlinectr.batch import Batch
 from onlinectr.checks.check import Check
 from onlinectr.checks.leaks.leak_filter import refuse_leaks
 from onlinectr.errors import DataError
-from onlinectr.logs.outputs.stored_text import for_storage, with_cells
-from onlinectr.model.checkpoints import kept_descriptions
+from onlinectr.logs.outputs.stored_text import with_cells
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
+from onlinectr.model.scorecard import Scorecard
 from onlinectr.model.steps import Step, Summary
 from onlinectr.options.config import Config
-from onlinectr.support.notes import from_json, restoring, stored, to_json
 from onlinectr.support.routing import Routed, Status
-from onlinectr.support.saved import Component, Saved, SavedComponents
-from onlinectr.support.spool import Spool
+from onlinectr.support.saved import SavedComponents
 from onlinectr.training.conversions.arrivals import LATEST
-from onlinectr.training.conversions.cohorts import Cohort, Cohorts
-from onlinectr.training.conversions.feed_guard import CheckRecord, FeedGuard
 from onlinectr.training.conversions.labels import CONVERSIONS, Conversions, LabelsSoFar
-from onlinectr.training.conversions.late_learner import LateLearner
-from onlinectr.training.join.journal import Journal, JournalState, Waiting
+from onlinectr.training.conversions.unfinished import UNFINISHED, UnfinishedRows
 from onlinectr.training.loop import LearningLoop
 
-log = logging.getLogger(__name__)
-
-UNFINISHED = "unfinished"  # the name of the entry among a model's saved components, and of the rows' folder
 LEAK_TEST_CONVERSIONS = 1000  # with fewer among the finished rows, unfinished ones are tested for leaks too
 LEAK_TEST_ROWS = 1_000_000
-
-
-@dataclass
-class UnfinishedState:
-    tick: int | None = stored("tick", None)
-    rows: int = stored("rows", 0)
-    successes: int = stored("successes", 0)
-    cohorts: list[Cohort] = stored("cohorts", list)
-    journal: JournalState | None = stored("journal", None)
-    guard: FeedGuard | None = stored("guard", None)
-    cut_short: bool = stored("cut_short", False)  # the rows came from a table that lacks their later conversions
-
-
-def untrimmed(rows: Batch) -> Batch:
-    """`Cohorts` has already dropped the text that mustn't be stored."""
-    return rows
-
-
-class UnfinishedRows(Component):
-    """Opens and saves the rows whose wait isn't over, and the learner that checks them."""
-
-    @restoring("the model's unfinished rows")
-    def __init__(
-        self,
-        model: Model,
-        saved: Saved,
-        config: Config,
-        conversions: Conversions,
-        on_finished: Callable[[Batch, Scores], None],
-    ) -> None:
-        self.config = config
-        self.conversions = conversions
-        state = saved.read(UnfinishedState)
-        self.journal = self.open_journal(state, has_flags="flags" in saved.private)
-        self.saved_journal = None if self.journal is None else self.journal.state(False)
-        checked = [cohort for cohort in state.cohorts if cohort.check]
-        flags = np.array(saved.private["flags"] if checked else [], np.uint8)
-        for cohort, end in zip(checked, np.cumsum([cohort.rows for cohort in checked]).tolist(), strict=True):
-            cohort.flags = flags[end - cohort.rows : end].reshape(cohort.rows)
-        trim = functools.partial(for_storage, config=config, schema=model.schema)
-        cohorts = Cohorts(Spool[Waiting]() if self.journal is None else self.journal, state.cohorts, trim)
-
-        guard = None
-        if config.guarding.guard is not False and not config.joining.converted_at:
-            guard = state.guard or FeedGuard([CheckRecord() for _ in conversions.schedule.ages])
-        self.learner = LateLearner(model, conversions, cohorts, guard, on_finished)
-        self.learner.rows, self.learner.successes = state.rows, state.successes
-        self.cut_short = False
-        if state.tick is not None:
-            self.learner.move_to(state.tick)
-            conversions.now = state.tick * conversions.schedule.tick
-
-    def open_journal(self, state: UnfinishedState, has_flags: bool) -> Journal | None:
-        """If the rows can't be used, `state` loses them. The model stays unbiased, since each check is so by itself."""
-        path = self.config.saving.model
-        if not path:
-            return None
-        if state.journal and has_flags and not state.cut_short:
-            journal = Journal(path, state.journal, untrimmed, UNFINISHED)
-            if journal.is_whole():
-                return journal
-        if rows := sum(cohort.rows for cohort in state.cohorts):
-            cause = "their table ended before their later conversions" if state.cut_short else "their state is missing"
-            log.warning(f"no more is learned from the {rows:,} rows whose wait isn't over, since {cause}")
-        state.cohorts = []
-        return Journal.after_others(path, untrimmed, UNFINISHED)
-
-    def save(self) -> dict[str, Saved]:
-        learner = self.learner
-        learner.cohorts.write()
-        cohorts = list(learner.cohorts.by_tick.values())
-        tick = int(learner.tick) if learner.rows else None
-        state = UnfinishedState(tick, learner.rows, learner.successes, cohorts, None, learner.guard, self.cut_short)
-        if self.journal is not None:
-            self.journal.sync()
-            state.journal = self.saved_journal = self.journal.state(False)
-        flags = np.concatenate([np.zeros(0, np.uint8), *(cohort.flags for cohort in cohorts)])
-        return {UNFINISHED: Saved(to_json(state), private={"flags": flags}), CONVERSIONS: self.conversions.save()}
-
-    @restoring("a kept checkpoint's unfinished rows")
-    def committed(self, saved: SavedComponents) -> None:
-        assert self.journal is not None
-        entries = [saved[UNFINISHED].values]
-        if self.config.following.keep_checkpoints:
-            entries += [one.get("components", {}).get(UNFINISHED) for one in kept_descriptions(self.journal.model_path)]
-        states = from_json(list[JournalState], [entry["journal"] for entry in entries if entry and entry["journal"]])
-        self.journal.prune(states)
-
-    def discard(self) -> None:
-        """Delete the rows that no checkpoint can have, as after a run that failed."""
-        if self.journal is not None and self.saved_journal:
-            self.journal.cut_back(self.saved_journal)
 
 
 class ConversionLoop(LearningLoop):
@@ -150,6 +48,7 @@ class ConversionLoop(LearningLoop):
         self.learner = self.unfinished.learner
         self.components.append(self.unfinished)
         self.keeps_cells = bool(config.reporting.by or config.reporting.report or config.noise.noise_out)
+        self.forget_estimates()
 
     def learn(self, routed: Routed) -> Step:
         rows = routed.rows(Status.TRAINED)
@@ -166,6 +65,7 @@ class ConversionLoop(LearningLoop):
         return Scores.concatenated([scores for part in parts for scores in self.learner.add(part)])
 
     def finish_rows(self, rows: Batch, scores: Scores) -> None:
+        self.forget_estimates()
         for _ in self.leaks.before_learning([rows]):
             pass
         self.model.progressive.add(rows, scores.probabilities, scores.members)
@@ -175,6 +75,25 @@ class ConversionLoop(LearningLoop):
             step = self.as_served.frozen(step)
         for callback in self.callbacks:
             callback.trained(step)
+
+    def estimated_steps(self) -> Iterator[Step]:
+        """A log that is shorter than the wait would have no metrics, so they are estimated as a hold-out's are."""
+        if self.model.progressive.whole.rows:
+            return
+        self.unfinished.estimated = True
+        labels = self.frozen_labels()
+        for piece in self.learner.cohorts:
+            rows = self.with_run_columns(piece.rows)
+            step = labels(Step(Routed.of(rows), rows, piece.scores))
+            self.model.progressive.add(step.rows, step.scores.probabilities, step.scores.members)
+            yield self.as_served.frozen(step) if self.as_served else step
+
+    def forget_estimates(self) -> None:
+        if self.unfinished.estimated:
+            self.unfinished.estimated = False
+            empty = Scorecard(self.model.ensemble.names).arrays()
+            for name, array in self.model.progressive.arrays().items():
+                array[:] = empty[name]
 
     def with_run_columns(self, rows: Batch) -> Batch:
         """Rows from an earlier run have nothing in the columns that only this one reads."""
@@ -192,22 +111,19 @@ class ConversionLoop(LearningLoop):
         return LabelsSoFar(self.conversions, self.model.schema)
 
     def conclude(self) -> bool:
-        if self.leaks.can_restart() and self.model.progressive.whole.clicks < LEAK_TEST_CONVERSIONS:
+        if self.model.progressive.whole.clicks < LEAK_TEST_CONVERSIONS and self.leaks.can_restart():
             refuse_leaks(self.model, self.config.roles, self.labelled_so_far())
         self.unfinished.cut_short = bool(self.config.joining.converted_at) and self.table_is_cut_short()
         return super().conclude()
 
-    def labelled_so_far(self) -> list[Batch]:
+    def labelled_so_far(self) -> Iterator[Batch]:
         """The oldest unfinished rows. A column that leaks is as far behind as the labels are, so it shows here too."""
-        cohorts, batches, rows = self.learner.cohorts, [], 0
-        cohorts.write()
-        for cohort in cohorts.by_tick.values():
-            for batch, _ in cohorts.records(cohort):
-                converted = np.isfinite(self.conversions.arrivals.delays(batch))
-                batches.append(replace(batch, labels=converted.astype(np.float32), cells=None))
-                if (rows := rows + len(batch)) > LEAK_TEST_ROWS:
-                    return batches
-        return batches
+        count = 0
+        for _, rows, _ in self.learner.cohorts:
+            yield replace(rows, labels=np.isfinite(self.conversions.arrivals.delays(rows)).astype(np.float32))
+            count += len(rows)
+            if count > LEAK_TEST_ROWS:
+                return
 
     def table_is_cut_short(self) -> bool:
         """Whether the table was written before its rows' wait was over, so that its conversions end abruptly."""
@@ -233,6 +149,8 @@ class ConversionLoop(LearningLoop):
 
     def summary(self) -> Summary:
         summary = super().summary()
+        if self.unfinished.estimated:
+            summary["progressive"]["unfinished"] = summary["progressive"]["rows"]
         delays, arrivals = self.conversions.delays, self.conversions.arrivals
         ages = self.conversions.schedule.seconds.tolist()
         observed = [True, *(delays.overall["converted"][1:] > 0).tolist()]

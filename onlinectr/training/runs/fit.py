@@ -151,6 +151,9 @@ class FitRun:
         loop.conclude()
         if not (self.learned.any_known or loop.duplicates.skipped or model.before_change):
             loop.require_outcomes(search.seen)
+        for step in loop.estimated_steps():
+            for callback in self.callbacks:
+                callback.trained(step)
         self.learned.enter(stream.logs, stream.ends, model.schema)
         return Findings(search)
 

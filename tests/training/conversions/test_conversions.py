@@ -226,6 +226,17 @@ def test_logs_that_cannot_be_joined_fail_and_leave_nothing(cli, joined, name, ch
     assert not list(Path().glob("m*"))
 
 
+def test_a_log_shorter_than_the_wait_has_estimated_metrics_until_rows_finish(cli, table, joined):
+    whole = cli("fit", "clicks.csv", *joined, "--json").json["progressive"]
+    options = "--join-on", "id", *SMALL, "--model", "m", "--json"
+    rows, conversions = write_logs(table, ".", now=START + 3 * HOUR, name=0)
+    first = cli("fit", rows, "--conversions", conversions, *options).json["progressive"]
+    assert first["unfinished"] == first["rows"] > 0
+    assert first["ne"] < 1
+    rows, conversions = write_logs(table, ".", START + 3 * HOUR, NOW, name=1)
+    assert cli("fit", rows, "--conversions", conversions, *options, "--resume").json["progressive"] == whole
+
+
 def test_the_report_and_the_summary_show_the_delay(cli, joined):
     result = cli("fit", "clicks.csv", *joined, "--report", "r.html")
     assert "Conversions within 4h" in result.out
