@@ -202,6 +202,15 @@ def test_a_plain_fit_suggests_converted_at_for_long_delays(cli, table, wait, sug
     assert ("--converted-at converted_at" in result.err) == suggests
 
 
+def test_rows_and_conversions_that_are_sent_again_change_nothing(cli, joined):
+    cli("fit", "clicks.csv", *joined, "--model", "clean")
+    for name in "clicks.csv", "conversions.csv":
+        lines = Path(name).read_text().splitlines(keepends=True)
+        Path(name).write_text("".join(lines[:2000] + lines[1500:]))
+    assert cli("fit", "clicks.csv", *joined, "--model", "m", "--json").json["rows"]["skipped"] == 500
+    assert learned("m") == learned("clean")
+
+
 def test_wrong_times_are_bad_rows_and_move_no_clock(cli, table, joined):
     cli("fit", "clicks.csv", *joined, "--model", "clean")
     for name, time in ("clicks.csv", NOW + 30 * DAY), ("clicks.csv", START - DAY), ("conversions.csv", NOW + 900 * DAY):
@@ -232,7 +241,7 @@ def test_a_log_shorter_than_the_wait_has_estimated_metrics_until_rows_finish(cli
     rows, conversions = write_logs(table, ".", now=START + 3 * HOUR, name=0)
     first = cli("fit", rows, "--conversions", conversions, *options).json["progressive"]
     assert first["unfinished"] == first["rows"] > 0
-    assert first["ne"] < 1
+    assert first["ne"] == pytest.approx(1, abs=0.1)
     rows, conversions = write_logs(table, ".", START + 3 * HOUR, NOW, name=1)
     assert cli("fit", rows, "--conversions", conversions, *options, "--resume").json["progressive"] == whole
 
