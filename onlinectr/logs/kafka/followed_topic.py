@@ -10,7 +10,7 @@ from typing import Any
 
 from onlinectr.batch import Batch
 from onlinectr.logs.kafka.consuming import TopicConsumer
-from onlinectr.logs.kafka.merging import KafkaMessages
+from onlinectr.logs.kafka.first_messages import FirstMessages
 from onlinectr.logs.kafka.parsing import SAMPLE_MESSAGES, plan_for, sample_log
 from onlinectr.logs.kafka.position import TopicPosition
 from onlinectr.logs.kafka.settings import KafkaSettings
@@ -32,7 +32,8 @@ class FollowedTopic:
         self.active = time.monotonic()  # when a message last came
         self._topic = Topic(settings)
         self._consumer = TopicConsumer(self._topic, self.position)
-        self._sample = KafkaMessages()
+        self._first_messages = FirstMessages(self._consumer)
+        self._sample: list[bytes] = []
         self._ready: queue.Queue[Delivery | BaseException] = queue.Queue(BATCHES_AHEAD)
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
@@ -47,14 +48,11 @@ class FollowedTopic:
 
     def first_rows(self) -> list[Log]:
         """The first messages that have come so far, from which to find the columns. A full sample has no `size`."""
-        while len(self._sample) < SAMPLE_MESSAGES:
-            messages = self._consumer.next_messages()
-            if not len(self._sample):  # which fixes where a new model begins
-                self.position = self._consumer.position
-            if len(messages):
-                self._sample, self.active = KafkaMessages.concatenated([self._sample, messages]), time.monotonic()
-            elif not self._consumer.awaits_messages():
-                break
+        if len(self._sample) < SAMPLE_MESSAGES:
+            before, self._sample = self._sample, self._first_messages.values()
+            self.position = self._first_messages.start
+            if len(self._sample) > len(before):
+                self.active = time.monotonic()
         if not len(self._sample):
             return []
         log = sample_log(self.name, self._sample)
@@ -75,17 +73,17 @@ class FollowedTopic:
         return None
 
     def _start(self, open_reader: OpenReader) -> bool:
-        """A topic that has given no row yet is sampled first, since a CSV header may be in any partition."""
+        """A topic that has given no row yet is sampled first, for its format."""
         if not self.position.rows and not self.first_rows():
             return False
         titles = self.position.titles
         plan = plan_for(self.name, self._sample, lambda log: open_reader(log, titles)) if len(self._sample) else None
-        if self._consumer.partitions:  # the sample is read again, so that it is merged by its rows' own times
+        if self._consumer.partitions:  # it has been used for the sample
             self._topic.close()
             self._topic = Topic(self._topic.settings)
         self._consumer = TopicConsumer(self._topic, self.position)
         batches = TopicBatches(self._consumer, lambda log: open_reader(log, titles), plan)
-        self._sample = KafkaMessages()
+        self._first_messages.messages.clear()
         self._thread = threading.Thread(target=self._produce, args=[batches], name="kafka", daemon=True)
         self._thread.start()
         return True

@@ -1,91 +1,85 @@
-"""Merges the messages of a topic's partitions in time order, while keeping each partition's own order."""
+"""Merges the rows of a topic's partitions in time order, while keeping each partition's own order."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from collections import deque
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from onlinectr.batch import Array, RowSelection
+from onlinectr.batch import Array
+from onlinectr.logs.kafka.topic_rows import TopicRows
 
-LOOK_AHEAD = 16  # a message counts as no later than so many after it, so that a wrong time holds no partition back
-MESSAGE_BYTES = 100  # that Python needs for a message, beside its value
-
-
-@dataclass(frozen=True)
-class KafkaMessages:
-    values: Array = field(default_factory=lambda: np.empty(0, object))  # bytes
-    partitions: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    offsets: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    sizes: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    times: Array = field(default_factory=lambda: np.empty(0))  # NaN where one isn't known
-
-    @classmethod
-    def concatenated(cls, parts: Sequence["KafkaMessages"]) -> Self:
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-    def __getitem__(self, rows: RowSelection) -> Self:
-        return type(self)(*(array[rows] for array in vars(self).values()))
-
-    @property
-    def memory(self) -> int:
-        return int(self.sizes.sum()) + MESSAGE_BYTES * len(self)
-
-    def next_offsets(self) -> dict[int, int]:
-        """By partition, the offset after its last message."""
-        after = np.zeros(self.partitions.max(initial=0) + 1, np.int64)
-        np.maximum.at(after, self.partitions, self.offsets + 1)
-        return {int(partition): int(after[partition]) for partition in np.flatnonzero(after)}
-
-    def split(self, most: int, most_bytes: int) -> Iterator["KafkaMessages"]:
-        """In runs of about equal length."""
-        count = max(math.ceil(len(self) / most), math.ceil(self.sizes.sum() / most_bytes), 1)
-        length = max(math.ceil(len(self) / count), 1)
-        return (self[start : start + length] for start in range(0, len(self), length))
+LOOK_AHEAD = 16  # a row counts as no later than so many after it, so that a wrong time holds no partition back
 
 
-def sort_keys(messages: KafkaMessages) -> Array:
-    """Rising keys for one partition's messages: the time, and then the offset, so that equal times take turns.
+class HeldRows:
+    """The rows of one partition that wait for their turn."""
 
-    They are complex numbers, which numpy orders by their real and then their imaginary parts.
-    """
-    times, span = messages.times.copy(), 1
-    while span < LOOK_AHEAD:
-        times[:-span] = np.fmin(times[:-span], times[span:])
-        span *= 2
-    keys = np.empty(len(times), complex)
-    keys.real = np.maximum.accumulate(np.where(np.isnan(times), -math.inf, times))
-    keys.imag = messages.offsets
-    return keys
+    def __init__(self) -> None:
+        self.parts: deque[tuple[TopicRows, int]] = deque()  # each with its memory
+        self.rows = self.memory = 0
+
+    def add(self, rows: TopicRows) -> None:
+        self.parts.append((rows, rows.memory))
+        self.rows += len(rows)
+        self.memory += self.parts[-1][1]
+
+    def take(self, count: int) -> Iterator[TopicRows]:
+        self.rows -= count
+        while count:
+            rows, memory = self.parts.popleft()
+            if count < len(rows):
+                self.parts.appendleft((rows[count:], memory))
+                yield rows[:count]
+                return
+            count -= len(rows)
+            self.memory -= memory
+            yield rows
+
+    def sort_keys(self) -> Array:
+        """Rising keys: the time, and then the offset, so that partitions with equal times take turns.
+
+        They are complex numbers, which numpy orders by their real and then their imaginary parts.
+        """
+        times = np.concatenate([rows.times for rows, _ in self.parts])
+        offsets = np.concatenate([rows.offsets for rows, _ in self.parts])
+        span = 1
+        while span < LOOK_AHEAD:
+            times[:-span] = np.fmin(times[:-span], times[span:])
+            span *= 2
+        times[np.isnan(times)] = -math.inf
+        times[1:][offsets[1:] == offsets[:-1]] = -math.inf  # so that a message's rows all get the key of its first
+        keys = np.empty(len(times), complex)
+        keys.real, keys.imag = np.maximum.accumulate(times), offsets
+        return keys
 
 
 class Merge:
-    """Holds each partition's messages until no other partition can bring earlier ones."""
+    """Holds each partition's rows until no other partition can bring earlier ones."""
 
     def __init__(self) -> None:
-        self.held: dict[int, KafkaMessages] = {}  # only for the partitions that have any
+        self.held: dict[int, HeldRows] = {}  # only for the partitions that have any
 
-    def add(self, messages: KafkaMessages) -> None:
-        for partition in np.flatnonzero(np.bincount(messages.partitions)).tolist():
-            own = messages[messages.partitions == partition]
-            earlier = self.held.get(partition)
-            self.held[partition] = KafkaMessages.concatenated([earlier, own]) if earlier else own
+    def add(self, rows: TopicRows) -> None:
+        for partition, own in rows.by_partition():
+            self.held.setdefault(partition, HeldRows()).add(own)
 
-    def take(self, awaited: Collection[int]) -> KafkaMessages:
-        """The messages that are next in time, given the partitions that have more to come."""
-        if not self.held or any(len(self.held.get(partition, ())) < LOOK_AHEAD for partition in awaited):
-            return KafkaMessages()
-        keys = {partition: sort_keys(self.held[partition]) for partition in sorted(self.held)}
+    def is_short(self, partition: int) -> bool:
+        """Whether more of a partition's rows are needed before any can be placed."""
+        return partition not in self.held or self.held[partition].rows < LOOK_AHEAD
+
+    def take(self, awaited: Collection[int]) -> TopicRows | None:
+        """The rows that are next in time, given the partitions that have more to come."""
+        if not self.held or any(map(self.is_short, awaited)):
+            return None
+        keys = {partition: self.held[partition].sort_keys() for partition in sorted(self.held)}
         limit = np.min([complex(math.inf), *(keys[partition][-LOOK_AHEAD] for partition in awaited)])
-        parts, part_keys = [], []
+        parts: list[TopicRows] = []
+        taken_keys = []
         for partition, own_keys in keys.items():
-            count, held = np.searchsorted(own_keys, limit, "right"), self.held.pop(partition)
-            parts.append(held[:count])
-            part_keys.append(own_keys[:count])
-            if count < len(held):
-                self.held[partition] = held[count:]
-        return KafkaMessages.concatenated(parts)[np.argsort(np.concatenate(part_keys), kind="stable")]
+            count = int(np.searchsorted(own_keys, limit, "right"))
+            parts += self.held[partition].take(count)
+            taken_keys.append(own_keys[:count])
+            if count == len(own_keys):
+                del self.held[partition]
+        return TopicRows.concatenated(parts)[np.argsort(np.concatenate(taken_keys), kind="stable")]

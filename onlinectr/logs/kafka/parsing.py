@@ -16,7 +16,7 @@ from onlinectr.logs.formats.blocks import Block, count_lines
 from onlinectr.logs.formats.delimited import Delimited
 from onlinectr.logs.formats.format import Keys
 from onlinectr.logs.formats.limits import ROW_BYTES
-from onlinectr.logs.kafka.merging import KafkaMessages
+from onlinectr.logs.kafka.topic_rows import KafkaMessages, TopicRows
 from onlinectr.logs.reading.encoding_plan import EncodingPlan
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import Log
@@ -27,7 +27,6 @@ FALSE_STARTS = 8  # bad messages that may come before those from which the forma
 
 
 class ParsedMessages(NamedTuple):
-    messages: KafkaMessages
     batch: Batch
     owners: Array  # for each row, the index of its message
     keys: Keys
@@ -43,9 +42,9 @@ def as_lines(value: bytes) -> bytes:
     return value
 
 
-def sample_log(name: str, messages: KafkaMessages) -> Log:
+def sample_log(name: str, values: list[bytes]) -> Log:
     """The text from which the format and the columns are found, without the messages that are plainly of another."""
-    values = [as_lines(value) for value in messages.values[:SAMPLE_MESSAGES] if value.strip()]
+    values = [as_lines(value) for value in values[:SAMPLE_MESSAGES] if value.strip()]
     texts = [value for value in values if b"\0" not in value and len(value) < ROW_BYTES]
     if 2 * len(texts) < len(values):
         raise DataError(
@@ -57,51 +56,53 @@ def sample_log(name: str, messages: KafkaMessages) -> Log:
     return Log(name, functools.partial(io.BytesIO, text), rereadable=True, size=len(text))
 
 
-def plan_for(name: str, messages: KafkaMessages, open_reader: Callable[[Log], Reader]) -> EncodingPlan:
+def plan_for(name: str, values: list[bytes], open_reader: Callable[[Log], Reader]) -> EncodingPlan:
     """The plan for the format of some messages. Raises the first error if none of them is a usable row."""
     errors: list[DataError] = []
-    for start in range(min(FALSE_STARTS, len(messages))):
+    for start in range(min(FALSE_STARTS, len(values))):
         try:
-            plan = open_reader(sample_log(name, messages[start:])).first_plan()
+            plan = open_reader(sample_log(name, values[start:])).first_plan()
         except DataError as error:
             errors.append(error)
             continue
-        if plan and (isinstance(plan.format, Delimited) or has_valid_row(plan, messages[:SAMPLE_MESSAGES])):
+        if plan and (isinstance(plan.format, Delimited) or has_valid_row(plan, values[:SAMPLE_MESSAGES])):
             return plan
     raise errors[0] if errors else DataError(f"{name}: no message is a row with the model's columns")
 
 
-def has_valid_row(plan: EncodingPlan, messages: KafkaMessages) -> bool:
-    return any(part.batch.valid().any() for part in parse(plan, messages))
+def has_valid_row(plan: EncodingPlan, values: list[bytes]) -> bool:
+    return any(part.batch.valid().any() for part in parse(plan, values))
 
 
-def parse(plan: EncodingPlan, messages: KafkaMessages) -> Iterator[ParsedMessages]:
+def parse(plan: EncodingPlan, values: list[bytes], first: int = 0) -> Iterator[ParsedMessages]:
     """Messages are parsed together, and in halves if one of them stops the parser or runs on into the next."""
-    block, first_lines = block_of(messages)
+    block, first_lines = block_of(values)
     try:
         batch, keys = plan.parse(block)
     except DataError as error:
-        if len(messages) == 1:
-            yield bad_message(plan, messages, getattr(error, "reason", str(error).partition(": ")[2]))
+        if len(values) == 1:
+            batch, keys = plan.parse(joined([b""]))
+            fault = Fault(1, getattr(error, "reason", str(error).partition(": ")[2]), b"")
+            yield ParsedMessages(replace(batch, faults={0: fault}), np.array([first]), keys)
             return
     else:
-        owners = np.searchsorted(first_lines, batch.lines, "right") - 1
-        may_run_on = isinstance(plan.format, Delimited) and block.quoted and len(messages) > 1
-        if not may_run_on or np.bincount(owners, minlength=len(messages)).all():
-            yield ParsedMessages(messages, batch, owners, keys)
+        owners = batch.lines - 1 if first_lines is None else np.searchsorted(first_lines, batch.lines, "right") - 1
+        may_run_on = isinstance(plan.format, Delimited) and block.quoted and len(values) > 1
+        if not may_run_on or np.bincount(owners, minlength=len(values)).all():
+            yield ParsedMessages(batch, first + owners, keys)
             return
-    yield from parse(plan, messages[: len(messages) // 2])
-    yield from parse(plan, messages[len(messages) // 2 :])
+    half = len(values) // 2
+    yield from parse(plan, values[:half], first)
+    yield from parse(plan, values[half:], first + half)
 
 
-def block_of(messages: KafkaMessages) -> tuple[Block, Array]:
-    """The messages' text, and the line on which each starts."""
-    values = messages.values.tolist()
+def block_of(values: list[bytes]) -> tuple[Block, Array | None]:
+    """The messages' text and, unless each is one line, the line on which each starts."""
     if values[0].endswith(b"\n"):
         values = [value.rstrip(b"\r\n") for value in values]
     block = joined(values)
     if block.lines == len(values):
-        return block, np.arange(1, len(values) + 1)
+        return block, None
     values = list(map(as_lines, values))
     lines = np.array([max(len(value.splitlines()), 1) for value in values])
     return joined(values), lines.cumsum() - lines + 1
@@ -113,31 +114,15 @@ def joined(values: list[bytes]) -> Block:
     return Block(text, Place(), Place(size, lines), quoted, tolerant=True, keeps_blanks=True)
 
 
-def bad_message(plan: EncodingPlan, message: KafkaMessages, reason: str) -> ParsedMessages:
-    batch, keys = plan.parse(joined([b""]))
-    batch = replace(batch, faults={0: Fault(1, reason, message.values[0])})
-    return ParsedMessages(message, batch, np.zeros(1, np.int64), keys)
-
-
-def times_of(plan: EncodingPlan, messages: KafkaMessages) -> Array:
-    """The time of each message's last row, or NaN."""
-    parts = []
-    for part in parse(plan, messages):
-        times = np.full(len(part.messages), np.nan)
-        times[part.owners] = part.batch.times
-        parts.append(times)
-    return np.concatenate(parts)
-
-
-def numbered(part: ParsedMessages, before: int) -> Batch:
-    """The batch, with its rows numbered on from those `before`, and with the place of each bad message."""
-    batch, messages, faults = part.batch, part.messages, {}
+def rows_of(part: ParsedMessages, messages: KafkaMessages, timestamps: Array | None) -> TopicRows:
+    """The rows with their places, which the reasons of the bad ones name too. Without `timestamps`, their own times."""
+    batch, owners, faults = part.batch, part.owners, {}
     for row, fault in batch.faults.items():
-        owner = part.owners[row]
+        owner = owners[row]
         reason = f"{fault.reason} (partition {messages.partitions[owner]}, offset {messages.offsets[owner]})"
-        faults[row] = Fault(before + row + 1, reason, fault.text or messages.values[owner][:ROW_BYTES])
-    after = before + len(batch)
-    return replace(batch, lines=np.arange(before + 1, after + 1), faults=faults, end=Place(after, after))
+        faults[row] = Fault(fault.line, reason, fault.text or messages.values[owner][:ROW_BYTES])
+    times = batch.times if timestamps is None else timestamps[owners]
+    return TopicRows(replace(batch, faults=faults), messages.partitions[owners], messages.offsets[owners], times)
 
 
 def numbered_keys(keys: Keys, before: int) -> Keys:

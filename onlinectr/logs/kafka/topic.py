@@ -13,7 +13,7 @@ from onlinectr.logs.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
-FETCHED_MESSAGES = 1 << 15  # at most, at a time
+FETCHED_MESSAGES = 1 << 13  # at most, at a time: more would not fit in the processor's cache
 FETCH_SECONDS = 0.04
 REQUEST_SECONDS = 3.0
 DEFAULTS = {

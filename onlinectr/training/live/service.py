@@ -22,6 +22,7 @@ from onlinectr.support.saved import Component, SavedComponents
 from onlinectr.training.conversions.labels import Conversions, conversions_for
 from onlinectr.training.join.state import JOIN, read_state
 from onlinectr.training.live import metrics_file as prometheus
+from onlinectr.training.live.file_source import FileSource
 from onlinectr.training.live.first_model import first_model
 from onlinectr.training.live.joined import LiveJoinReader
 from onlinectr.training.live.live_source import FollowedLog, LiveSource
@@ -88,7 +89,8 @@ def labelled_source(
 ) -> LiveSource:
     """The impressions, with their own labels or with those of a log of clicks."""
     with_columns = functools.lru_cache(4)(lambda titles: config.updated(columns=titles) if titles else config)
-    impressions.begin(lambda logs, titles: open_reader(logs, with_columns(titles), model, keep_cells=True), model)
+    keep_cells = outputs_need_cells(config) or isinstance(impressions, FileSource)  # whose headers are found in them
+    impressions.begin(lambda logs, titles: open_reader(logs, with_columns(titles), model, keep_cells=keep_cells), model)
     if config.joining.outcome_log:
         joined = LiveJoinReader(impressions, config, model, saved, outputs_need_cells(config), conversions)
         return files.enter_context(contextlib.closing(joined))

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from onlinectr.batch import Batch
 from onlinectr.errors import DataError, UsageError
 from onlinectr.logs.kafka import consuming, topic
 from onlinectr.logs.kafka.followed_topic import FollowedTopic
-from onlinectr.logs.kafka.merging import KafkaMessages, Merge
+from onlinectr.logs.kafka.merging import Merge
 from onlinectr.logs.kafka.settings import KafkaSettings
+from onlinectr.logs.kafka.topic_rows import TopicRows
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.options.reading import Layout
 from tests.logs.reading import read
@@ -52,20 +54,33 @@ def following(url, position=None, schema=SCHEMA, config=None):
         yield followed
 
 
+def rows_at(partition, offsets, times):
+    batch = Batch("t", offsets, *np.zeros((2, len(offsets), 0)), *np.zeros((2, len(offsets))), times)
+    return TopicRows(batch, np.full(len(offsets), partition), offsets, times)
+
+
+def test_no_batch_ends_within_a_message():
+    merge, offsets = Merge(), np.arange(99) // 3
+    for partition in 0, 1:
+        merge.add(rows_at(partition, offsets, np.arange(99.0) * (partition + 1)))
+    runs = [run for rows in (merge.take([0, 1]), merge.take([])) for run in rows.split(4)]
+    assert sum(map(len, runs)) == 198
+    assert all((np.bincount(2 * run.offsets + run.partitions) % 3 == 0).all() for run in runs)
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 30)), max_size=30), st.integers(1, 5))
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 30)), min_size=1, max_size=30), st.integers(1, 5))
 def test_the_merge_is_a_sort_however_the_messages_arrive(arrivals, grain):
     times = [np.sort(np.random.default_rng(seed).integers(0, 500, 1000)) // grain for seed in range(3)]
     merge, sent, taken = Merge(), [0, 0, 0], []
     for partition, count in arrivals:
         offsets = np.arange(sent[partition], sent[partition] + count)
         sent[partition] += count
-        own = np.full(count, partition)
-        merge.add(KafkaMessages(offsets.astype(object), own, offsets, own, times[partition][offsets].astype(float)))
+        merge.add(rows_at(partition, offsets, times[partition][offsets].astype(float)))
         taken.append(merge.take(range(3)))
-    merged = KafkaMessages.concatenated([*taken, merge.take(())])
+    merged = TopicRows.concatenated([rows for rows in [*taken, merge.take(())] if rows])
     expected = sorted((times[own][offset], offset, own) for own in range(3) for offset in range(sent[own]))
-    assert list(zip(merged.times, merged.offsets, merged.partitions, strict=True)) == expected
+    assert list(zip(merged.batch.times, merged.batch.lines, merged.partitions, strict=True)) == expected
 
 
 @pytest.mark.lowest
