@@ -15,7 +15,7 @@ import numpy as np
 import orjson
 
 from onlinectr.api.click_model import fit
-from onlinectr.checks.duplicates.fingerprint_ring import FingerprintRing, sampled
+from onlinectr.checks.duplicates.fingerprint_ring import sampled
 from onlinectr.model import store
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.members import LEARNERS
@@ -71,7 +71,7 @@ def run_everything(run: Callable[[str], None]) -> None:
         fit_arrow(rows)
     as_format_1()
     with_a_source()
-    look_for_duplicates()
+    sampled(np.ones(1, np.uint64))  # only a long log is sampled for duplicates
 
 
 def as_format_1() -> None:
@@ -88,13 +88,6 @@ def with_a_source() -> None:
     model.source_rates = SourceRates.of(model.schema, [(0, 0)])
     PreparedModel(model, "").warm()
     record_learning(model)
-
-
-def look_for_duplicates() -> None:
-    """Only a long log is sampled, and only `learn_one` looks up one row."""
-    rows = np.ones(1, np.uint64)
-    sampled(rows)
-    FingerprintRing(1).look_up_first(rows)
 
 
 def record_learning(model: Model) -> None:

@@ -168,3 +168,11 @@ def test_full_segments_are_written_once_and_removed_when_no_checkpoint_needs_the
     assert model.progressive["rows"] == 3200 and segment.stat().st_mtime_ns == written
     onlinectr.fit(FRESH, learner="ftrl", bits=10).save(path, overwrite=True)
     assert not segment.exists()
+
+
+def test_conversions_are_learned_once(fit):
+    converted = (CLEAN.time + 600).where(CLEAN.click == 1).astype("Int64")
+    for model, log in ("clean", CLEAN), ("resent", RESENT):
+        table = log.drop(columns="click").assign(converted_at=converted[log.impression_id].array)
+        assert fit(table, model, "--converted-at", "converted_at", "--wait", "1h").status == 0
+    assert predictions("resent") == predictions("clean")

@@ -49,11 +49,10 @@ class RecentIds:
     def repeats(self, rows: Array, every_row: bool) -> Array | None:
         """Add a batch's fingerprints. Returns a mask of those that were there, or None if there are none."""
         if every_row or (self.ring.written >= self.look_up_until and self._sample_repeats(rows)):
-            self.look_up_until = self.ring.written + WINDOW
+            self.look_up_every_row()
         if self.ring.written >= self.look_up_until:
             self.ring.append(rows)
             return None
-        self._sample = None
         kinds = self.ring.look_up_and_add(rows)
         self.uniqueness.add(kinds)
         if not (self.uniqueness.holds and self.uniqueness.repeats):
@@ -61,15 +60,12 @@ class RecentIds:
         repeats = kinds == index.REPEAT
         if not repeats.any():
             return None
-        self.look_up_until = self.ring.written + WINDOW
+        self.look_up_every_row()
         return repeats
 
-    def add_one(self, row: Array) -> None:
-        """As `repeats`, for one row that is none, in less time."""
-        self._sample = None
-        kinds = self.ring.look_up_and_add(row)
-        if kinds[0] or self.uniqueness.others >= NEGLIGIBLE:
-            self.uniqueness.add(kinds)
+    def look_up_every_row(self) -> None:
+        self.look_up_until = self.ring.written + WINDOW
+        self._sample = None  # it would miss the rows from now on
 
     def _sample_repeats(self, rows: Array) -> bool:
         if self._sample is None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.check import Check, FollowUp
-from onlinectr.checks.duplicates import index, replays
+from onlinectr.checks.duplicates import replays
 from onlinectr.checks.duplicates.by_id import WINDOW, RecentIds, Uniqueness
 from onlinectr.checks.duplicates.fingerprint_ring import FingerprintRing
+from onlinectr.checks.duplicates.one_row import OneRowCheck
 from onlinectr.checks.duplicates.replays import Replays, ReplayState
 from onlinectr.logs.encoding.fingerprints import DUPLICATE
 from onlinectr.model.steps import Step
@@ -42,6 +43,7 @@ class DuplicateFilter(Check):
         self.schema, self.config = schema, config
         self.skipped = self.reported = 0
         self.warns = True
+        self.one_row: OneRowCheck | None = None
         with restoring("the model's record of its latest rows"):
             self.state = replace(saved.read(DuplicateState), kept=config.skipping.keep_duplicates)
             self.ids = RecentIds(_restored(WINDOW, saved, IDS), self.state.uniqueness)
@@ -124,16 +126,20 @@ class DuplicateFilter(Check):
             self.learned.append(batch.fingerprints[learned])
 
     def needs_batch(self, row: Batch) -> bool:
-        rows = self._to_check(row)
-        return rows is not None and self.ids.ring.look_up_first(rows) == index.REPEAT
+        check = self._check_of(row)
+        return check is not None and check.is_repeat()
 
     def record(self, row: Batch, run: Recording) -> FollowUp | None:
-        if (rows := self._to_check(row)) is not None:
-            run(self.ids.add_one, rows)
+        if check := self._check_of(row):
+            run(check.add)
         return None
 
-    def _to_check(self, row: Batch) -> Array | None:
-        return None if self.state.kept or not self.schema.id else row.fingerprints
+    def _check_of(self, row: Batch) -> OneRowCheck | None:
+        if self.state.kept or not self.schema.id or row.fingerprints is None:
+            return None
+        if self.one_row is None or self.one_row.row is not row.fingerprints:
+            self.one_row = OneRowCheck(self.ids, row.fingerprints)
+        return self.one_row
 
     def save(self) -> dict[str, Saved]:
         """The fingerprints are private, since they could confirm a guess at a row."""

@@ -40,15 +40,15 @@ class FingerprintRing:
     def look_up_and_add(self, rows: Array) -> Array:
         """What each row is, as in `index.py`. Those that the ring lacks are added."""
         kinds = np.empty(len(rows), np.uint8)
-        added = index.add_new(self.ring, self._index(len(rows)), self.written % len(self.ring), rows, kinds)
-        self.written += added
-        self._entries += added
+        added = index.add_new(self.ring, self.index(len(rows)), self.written % len(self.ring), rows, kinds)
+        self.count_added(added)
         return kinds
 
-    def look_up_first(self, rows: Array) -> int:
-        return index.kind_of(self.ring, self._index(0), rows)
+    def count_added(self, rows: int) -> None:
+        self.written += rows
+        self._entries += rows
 
-    def _index(self, room: int) -> Array:
+    def index(self, room: int) -> Array:
         """The table, with room for so many more rows."""
         if self._table is None or self._entries + room > FULLEST * len(self._table):
             self._table = None  # so that its memory is free for the next

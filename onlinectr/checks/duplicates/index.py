@@ -5,8 +5,11 @@ the ring. The first row of an id is entered under that id, and any other row of 
 whose place has been written over no longer matches, so nothing is ever removed.
 """
 
+import numpy as np
+
 from onlinectr.batch import Array
 from onlinectr.logs.encoding.fingerprints import CELL_BITS, CELL_MASK, GOLDEN
+from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import U32, U64, inline, kernel
 from onlinectr.native.vectors import prefetch
 
@@ -93,6 +96,12 @@ def add_new(ring: Array, table: Array, place: int, rows: Array, kinds: Array) ->
             place = place + 1 if place + 1 < len(ring) else 0
             added += 1
     return added
+
+
+@kernel
+def add_one(ring: Array, table: Array, place: Array, rows: Array) -> int:
+    """As `add_new` for the first row, with the place in an array."""
+    return add_new(ring, table, place[0], rows[:1], scratch(1, np.uint8))
 
 
 @kernel

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, cast
 
+import numpy as np
+
 from onlinectr.batch import Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.logs.formats.format import Format, Keys
@@ -84,7 +86,8 @@ class ClusterReader(Reader):
         self.model = model
 
         def score(rows: Batch) -> Scores:
-            scores = cast(Scores, self.last.scores)
-            return scores if len(scores.probabilities) == len(rows) else model.predict(rows)  # totals were left out
+            last = self.last.batch  # a report's rows may have lost their totals, or waited for later batches
+            is_last = rows.source == last.source and np.array_equal(rows.lines, last.lines[last.valid()])
+            return cast(Scores, self.last.scores) if is_last else model.predict(rows)
 
         return score
