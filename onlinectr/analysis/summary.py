@@ -51,6 +51,7 @@ def columns(schema: Schema) -> dict[str, Any]:
     """Each role's columns, as the log names them."""
     singles = {role: getattr(schema, role) for role in ("label", "time", "id", "weight", "impressions")}
     singles |= {"sample_rate": schema.rate_column} if schema.rate_column else {}
+    singles |= {"time_of_day": schema.time_of_day} if schema.time_of_day else {}
     groups = {role: getattr(schema, role) for role in ("categorical", "numeric", "multi", "text", "ignored")}
     served = [f"{schema.title(name)}={value}" for name, value in schema.serve_as.items()]
     return (
