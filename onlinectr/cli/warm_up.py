@@ -69,15 +69,15 @@ def run_everything(run: Callable[[str], None]) -> None:
         run("fit log.csv --bits 12 --report report.html")
     if importlib.util.find_spec("pyarrow"):
         fit_arrow(rows)
-    as_format_1()
+    as_migrated()
     with_a_source()
     sampled(np.ones(1, np.uint64))  # only a long log is sampled for duplicates
 
 
-def as_format_1() -> None:
-    """Only a model that was saved in that format has a linear model in each factorised one, and two FTRLs."""
+def as_migrated() -> None:
+    """Only a migrated model has a linear model in each factorised one, and two FTRLs."""
     like = store.load("learners.model")
-    model = Model(like.layout, like.schema, like.options, Origin(own_linear=True, two_rates=True))
+    model = Model(like.layout, like.schema, like.options, Origin(own_linear=True, ftrl_rates=2))
     PreparedModel(model, "").warm()
     record_learning(model)
 

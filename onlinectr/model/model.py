@@ -164,7 +164,7 @@ class Model:
     def arrays(self) -> dict[str, Array]:
         """Those of the model file, which hold no rows. `model/restoring.py` makes a model of them."""
         training = self.ensemble.trainer.arrays() if self.ensemble.trainer else {}
-        origin = {"origin": np.array([self.features.initial, *self.features.serials], np.int64)}
+        origin = {"origin": self.features.origin.array()}
         sources = {"sources": as_numbers(self.source_rates.sources)} if self.source_rates else {}
         return self.live_arrays() | origin | sources | {f"training.{name}": array for name, array in training.items()}
 

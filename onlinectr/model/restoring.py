@@ -15,7 +15,6 @@ from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 
 TOUCHED = ":touched"  # follows a table's name: a bit for each slot, set where the saved table has that slot's row
-FTRL_TABLE = "learners.ftrl.table"
 
 LEARNED = "features.", "horizon.", "learners.", "training."  # the arrays that `check` knows
 # By the last part of an array's name: those in which NaN marks a missing number, and those with no negative number.
@@ -25,6 +24,7 @@ NEVER_NEGATIVE = {
     "counts",
     "counts_snapshot",
     "evidence",
+    "fresh_age",
     "position",
     "precisions",
     "rows",
@@ -39,11 +39,7 @@ def restored(layout: Layout, schema: Schema, options: Learning, saved: Mapping[s
     for name, array in saved.items():
         if name.removeprefix(STATE).startswith(LEARNED):
             check(name, array)
-    fields, *serials = saved["origin"].tolist() if "origin" in saved else [0]
-    if fields > 2**16 or min([fields, *serials]) < 0:
-        raise ValueError("its fields are out of range")
-    own_linear, two_rates = any(".linear." in name for name in saved), np.shape(saved.get(FTRL_TABLE, ()))[1:] == (4,)
-    model = Model(layout, schema, options, Origin(fields, tuple(serials), own_linear, two_rates))
+    model = Model(layout, schema, options, Origin.of(saved["origin"]))
     trainer, training = model.ensemble.trainer, within("training.", saved)
     if trainer and training:
         trainer.restore_crosses(training["crosses"])

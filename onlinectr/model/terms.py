@@ -12,6 +12,7 @@ from onlinectr.model.features.pipeline import Features
 from onlinectr.model.features.transform import Entry
 from onlinectr.model.learners.contract import Linear
 from onlinectr.model.model import Model
+from onlinectr.native.replay import call
 
 
 class FeatureNamer:
@@ -66,15 +67,21 @@ def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
     members, shares = ensemble.members, ensemble.setting_shares()
     for name in members.stacked:  # their logits include their base's
         shares[members.base] = shares[members.base] + shares.pop(name)
+    priors = members.core.priors(examples) if members.core else examples.prior_logits
     for name, learner in members.learners.items():
         if isinstance(learner, Linear):
-            own, variances = learner.terms(examples)
+            rows = examples if learner is members.core else examples._replace(prior_logits=priors)
+            own, variances = learner.terms(rows)
             terms += (own * shares[name]).sum(axis=1)
             if name == members.variance_source:
                 deviations = np.sqrt(variances[:, 0])
     if members.core:
         terms += members.core.effects(examples)
-    terms[examples.starts] += (1 - sum(map(sum, shares.values()))) * examples.prior_logits + ensemble.intercept()
+    terms[examples.starts] += (1 - sum(map(sum, shares.values()))) * priors + ensemble.intercept()
+    if ensemble.head:
+        _, lasting = ensemble.lasting_logits(examples, call, learn=False)
+        for field, passing in ensemble.head.passing.terms(examples, lasting):
+            terms[examples.starts + field] += passing
     return terms, deviations
 
 

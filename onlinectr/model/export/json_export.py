@@ -6,11 +6,13 @@ from typing import BinaryIO, cast
 import orjson
 
 from onlinectr.errors import UsageError
+from onlinectr.model.features.transform import Entry
 from onlinectr.model.learners.contract import Linear
+from onlinectr.model.learners.linear.level_shifts import LevelShifts
 from onlinectr.model.model import Model
 from onlinectr.model.terms import nonlinear
 
-FORMAT = 2
+FORMAT, FORMAT_WITHOUT_HEAD = 3, 2  # only a model with a head has parts that depend on its age
 dumps = functools.partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -22,6 +24,19 @@ def check(model: Model) -> None:
         )
 
 
+def age_entries(model: Model) -> Entry:
+    """The clock, and the parts of a prediction that fade with a row's age."""
+    clock, head, core = model.features.clock, model.ensemble.head, model.ensemble.members.core
+    if not (clock and head):
+        return {}
+    column = model.schema.title(model.schema.time) if model.schema.time and clock.now else None
+    return {
+        "clock": {"column": column, "now": clock.now, "elapsed": clock.elapsed, "default_age": clock.default_age()},
+        "level": (core.shifts if core else LevelShifts()).export(),
+        "passing": list(head.passing.export(clock.elapsed)),
+    }
+
+
 def export(model: Model, out: BinaryIO) -> None:
     """One JSON object, with a line for each field and each member."""
     prior_logit, ensemble, comma = model.features.prior.current(), model.ensemble, b"\n"
@@ -30,7 +45,10 @@ def export(model: Model, out: BinaryIO) -> None:
         for transform in model.features.transforms
         for i, field in enumerate(transform.fields)
     )
-    out.write(b'{"format":%d,"bits":%d,"base":%s,\n' % (FORMAT, model.options.bits, dumps(prior_logit)))
+    version = FORMAT if ensemble.head else FORMAT_WITHOUT_HEAD
+    out.write(b'{"format":%d,"bits":%d,"base":%s,\n' % (version, model.options.bits, dumps(prior_logit)))
+    for key, value in age_entries(model).items():
+        out.write(b'"%s":%s,\n' % (key.encode(), dumps(value)))
     out.write(b'"intercept":%s,\n' % dumps(ensemble.intercept()))
     served = {model.schema.title(name): value for name, value in model.schema.serve_as.items()}
     out.write(b'"serve_as":%s,\n' % dumps(served))

@@ -5,8 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
+from onlinectr.model.features.clock import Timing
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, window
+
+
+class FieldFeatures(NamedTuple):
+    """The features that one field gives some rows."""
+
+    rows: Array
+    slots: Array
+    values: Array
 
 
 class Examples(NamedTuple):
@@ -29,6 +38,7 @@ class Examples(NamedTuple):
     weights: Array  # float32 [rows]
     prior_logits: Array  # float32 [rows]: the logit of the click rate early in the log (`prior.py`)
     scales: Array  # float32 [rows]: the factor on each row's update; 1 without a half-life (`decay.py`)
+    timing: Timing  # it has no rows in a model without a head
 
     @property
     def rows(self) -> int:
@@ -43,12 +53,13 @@ class Examples(NamedTuple):
         rows = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
         return rows, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
 
-    def of_field(self, field: int) -> tuple[Array, Array, Array]:
-        """The rows, slots and values of one field's features."""
+    def of_field(self, field: int) -> FieldFeatures:
         places = np.flatnonzero((self.fields == field) & (self.values != 0))
         if not self.step:
-            return np.arange(self.rows), self.slots[self.starts + places], self.values[places].repeat(self.rows)
-        return np.searchsorted(self.starts, places, "right") - 1, self.slots[places], self.values[places]
+            values = self.values[places].repeat(self.rows)
+            return FieldFeatures(np.arange(self.rows), self.slots[self.starts + places], values)
+        rows = np.searchsorted(self.starts, places, "right") - 1
+        return FieldFeatures(rows, self.slots[places], self.values[places])
 
 
 def padded(size: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from onlinectr.batch import Array, Batch
+from onlinectr.model.features.clock import Clock, Timing
 from onlinectr.model.features.counts import Counts
 from onlinectr.model.features.crosses import Cross, Crosses, stated_crosses
 from onlinectr.model.features.decay import Decay
@@ -41,15 +42,26 @@ class RowTooLong(Exception):
 
 
 class Origin(NamedTuple):
-    """What a model keeps of its beginning when its columns change. The default is for a new model."""
+    """What stays fixed for a model's life, even when its columns change. The default is for a new model."""
 
-    fields: int | None = None  # how many were stated, which sets learning rates and the shapes of tables
-    serials: tuple[int, ...] = ()  # a number for each field that it has now, given once
-    own_linear: bool = False  # see `factorisation/format1.py`
-    two_rates: bool = False  # whether FTRL runs two learning rates, as it did under the mix of format 1
+    fields: int | None = None  # the initial number of fields, which sets learning rates and the shapes of tables
+    serials: tuple[int, ...] = ()  # a stable id for each field that it has now
+    own_linear: bool = False  # whether each factorised learner has a linear one: see `factorisation/own_linear.py`
+    ftrl_rates: int = 1  # how many learning rates FTRL runs that suit the number of fields; with 0, that of --alpha
+
+    def array(self) -> Array:
+        return np.array([self.own_linear, self.ftrl_rates, self.fields, *self.serials], np.int64)
+
+    @classmethod
+    def of(cls, array: Array) -> "Origin":
+        own_linear, ftrl_rates, fields, *serials = array.tolist()
+        if array.min() < 0 or fields > 2**16 or ftrl_rates > 2:
+            raise ValueError("its fields are out of range")
+        return cls(fields, tuple(serials), bool(own_linear), ftrl_rates)
 
 
 NEW = Origin()
+NO_TIMING = Timing(*np.empty((3, 0), np.float32))
 
 
 class Features:
@@ -60,7 +72,6 @@ class Features:
 
     def __init__(self, schema: Schema, options: Learning, origin: Origin = NEW) -> None:
         self.schema, self.options = schema, options
-        self.own_linear, self.two_rates = origin.own_linear, origin.two_rates
         self.slots = 2**options.bits + 2  # the rows of a table: the hashed ones, the bias and the padding
         self.transforms: list[Transform] = []
         self.fields: list[ModelField] = []  # all but the bias
@@ -69,10 +80,12 @@ class Features:
         self.stated, self.stated_transforms = len(self.fields), len(self.transforms)
         self.initial = origin.fields or self.stated
         self.serials = np.array(origin.serials or range(self.stated), np.int64).reshape(self.stated)
+        self.origin = origin._replace(fields=self.initial, serials=tuple(self.serials.tolist()))
         self.hashed = [transform for transform in self.transforms if type(transform).hashes is not Transform.hashes]
         self.fixed = 1 + sum(not field.multi_valued for field in self.fields)  # each row starts with one of each
         self.real_valued = any(field.real_valued for field in self.fields)
         self.prior = PriorLogit(schema)
+        self.clock = Clock(schema.time is not None, options.horizon_span) if options.mixed else None
         self.decay = Decay(*span(options.half_life)) if options.half_life else None
         if self.decay and self.decay.timed:
             time_column(schema, "--half-life as a duration")
@@ -106,11 +119,13 @@ class Features:
         known = dict(zip(self.names[1:], self.serials.tolist(), strict=False))
         unused = itertools.count(max([self.initial - 1, *known.values()]) + 1)
         serials = tuple(known[name] if name in known else next(unused) for name in new.names[1:])
-        return Origin(self.initial, serials, self.own_linear, self.two_rates)
+        return self.origin._replace(serials=serials)
 
     def inherit(self, old: "Features") -> None:
         """Take over another's state, and the crosses that it found, for the fields that both have."""
         self.prior.tally[:] = old.prior.tally
+        if self.clock and old.clock:
+            self.clock.state[:] = old.clock.state
         if self.decay and old.decay:
             self.decay.clock[:] = old.decay.clock
             self.decay.clock[0] *= self.decay.tick / old.decay.tick  # so the tables keep their scale
@@ -137,11 +152,14 @@ class Features:
 
     def rewind(self) -> None:
         """Prepare for another pass over the same rows."""
+        if self.clock:
+            self.clock.rewind()
         for transform in self.transforms:
             transform.rewind()
 
     def arrays(self) -> dict[str, Array]:
         own = {"base": self.prior.tally} | ({"clock": self.decay.clock} if self.decay else {})
+        own |= self.clock.arrays() if self.clock else {}
         return own | {name: array for transform in self.transforms for name, array in transform.arrays().items()}
 
     def examples(self, batch: Batch, weights: Array, run: Run, room: int) -> Examples:
@@ -164,8 +182,9 @@ class Features:
 
         priors = self.prior.logits(batch.labels, weights, run)
         scales = self.decay.scales(batch.times, weights, run) if self.decay else np.ones(rows, np.float32)
+        timing = self.clock.timing(batch.times, weights, run) if self.clock else NO_TIMING
         layout = starts, sizes, np.empty(length, np.uint32), values, fields, int(varied), width
-        examples = Examples(*layout, batch.numbers, batch.labels, batch.weights, priors, scales)
+        examples = Examples(*layout, batch.numbers, batch.labels, batch.weights, priors, scales, timing)
         draft = Draft(examples, np.empty(rows, np.int64), batch, self.hashes(batch, weights, run), weights)
         run(lay_out, examples, draft.cursors, draft.hashes, self.slots - 2)
         for transform in self.transforms:

@@ -43,20 +43,26 @@ class Ensemble:
         if self.members.core:
             self.members.core.counting = not self.repeating
         if self.trainer and not self.repeating:
-            outputs = self.trainer.learn(batch, examples, run, inputs=self.boosted)
+            outputs, logits = self.trainer.learn(batch, examples, run)
         else:
-            outputs = self.members.score(examples, run, learn=True, inputs=self.boosted)
-        return self.scores(examples, outputs, examples.weights, run)
+            outputs, logits = self.lasting_logits(examples, run, learn=True)
+        return self.scores(examples, outputs, logits, examples.weights, run)
 
     def predict(self, examples: Examples, run: Run = call) -> Scores:
-        outputs = self.members.score(examples, run, learn=False, inputs=self.boosted)
-        return self.scores(examples, outputs, np.zeros(examples.rows, np.float32), run)
+        outputs, logits = self.lasting_logits(examples, run, learn=False)
+        return self.scores(examples, outputs, logits, np.zeros(examples.rows, np.float32), run)
 
-    def scores(self, examples: Examples, outputs: Outputs, weights: Array, run: Run) -> Scores:
+    def lasting_logits(self, examples: Examples, run: Run, *, learn: bool) -> tuple[Outputs, Array]:
+        """The learners' outputs, and the model's logits without the passing parts."""
+        outputs = self.members.score(examples, run, learn=learn, inputs=self.boosted)
+        return outputs, self.head.lasting_logits(examples, outputs, run) if self.head else outputs.logits.ravel()
+
+    def scores(self, examples: Examples, outputs: Outputs, logits: Array, weights: Array, run: Run) -> Scores:
+        """The logits become the probabilities, in place. The passing parts learn each row by its weight."""
         if self.head:
-            probabilities = self.head.probabilities(examples, outputs, weights, run)
-        else:
-            run(to_probabilities, probabilities := outputs.logits.ravel())
+            self.head.passing.add_to(logits, examples, weights, run)
+        run(to_probabilities, logits)
+        probabilities = logits
         if len(self.names) == 1:
             return Scores(probabilities, probabilities[None], outputs.variance)
         shares, members = self.setting_shares(), np.empty((len(self.names), examples.rows), np.float32)
@@ -71,7 +77,7 @@ class Ensemble:
         return {name: shares[columns] for name, columns in self.members.columns.items()}
 
     def intercept(self) -> float:
-        return self.head.intercept() if self.head else 0.0
+        return self.head.intercept if self.head else 0.0
 
     def shares(self) -> dict[str, float]:
         """A learner that is the only one stands for the whole model."""

@@ -26,8 +26,8 @@ def inherit(new: Ensemble, old: Ensemble) -> None:
     for name, learner in new.members.learners.items():
         getattr(type(learner), "inherit", copy_arrays)(learner, old.members.learners[name])
     if new.head and old.head:
-        for name, array in new.head.arrays().items():
-            array[...] = old.head.arrays()[name]
+        new.head.weights[:] = old.head.weights
+        new.head.passing.inherit(old.head.passing, before.sources(features))
 
     rows = old.trainer.sample.batch(slice(-PROBE_ROWS, None)) if old.trainer else None
     examples = [own.apply(probe(own, features, before, rows)) for own in (before, features)]

@@ -1,7 +1,6 @@
 """The learners by name, and running those that the options ask for side by side."""
 
 import pkgutil
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ from onlinectr.errors import UsageError
 from onlinectr.model.features.examples import Examples
 from onlinectr.model.features.pipeline import Features
 from onlinectr.model.learners.contract import Learner, Prediction
-from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor, Extras
-from onlinectr.native.replay import Run, call
+from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor, ForHead
+from onlinectr.native.jit import U64, kernel
+from onlinectr.native.replay import Run
 from onlinectr.options.learning import Learning
-from onlinectr.support.cores import each
 
 # Each learner's constructor, which is imported only by a run that uses it, and the options that not all learners use.
 LEARNERS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -32,7 +31,6 @@ FACTORISED = ("fm", "ffm", "deepfm")  # they add to the logit of a linear learne
 DEFAULT = ("ftrl", CORE)
 ALL = (*DEFAULT, "ffm")
 MAX_GROUPS = 64  # of stated fields, in the head: past that, fields share their coefficients
-PARALLEL_FEATURES = 2**16  # in a batch, from which a second thread pays
 NO_GROUPS = np.empty(0, np.int64)
 
 
@@ -62,26 +60,30 @@ def only_for(name: str, options: Learning) -> Learning:
 
 
 class Outputs(NamedTuple):
+    """What the learners say of some rows. The last four are as in `ForHead`."""
+
     logits: Array  # float32 [rows, columns]: one for each setting of each learner
     variance: Array  # float32 [rows]
-    effects: Array  # float32 [rows]: this and the next are the core's `Extras`
+    priors: Array
+    live_priors: Array
+    effects: Array
     inputs: Array  # float32 [rows, groups * INPUTS], with no rows unless they were asked for
 
 
 class Members:
     def __init__(self, options: Learning, features: Features) -> None:
-        self.options, self.features, own_linear = options, features, features.own_linear
+        self.options, self.features = options, features
         self.names = chosen(options)
-        needed = {*self.names, *(CORE for name in self.names if name in FACTORISED)}
+        factorised = [name for name in self.names if name in FACTORISED]
+        needed = {*self.names, CORE} if factorised else set(self.names)
         self.learners = {name: build(name, options, features) for name in LEARNERS if name in needed}
-        self.stacked = [name for name in self.names if name in FACTORISED and not own_linear]
-        for name in set(FACTORISED) & needed if own_linear else ():
-            wrapper = pkgutil.resolve_name("onlinectr.model.learners.factorisation.format1:WithOwnLinear")
+        self.stacked = [] if features.origin.own_linear else factorised  # these add to the logit of the base
+        for name in factorised if features.origin.own_linear else ():
+            wrapper = pkgutil.resolve_name("onlinectr.model.learners.factorisation.own_linear:WithOwnLinear")
             self.learners[name] = wrapper(self.learners[name], features)
-        self.base = "ftrl" if "all" in options.learner else CORE  # so that the core, which is slower, runs beside them
-        firsts = [name for name in reversed(self.learners) if name not in self.stacked]
-        self.chains = [[name, *self.stacked * (name == self.base)] for name in firsts]  # each can have a thread
-        self.core = core if isinstance(core := self.learners.get(CORE), CountingAdPredictor) else None
+        self.base = "ftrl" if "all" in options.learner else CORE
+        core = self.learners.get(CORE)
+        self.core = core if isinstance(core, CountingAdPredictor) else None
         self.variance_source = CORE if CORE in self.names or self.stacked else self.names[0]
         ends = np.cumsum([learner.settings for learner in self.learners.values()]).tolist()
         self.columns = dict(zip(self.learners, map(slice, [0, *ends], ends), strict=False))
@@ -96,31 +98,53 @@ class Members:
         return min(self.features.stated, MAX_GROUPS) + len(self.features.found) if self.core else 0
 
     def score(self, examples: Examples, run: Run, *, learn: bool, inputs: bool = False) -> Outputs:
-        """Each learner's logits from before it has seen the row."""
-        rows, count = examples.rows, self.group_count()
+        """Each learner's logits from before it has seen the row.
+
+        The core goes first, since the others learn at the level that it finds. Their logits are then moved to the
+        level that it forecasts.
+        """
+        for_head = self.room_for_head(examples, inputs)
         predictions: dict[str, Prediction] = {}
-        room, groups = np.empty((rows * inputs, count, INPUTS), np.float32), self.groups() if inputs else NO_GROUPS
-        extras = Extras(np.zeros(rows, np.float32), room, groups)
-
-        def apply(names: Sequence[str]) -> None:
-            for name in names:
-                learner = self.learners[name]
-                own = (
-                    examples._replace(prior_logits=predictions[self.base].logits[:, 0])
-                    if name in self.stacked
-                    else examples
-                )
+        if self.core:
+            predictions[CORE] = self.core.score(examples, run, for_head, learning=learn)
+        for name, learner in self.learners.items():
+            if learner is not self.core:
+                priors = predictions[self.base].logits[:, 0] if name in self.stacked else for_head.live_priors
                 method = learner.learn if learn else learner.predict
-                predictions[name] = method(own, run, *[extras] * (learner is self.core))
+                predictions[name] = method(examples._replace(prior_logits=priors), run)
 
-        each(apply, self.chains, at_once=run is call and len(examples.slots) >= PARALLEL_FEATURES)
-        logits = next(iter(predictions.values())).logits
+        logits = predictions[self.variance_source].logits
         if len(predictions) > 1:
-            logits = np.empty((rows, self.width), np.float32)
+            logits = np.empty((examples.rows, self.width), np.float32)
             for name, columns in self.columns.items():
-                run(np.copyto, logits[:, columns], predictions[name].logits)
-        variance = predictions[self.variance_source].variance
-        return Outputs(logits, variance, extras.effects, room.reshape(len(room), count * INPUTS))
+                is_on_core = name == CORE or (name in self.stacked and self.base == CORE)
+                learned_at = for_head.priors if is_on_core else for_head.live_priors
+                run(copy_logits, predictions[name].logits, learned_at, for_head.priors, logits, columns.start)
+        return Outputs(
+            logits=logits,
+            variance=predictions[self.variance_source].variance,
+            priors=for_head.priors,
+            live_priors=for_head.live_priors,
+            effects=for_head.effects,
+            inputs=for_head.inputs.reshape(len(for_head.inputs), self.group_count() * INPUTS),
+        )
+
+    def room_for_head(self, examples: Examples, with_inputs: bool) -> ForHead:
+        """Arrays for the core to fill. Without a core they are right as they are."""
+        inputs = np.empty((examples.rows if with_inputs else 0, self.group_count(), INPUTS), np.float32)
+        groups = self.groups() if with_inputs else NO_GROUPS
+        if self.core:
+            return ForHead.without_inputs(examples.rows)._replace(inputs=inputs, groups=groups)
+        effects = np.zeros(examples.rows, np.float32)
+        return ForHead(examples.prior_logits, examples.prior_logits, effects, inputs, groups)
 
     def arrays(self) -> dict[str, Array]:
         return {f"{name}.{part}": array for name, one in self.learners.items() for part, array in one.arrays().items()}
+
+
+@kernel
+def copy_logits(source: Array, old_priors: Array, new_priors: Array, target: Array, first_column: int) -> None:
+    """Copy one learner's logits, and move them from one prior logit to another."""
+    for k in range(source.shape[1]):
+        for r in range(len(source)):
+            target[r, U64(first_column + k)] = source[r, k] + (new_priors[r] - old_priors[r])

@@ -11,6 +11,7 @@ import orjson
 
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError
+from onlinectr.model.migrations import learners_of_format_2
 from onlinectr.support.spool import unpacked
 
 # The start of a tensor's name in format 2, and what replaces it. The first that fits applies.
@@ -71,7 +72,7 @@ def hide_join_clock(description: dict[str, Any], tensors: dict[str, Array]) -> N
         tensors["state.components.join.clock"] = np.frombuffer(orjson.dumps(join.pop("clock")), np.uint8)
 
 
-STEPS = name_counts, rename_tensors, flag_waiting_rows, hide_join_clock
+STEPS = name_counts, rename_tensors, flag_waiting_rows, hide_join_clock, *learners_of_format_2.STEPS
 
 
 def upgrade_folders(model: Path, state_folder: Callable[[], Path]) -> None:

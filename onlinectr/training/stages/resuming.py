@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -117,13 +116,13 @@ def serve_as(model: Model, saved: SavedComponents, values: dict[str, str]) -> li
 def changed_options(path: str, model: Model, config: Config) -> Learning:
     """A stated cross is added to the model's own."""
     kept, stated = model.options, config.options(Learning)
-    if model.features.own_linear and "all" in stated.get("learner", ()):  # format 1 has it spelled out
+    if model.features.origin.own_linear and "all" in stated.get("learner", ()):  # such a model names each learner
         del stated["learner"]
     crosses = dict.fromkeys((*kept.cross, *stated.pop("cross", ())))
     changed = {name: stated.pop(name) for name in CHANGEABLE if name in stated}
     for name, value in stated.items():
-        own = getattr(kept, name)  # the migration from format 1 moves beta by its last bit
-        if not (math.isclose(value, own) if isinstance(own, float) else value == own):
+        own = getattr(kept, name)
+        if value != own:
             raise conflict(path, name, own)
     return replace(kept, **changed, cross=tuple(crosses))
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinectr.batch import Batch
-from onlinectr.model.learners.head.regression import Rows
-from onlinectr.model.learners.head.search import Search, block_ends, min_gain
+from onlinectr.model.learners.head.cross_search import CrossSearch, block_ends, min_gain
+from onlinectr.model.learners.head.regression import TrainingRows
 from onlinectr.model.learners.linear.ftrl import setting_of
 from onlinectr.model.learners.members import only_for
 from onlinectr.model.model import Model
@@ -57,8 +57,9 @@ def likely_crosses(options: Learning, schema: Schema, sample: Sequence[Batch], m
     model, batch = Model(Layout(), schema, options), concatenated(sample)
     p, fields = model.learn(batch).probabilities, model.features.fields
     clicks = batch.weights * batch.labels
-    rows = Rows(np.empty((len(batch), 0), np.float32), 0, clicks, batch.weights - clicks, np.ones_like(clicks))
-    search = Search(model.features, batch, rows, np.log(p / (1 - p)), block_ends(np.arange(len(batch))))
+    no_inputs = np.empty((len(batch), 0), np.float32)
+    rows = TrainingRows(no_inputs, np.zeros_like(clicks), clicks, batch.weights - clicks, np.ones_like(clicks))
+    search = CrossSearch(model.features, batch, rows, np.log(p / (1 - p)), block_ends(np.arange(len(batch))))
     found = search.select([field.parts for field in fields if field.parts], min_gain(rows, search.logits))
     crosses = (":".join(fields[part].title for part in one.parts) for one in found)
     return list(itertools.islice((cross for cross in crosses if "," not in cross), most))  # --cross splits at ","

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import struct
+from datetime import UTC
 from decimal import Decimal
 from statistics import NormalDist
 
@@ -14,6 +15,7 @@ MISSING = {"null", "NULL", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "Na
 NUMBER = re.compile(r"[-+($€£¥ ]*(?P<digits>([1-9]\d{0,2}([, ]\d{3})+|\d+)(\.\d*)?)[-)%$€£¥ ]*")
 TOKEN = re.compile(rb"%[2-7][0-9a-f]|(?:@*\d(?=[._]\d).)+@+|(@+)".replace(b"@", rb"[0-9a-z\x80-\xff]"))
 MULTIPLIERS = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93
+BY_SLOT = {"weights", "precisions", "bins", "ratios", "novelties", "means", "variances", "times"}
 
 
 def tidy(cell):
@@ -72,8 +74,8 @@ class Scorer:
     def __init__(self, text):
         self.model = json.loads(text)
         self.size = 2 ** self.model["bits"]
-        for owner in self.model["members"] + self.model["fields"]:
-            for name in owner.keys() & {"weights", "precisions", "bins", "ratios", "novelties"}:
+        for owner in self.model["members"] + self.model["fields"] + self.model.get("passing", []):
+            for name in owner.keys() & BY_SLOT:
                 owner[name] = dict(zip(owner["slots"], owner[name], strict=True))
 
     def features(self, row, parse_time):
@@ -119,22 +121,45 @@ class Scorer:
         if rates := [one["probability"] for one in self.model["sources"] if (one["field"], one["hash"]) in values]:
             return max(rates)
         features = [(at, code % self.size, x) for at, code, x in features]
-        base = self.model["base"]
+        age, base = self.age(row, parse_time), self.model["base"]
+        if level := self.model.get("level"):
+            kept = 1 / (1 + (age / level["half_life"]) ** 2) if level["half_life"] else 0
+            base += level["lasting"] + kept * (level["level"] - level["lasting"])
         logit = base + self.model["intercept"]
         for member in self.model["members"]:
             own, weights = member["bias"], member["weights"]
             if member["link"] == "logistic":
-                own += sum(x * weights.get(slot, 0) for _, slot, x in features)
+                own += sum(x * weights.get(slot, 0) for _, slot, x in features) + base - self.model["base"]
             else:
                 variance = member["bias_variance"]
                 for at, slot, x in features:
                     r = 1 / (member["priors"][at] + member["precisions"].get(slot, 0))
-                    own, variance = own + x * r * weights.get(slot, 0), variance + x * x * r
+                    prior_mean = member["prior_means"][at] if "coefficients" in member else 0
+                    term = x * r * (weights.get(slot, 0) + member["priors"][at] * prior_mean)
+                    own, variance = own + term, variance + x * x * r
                     if "coefficients" in member:
-                        (a, b, c), u = member["coefficients"][at], clip(x, 1)
-                        logit += a * x * r * weights.get(slot, 0) + b * u * member["ratios"].get(slot, 0)
-                        logit += c * abs(u) * member["novelties"].get(slot, 1)
+                        (a, b, c), (d, e), u = member["coefficients"][at], member["fresh_coefficients"][at], clip(x, 1)
+                        freshness = 1 / (1 + age / member["fresh_age"])
+                        logit += (a + d * freshness) * (term - x * prior_mean) + b * u * member["ratios"].get(slot, 0)
+                        logit += (c + e * freshness) * abs(u) * member["novelties"].get(slot, 1)
+                if "coefficients" in member:
+                    own += base / (6.48 + 0.385 * base * base) ** 0.25
                 p = NormalDist().cdf(clip(own / math.sqrt(1 + variance), 5.2))
                 own = math.log(p / (1 - p))
             logit += member["share"] * (clip(own, 16) - base)
-        return 1 / (1 + math.exp(-clip(logit, 16)))
+        return 1 / (1 + math.exp(-clip(logit + self.passing(features, age, logit), 16)))
+
+    def age(self, row, parse_time):
+        clock = self.model.get("clock", {"column": None, "default_age": 0})
+        if not (cell := tidy(row.get(clock["column"], ""))):
+            return clock["default_age"]
+        time = parse_time(cell)
+        return abs(time.replace(tzinfo=time.tzinfo or UTC).timestamp() - clock["now"])
+
+    def passing(self, features, age, logit):
+        slots, total = {None: 0} | {at: slot for at, slot, _ in features}, 0
+        for part in self.model.get("passing", []):
+            if (slot := slots[part["field"]] % part["size"]) in part["means"]:
+                k = math.exp(-part["rate"] * max(self.model["clock"]["elapsed"] + age - part["times"][slot], 0))
+                total += k * part["means"][slot] + k * k * part["variances"][slot] * math.tanh(logit / 2) / 2
+        return total

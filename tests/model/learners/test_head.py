@@ -9,9 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from onlinectr.batch import Batch, Lists
 from onlinectr.errors import ModelError
 from onlinectr.model import store
-from onlinectr.model.learners import algebra, members
-from onlinectr.model.learners.head import boosting, crossing, forecast, regression, sample, search, snapshot
-from onlinectr.model.learners.head.sample import EPOCH, LABEL, POSITION, RATE
+from onlinectr.model.learners import algebra
+from onlinectr.model.learners.head import boosting, cross_search, crossing, regression, sample, snapshot
 from onlinectr.model.learners.members import Members
 from onlinectr.native.replay import call
 from onlinectr.schema import Schema
@@ -46,14 +45,16 @@ def test_the_linear_algebra_agrees_with_numpy():
 
 def regression_rows(x, logits, seed=0):
     labels = np.float32(np.random.default_rng(seed).random(len(x)) < 1 / (1 + np.exp(-logits)))
-    return regression.Rows(np.float32(np.c_[np.ones(len(x)), x]), 0, labels, 1 - labels, np.ones_like(labels))
+    return regression.TrainingRows(
+        np.float32(np.c_[np.ones(len(x)), x]), labels * 0, labels, 1 - labels, np.ones_like(labels)
+    )
 
 
 def fitted(rows, centre, times=3):
     width = rows.x.shape[1]
-    fit = regression.Fit(np.zeros(width), np.where(np.arange(width) < len(centre), 1, regression.PRECISION), 1.0)
+    fit = regression.HeadFit(np.zeros(width), np.where(np.arange(width) < len(centre), 1, regression.PRECISION), 1.0)
     for _ in range(times):
-        fit = regression.fit(rows, fit, np.array(centre), 1)
+        fit = regression.fit(rows, fit, np.array(centre), np.zeros(width - len(centre), int))
     return fit
 
 
@@ -97,8 +98,8 @@ def test_a_sampled_rows_inputs_are_those_from_the_start_of_its_epoch(horizon):
     model, batch = Model(horizon=horizon, auto_crosses=0, bits=18), plain(3000)
     model.learn(batch)
     own = model.ensemble.trainer.sample
-    at = own.done - 1
-    start, position = int(own[EPOCH][at]), int(own[POSITION][at])
+    at = own.scored - 1
+    start, position = int(own.facts["epoch"][at]), int(own.facts["position"][at])
     earlier = Model(horizon=horizon, auto_crosses=0, bits=18)
     earlier.learn(batch[:start])
     outputs = earlier.ensemble.members.score(
@@ -115,9 +116,9 @@ def test_the_sample_is_bounded_balanced_and_recent(monkeypatch):
     model.learn(batch)
     own = model.ensemble.trainer.sample
     assert 500 < len(own) <= 2048
-    assert own[LABEL].mean() == pytest.approx(0.5, abs=0.05)
-    assert np.average(own[LABEL], weights=1 / own[RATE]) == pytest.approx(batch.labels.mean(), rel=0.15)
-    assert own[POSITION].min() > 100_000
+    assert own.facts["label"].mean() == pytest.approx(0.5, abs=0.05)
+    assert np.average(own.facts["label"], weights=1 / own.facts["rate"]) == pytest.approx(batch.labels.mean(), rel=0.15)
+    assert own.facts["position"].min() > 100_000
 
 
 def test_the_sample_goes_on_taking_rows_after_a_rise_in_the_click_rate(monkeypatch):
@@ -126,7 +127,7 @@ def test_the_sample_goes_on_taking_rows_after_a_rise_in_the_click_rate(monkeypat
     model.learn(plain(100_000, bias=-4))
     for seed in range(1, 5):
         model.learn(plain(6000, seed=seed, bias=0))
-        assert model.ensemble.trainer.sample[POSITION][-1] > model.horizon.rows - 4000
+        assert model.ensemble.trainer.sample.facts["position"][-1] > model.horizon.rows - 4000
 
 
 @pytest.mark.parametrize("options", [{}, {"learner": "all"}, {"count": "a"}, {"learner": "ftrl", "count": "a"}])
@@ -190,10 +191,10 @@ def test_an_old_cross_is_kept_when_ftrl_has_all_the_weight():
     model.learn(parity(20_000, [1, 4]))
     coefficients = np.zeros(len(model.ensemble.head.coefficients))
     coefficients[1] = 1
-    fit = regression.Fit(coefficients, coefficients, 1, np.eye(len(coefficients)) / 200)
+    fit = regression.HeadFit(coefficients, coefficients, 1, np.eye(len(coefficients)) / 200)
     assert found(model) == ("b:e",)
-    assert not crossing.useless(model.ensemble.members, fit, [1], 2)
-    assert crossing.useless(model.ensemble.members, fit, [0], 2)
+    assert not crossing.useless(model.ensemble.head, fit, [1], 2)
+    assert crossing.useless(model.ensemble.head, fit, [0], 2)
 
 
 def test_a_cross_with_a_list_is_found():
@@ -241,13 +242,6 @@ def test_a_frozen_model_is_calibrated_once_a_burst_of_bots_is_over():
     assert model.predict(after).probabilities.mean() == pytest.approx(after.labels.mean(), rel=0.15)
 
 
-def test_the_intercept_follows_a_step_but_not_good_and_bad_days():
-    days, curvatures, ends = np.random.default_rng(0).normal(0, 0.2, 32), np.full(32, 500.0), np.arange(1, 33)
-    assert abs(forecast.forecast(days * curvatures, curvatures, ends)) < days.std() / 3
-    stepped = days / 4 + np.repeat([-0.1, 0.5], [26, 6])
-    assert forecast.forecast(stepped * curvatures, curvatures, ends) == pytest.approx(0.5, abs=0.1)
-
-
 def test_a_tree_is_read_as_its_questions_say():
     random, trees = np.random.default_rng(0), boosting.Trees.empty(5)
     trees.columns[:] = random.integers(boosting.SUMMARIES + 8, size=trees.columns.shape)
@@ -255,7 +249,7 @@ def test_a_tree_is_read_as_its_questions_say():
     logits, inputs = (random.standard_normal(shape, np.float32) for shape in (5000, (5000, 6)))
     numbers = random.normal(size=(5000, 2))
     numbers[::7] = np.nan
-    trees.add(boosting.Sources(logits, logits * 0, inputs, numbers), sums := np.zeros(5000, np.float32))
+    trees.add(boosting.TreeInputs(logits, logits * 0, inputs, numbers), sums := np.zeros(5000, np.float32))
     ratios = inputs[:, 1::3]
     table = np.c_[
         logits, inputs.reshape(-1, 2, 3).sum(1), ratios.min(1).clip(None, 0), ratios.max(1).clip(0), inputs, numbers
@@ -278,15 +272,14 @@ def test_trees_learn_what_no_sum_of_look_ups_can():
 def test_the_number_of_cores_changes_no_bit(monkeypatch):
     for module, name in (
         (algebra, "SIZE"),
-        (search, "CELLS"),
+        (cross_search, "CELLS"),
         (snapshot, "SLOTS"),
-        (members, "FEATURES"),
         (boosting, "ROWS"),
     ):
         monkeypatch.setattr(module, f"PARALLEL_{name}", 1)
     results = []
     for count in 1, 3:
-        for module in cores, search:
+        for module in cores, cross_search:
             monkeypatch.setattr(module, "usable_cores", lambda count=count: count)
         model = Model(schema_of(6), learner="all,sgd")
         results.append((model.learn(parity(4000, [0, 2, 5])).probabilities.tobytes(), model.state()))
@@ -340,10 +333,11 @@ def test_heavy_first_rows_are_not_scored_at_one_half():
         ("learners.adpredictor.params", -1),
         ("learners.knn.totals", -1e9),
         ("training.crosses", 99),
-        ("training.sample.tally", 1e9),
-        ("training.sample.inputs", 0x7FC0),
+        ("state.training.sample.tally", 1e9),
+        ("state.training.sample.inputs", 0x7FC0),
         ("training.trees.columns", 999),
-        ("training.snapshot.adpredictor.table:rows", 2**31),
+        ("state.training.snapshot.adpredictor.table:rows", 2**31),
+        ("learners.head.passing_parts", 99),
         ("horizon.position", np.nan),
     ],
 )
@@ -352,8 +346,8 @@ def test_state_that_is_out_of_range_is_a_model_error(name, value):
         schema_of(6), **({"learner": "all"} if "trees" in name else {"learner": "adpredictor,knn", "window": 64})
     )
     model.learn(parity(1500, [1, 4]))
-    arrays = model.arrays()
-    arrays[name].flat[0] = value
-    model.arrays = lambda: arrays
+    arrays, state = model.arrays(), model.state_arrays()
+    (arrays | state)[name].flat[0] = value
+    model.arrays, model.state_arrays = lambda: arrays, lambda: state
     with pytest.raises(ModelError, match="is damaged"):
         store.loads(store.dumps(model))

@@ -15,13 +15,14 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.model.learners.contract import random_words
-from onlinectr.model.learners.head.regression import Rows
-from onlinectr.model.learners.head.sample import DRAW, POSITION, RATE, Sample
+from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
+from onlinectr.model.learners.head.sample import RowSample
 from onlinectr.model.learners.linear.counting import INPUTS
 from onlinectr.native.jit import U64, kernel
 from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES, load, splat, store, where
 from onlinectr.support.cores import each, pieces
+from onlinectr.support.records import as_numbers, record_type
 
 DEPTH, STEP, PENALTY = 6, 0.12, 10.0
 TREES, LONG_LOG = 100, 2**20  # past so many rows there are half as many trees, since each row pays for them
@@ -32,7 +33,13 @@ BLOCK = 64  # rows whose leaves are found together
 STRETCHES, STRETCH_PENALTY = 32, 25.0
 SHARE, SHARE_PRECISION, RETAINED = 0.6, 10.0, 0.8  # the share before any evidence; what a fit keeps of earlier evidence
 MIN_SHARE = 0.01
-SLOPE, CURVATURE, USED_SHARE, FITTED_AT = range(4)
+JUDGEMENT = record_type(
+    np.float64,
+    "slope",  # of the later rows' log-likelihood in the share, at a share of 0
+    "curvature",
+    "share",  # of the current trees
+    "fitted_at",  # the position of the last row that they were fitted to
+)
 SUMMARIES = 1 + INPUTS + 2  # the logit, the sum of each kind of input, and the least and greatest log-odds ratio
 
 
@@ -46,17 +53,17 @@ class Trees(NamedTuple):
         shape = trees, DEPTH
         return cls(np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros((trees, 2**DEPTH), np.float32))
 
-    def add(self, sources: "Sources", sums: Array, run: Run = call) -> None:
+    def add(self, sources: "TreeInputs", sums: Array, run: Run = call) -> None:
         """Add each row's leaves to its sum, which may be its logit among the sources."""
 
         def add_to(rows: slice) -> None:
-            own = Sources(*(array[rows] for array in sources))
+            own = TreeInputs(*(array[rows] for array in sources))
             run(add_leaves, *self, own, own.table(BLOCK), np.empty(BLOCK, np.float32), sums[rows])
 
         each(add_to, pieces(len(sums), 2 if run is call and len(sums) >= PARALLEL_ROWS else 1))
 
 
-class Sources(NamedTuple):
+class TreeInputs(NamedTuple):
     """What the trees' columns are made of."""
 
     logits: Array
@@ -68,57 +75,69 @@ class Sources(NamedTuple):
         return np.empty((SUMMARIES + self.inputs.shape[1] + self.numbers.shape[1], rows), np.float32)
 
 
-def levelled(rows: Rows, logits: Array) -> Array:
+def levelled(rows: TrainingRows, logits: Array) -> Array:
     """The logits, with an intercept for each stretch of rows."""
-    stretches, (g, h) = np.arange(len(logits)) * STRETCHES // len(logits), rows.residuals(logits)
-    return logits + (np.bincount(stretches, g) / (np.bincount(stretches, h) + STRETCH_PENALTY))[stretches].astype("f")
+    stretches = np.arange(len(logits)) * STRETCHES // len(logits)
+    g, h = rows.residuals(logits)
+    intercepts = np.bincount(stretches, g) / (np.bincount(stretches, h) + STRETCH_PENALTY)
+    return logits + intercepts[stretches].astype(np.float32)
 
 
 class Boosting:
-    def __init__(self, first: int) -> None:
-        """`first` is where the inputs begin among the regression's columns."""
-        self.first = first
+    def __init__(self, first_input: int) -> None:
+        """`first_input` is where the inputs begin among the regression's columns."""
+        self.first_input = first_input
         self.trees = Trees.empty()  # their leaves include the share
-        self.state = np.array([0, 0, SHARE, 0.0])
+        self.state = np.array([(0, 0, SHARE, 0)], JUDGEMENT)
 
-    def judge(self, rows: Rows, coefficients: Array, sample: Sample, dispersion: float) -> None:
-        """Add what the rows since the last fit say of the share: the log-likelihood's slope and curvature at 0."""
-        self.state[[SLOPE, CURVATURE]] *= RETAINED
-        if len(self.trees.leaves) and len(later := np.flatnonzero(sample[POSITION] > self.state[FITTED_AT])):
-            rows, sources = read(rows, coefficients, sample, later, self.first)
-            self.trees.add(sources, sums := np.zeros(len(later), np.float32))
-            (g, h), sums = rows.residuals(sources.logits), sums / self.state[USED_SHARE]
-            self.state[[SLOPE, CURVATURE]] += np.array([(g * sums).sum(), (h * sums * sums).sum()]) / dispersion
+    def judge(self, rows: TrainingRows, head: HeadFit, sample: RowSample) -> None:
+        """Add what the rows since the last fit say of the share."""
+        state = self.state[0]
+        state["slope"] *= RETAINED
+        state["curvature"] *= RETAINED
+        later = np.flatnonzero(sample.facts["position"] > state["fitted_at"])
+        if len(self.trees.leaves) and len(later):
+            rows, sources = self.read(rows, head, sample, later)
+            sums = np.zeros(len(later), np.float32)
+            self.trees.add(sources, sums)
+            sums /= state["share"]
+            g, h = rows.residuals(sources.logits)
+            state["slope"] += (g * sums).sum() / head.dispersion
+            state["curvature"] += (h * sums * sums).sum() / head.dispersion
 
-    def refit(self, rows: Rows, coefficients: Array, sample: Sample, dispersion: float) -> None:
-        slope, curvature = self.state[[SLOPE, CURVATURE]]
-        share = min(max((slope + SHARE * SHARE_PRECISION) / (curvature + SHARE_PRECISION), MIN_SHARE), 1)
-        self.state[USED_SHARE], self.state[FITTED_AT] = share, sample[POSITION][-1]
-        chosen = np.flatnonzero(sample[DRAW] * len(sample) < sample[RATE] * MAX_ROWS)
-        rows, sources = read(rows, coefficients, sample, chosen, self.first)
-        trees = fit(sources, rows, rows.recency / np.float32(dispersion), int(self.state[FITTED_AT]))
-        self.trees = trees._replace(leaves=trees.leaves * np.float32(share))
+    def refit(self, rows: TrainingRows, head: HeadFit, sample: RowSample) -> None:
+        state, facts = self.state[0], sample.facts
+        share = (state["slope"] + SHARE * SHARE_PRECISION) / (state["curvature"] + SHARE_PRECISION)
+        state["share"] = min(max(share, MIN_SHARE), 1)
+        state["fitted_at"] = facts["position"][-1]
+        chosen = np.flatnonzero(facts["draw"] * len(sample) < facts["rate"] * MAX_ROWS)
+        rows, sources = self.read(rows, head, sample, chosen)
+        trees = fit(sources, rows, rows.recency / np.float32(head.dispersion), int(state["fitted_at"]))
+        self.trees = trees._replace(leaves=trees.leaves * np.float32(state["share"]))
+
+    def read(
+        self, rows: TrainingRows, head: HeadFit, sample: RowSample, chosen: Array
+    ) -> tuple[TrainingRows, TreeInputs]:
+        """Some of the sample's rows."""
+        rows = rows.take(chosen)
+        inputs = np.ascontiguousarray(rows.x[:, self.first_input :])
+        return rows, TreeInputs(rows.logits(head.coefficients), rows.offsets, inputs, sample.storage.numbers[chosen])
 
     def arrays(self) -> dict[str, Array]:
-        return {name: array.ravel() for name, array in self.trees._asdict().items()} | {"judgement": self.state}
+        trees = {name: array.ravel() for name, array in self.trees._asdict().items()}
+        return trees | {"judgement": as_numbers(self.state).ravel()}
 
     def restore(self, saved: Mapping[str, Array], columns: int) -> None:
         """`columns` is how many inputs and numbers a row has."""
-        self.trees, self.state[:] = Trees.empty(len(saved["columns"]) // DEPTH), saved["judgement"]
+        self.trees = Trees.empty(len(saved["columns"]) // DEPTH)
+        as_numbers(self.state)[:] = saved["judgement"]
         for name, array in self.trees._asdict().items():
             array[:] = saved[name].reshape(array.shape)
         if ((self.trees.columns < 0) | (self.trees.columns >= SUMMARIES + columns)).any():
             raise ValueError("a tree asks for a column that there isn't")
 
 
-def read(rows: Rows, coefficients: Array, sample: Sample, chosen: Array, first: int) -> tuple[Rows, Sources]:
-    """Some of the sample's rows."""
-    rows = rows.take(chosen)
-    logits, inputs = rows.logits(coefficients), np.ascontiguousarray(rows.x[:, first:])
-    return rows, Sources(logits, np.full_like(logits, rows.offset), inputs, sample.numbers[chosen])
-
-
-def fit(sources: Sources, rows: Rows, weights: Array, seen: int) -> Trees:
+def fit(sources: TreeInputs, rows: TrainingRows, weights: Array, seen: int) -> Trees:
     """The rows' `x` is not used. The log has had `seen` rows, which also seeds the questions."""
     count, size = len(weights), TREES // (1 + (seen > LONG_LOG))
     write_columns(sources, 0, table := sources.table(count))
@@ -146,7 +165,7 @@ def fit(sources: Sources, rows: Rows, weights: Array, seen: int) -> Trees:
 
 
 @kernel
-def write_columns(sources: Sources, first: int, table: Array) -> None:
+def write_columns(sources: TreeInputs, first: int, table: Array) -> None:
     """Fill a table of [columns, rows], from this row of the sources on."""
     for r in range(min(table.shape[1], len(sources.logits) - first)):
         inputs, numbers = sources.inputs[first + r], sources.numbers[first + r]
@@ -166,7 +185,7 @@ def write_columns(sources: Sources, first: int, table: Array) -> None:
 
 @kernel
 def add_leaves(
-    columns: Array, thresholds: Array, leaves: Array, sources: Sources, table: Array, nodes: Array, sums: Array
+    columns: Array, thresholds: Array, leaves: Array, sources: TreeInputs, table: Array, nodes: Array, sums: Array
 ) -> None:
     """A missing number is above no threshold."""
     for first in range(0, len(sums), BLOCK):

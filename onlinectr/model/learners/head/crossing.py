@@ -8,139 +8,168 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.model.features.crosses import Cross
 from onlinectr.model.learners.algebra import inverse, times
-from onlinectr.model.learners.head import regression, search
+from onlinectr.model.learners.head import regression
 from onlinectr.model.learners.head.boosting import Trees
+from onlinectr.model.learners.head.cross_search import CrossSearch, FoundCross, block_ends, min_gain
 from onlinectr.model.learners.head.head import Head
-from onlinectr.model.learners.head.regression import Fit, Rows
-from onlinectr.model.learners.head.sample import EPOCH, POSITION, Sample
+from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
+from onlinectr.model.learners.head.sample import RowSample
 from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor
 from onlinectr.model.learners.members import CORE, Members
 
-EAGER = 0.5  # `--learner all` takes doubtful crosses too: together they help, and it has the time
-MIN_WORTH = 2 / 3  # of what it had to save, to stay
+EAGER = 0.5  # the share of the usual gain that `--learner all` asks of a cross: doubtful ones help together
+STAYING_SHARE = 2 / 3  # of the gain that admits a cross, which it needs in order to be kept
+SEEDS = 2**32
 
 
-def slope(members: Members) -> float:
-    """How far a typical row's logit moves for each unit of AdPredictor's terms."""
-    prior = float(members.features.prior.current())
-    return math.sqrt(2.546 + 0.9 * prior * prior / math.sqrt(6.48 + 0.385 * prior * prior))
-
-
-def revise_crosses(head: Head, sample: Sample, rows: Rows, fit: Fit, seed: int) -> tuple[Rows, Fit, Array]:
+def revise_crosses(
+    head: Head, sample: RowSample, rows: TrainingRows, fit: HeadFit, seen: int
+) -> tuple[TrainingRows, HeadFit, Array]:
     """Returns the rows and the head's fit with the new crosses, and the slots that were written for them.
 
-    `seed` is the number of rows so far, so a cross's seed also says when it was found.
+    `seen` is the number of rows so far. It becomes a new cross's seed, which therefore says when it was found.
     """
-    members, written = head.members, np.empty(0, np.uint32)
-    features = members.features
-    min_gain = search.min_gain(rows, rows.logits(fit.coefficients), fit.dispersion * (EAGER if head.boosting else 1))
-    ages = sample[POSITION][-1] - sample[POSITION]
-    known = [float(np.mean(ages < (seed - one.seed) % 2**32)) ** 4 for one in features.found]
-    if dropped := useless(members, fit, known, MIN_WORTH * min_gain / fit.dispersion):
-        rows, fit = rearrange(head, [one for one in features.found if one not in dropped], rows, fit)
-        fit = regression.fit(rows, fit, head.centre, INPUTS)
-    batch, ends = sample.batch(slice(None)), search.block_ends(sample[EPOCH])
-    searching = search.Search(features, batch, rows, rows.logits(fit.coefficients), ends)
-    found = searching.select([parts for parts, _ in features.found], min_gain, fit.dispersion)
-    if new := list(itertools.islice(found, max(members.options.most_crosses - len(features.found), 0))):
-        rows, fit = rearrange(head, [*features.found, *(Cross(one.parts, seed % 2**32) for one in new)], rows, fit)
-        written = backfill(members, batch, ends, new, rows)
-        fit = regression.fit(rows, fit, head.centre, INPUTS)
+    members, features = head.members, head.members.features
+    least_gain = min_gain(rows, rows.logits(fit.coefficients), fit.dispersion * (EAGER if head.boosting else 1))
+
+    rows_ago = sample.facts["position"][-1] - sample.facts["position"]
+    shares_since_found = [float(np.mean(rows_ago < (seen - cross.seed) % SEEDS)) for cross in features.found]
+    dropped = useless(head, fit, shares_since_found, STAYING_SHARE * least_gain / fit.dispersion)
+    if dropped:
+        rows, fit = rearrange(head, [cross for cross in features.found if cross not in dropped], rows, fit)
+        fit = regression.fit(rows, fit, head.centre, head.input_kinds())
+
+    batch, ends = sample.batch(), block_ends(sample.facts["epoch"])
+    search = CrossSearch(features, batch, rows, rows.logits(fit.coefficients), ends)
+    room = max(members.options.most_crosses - len(features.found), 0)
+    best_first = search.select([cross.parts for cross in features.found], least_gain, fit.dispersion)
+    new = list(itertools.islice(best_first, room))
+    written = np.empty(0, np.uint32)
+    if new:
+        rows, fit = rearrange(head, [*features.found, *(Cross(one.parts, seen % SEEDS) for one in new)], rows, fit)
+        written = backfill(head, batch, ends, new, rows)
+        fit = regression.fit(rows, fit, head.centre, head.input_kinds())
     if dropped or new:
         sample.set_inputs(rows.x)
     return rows, fit, written
 
 
-def carriers(members: Members) -> list[int]:
+def logit_per_term(members: Members) -> float:
+    """How far a typical row's logit moves for each unit of AdPredictor's terms, which are in probit units."""
+    assert members.core
+    return members.core.slope(members.features.prior.current())
+
+
+def columns_with_terms(members: Members) -> list[int]:
     """The regression's columns for the logits that include AdPredictor's terms."""
-    return [1 + members.columns[name].start for name in (CORE, *members.stacked * (members.base == CORE))]
+    names = [CORE, *members.stacked] if members.base == CORE else [CORE]
+    return [1 + members.columns[name].start for name in names]
 
 
-def columns_of(members: Members, cross: int) -> Array:
+def columns_of(head: Head, cross: int) -> Array:
     """The regression's columns for a found cross's inputs. The first is its term."""
-    return (
-        1 + members.width + INPUTS * (members.group_count() - len(members.features.found) + cross) + np.arange(INPUTS)
-    )
+    first_found = head.members.group_count() - len(head.members.features.found)
+    return head.first_column(first_found + cross) + np.arange(INPUTS)
 
 
-def useless(members: Members, fit: Fit, known: list[float], min_gain: float) -> list[Cross]:
-    """By backward elimination, with the loss taken as quadratic in the coefficients.
+def removal(head: Head, cross: int, share_since_found: float) -> Array:
+    """A matrix C such that the cross has no effect on the logit where C times the coefficients is 0.
 
-    The other learners' terms for a cross are taken to be `known` times AdPredictor's. They aren't back-filled, so that
-    is near 1 only once they have had the cross for most of the sample.
+    Its inputs' coefficients must be 0, but for its term's, which must cancel what the learners' shares give it. The
+    other learners are not back-filled. So their terms match AdPredictor's only once they have had the cross for
+    nearly all of the sample.
     """
+    members = head.members
+    constraints = np.zeros((INPUTS, len(head.coefficients)))
+    constraints[np.arange(INPUTS), columns_of(head, cross)] = 1
+    constraints[0, 1 : 1 + members.width] = logit_per_term(members) * share_since_found**4
+    constraints[0, columns_with_terms(members)] = logit_per_term(members)
+    return constraints
+
+
+def constrained(b: Array, covariance: Array, constraints: Array) -> tuple[float, Array, Array]:
+    """Condition a normal posterior on C b = 0. Returns the rise in the loss, and the new mean and covariance."""
+    violations = times(constraints, b)
+    cross_covariance = np.einsum("ki,ij->kj", constraints, covariance)
+    precision = inverse(np.einsum("ki,li->kl", cross_covariance, constraints))
+    gain = np.einsum("ki,kl->il", cross_covariance, precision)
+    rise = (violations * times(precision, violations)).sum() / 2
+    return rise, b - times(gain, violations), covariance - np.einsum("il,lj->ij", gain, cross_covariance)
+
+
+def useless(head: Head, fit: HeadFit, shares_since_found: list[float], least_gain: float) -> list[Cross]:
+    """The crosses to drop, by backward elimination, with the loss taken as quadratic in the coefficients."""
     assert fit.covariance is not None
-    b, covariance, left, dropped = fit.coefficients, fit.covariance, dict(enumerate(members.features.found)), []
-
-    def without(cross: int) -> tuple[float, Array, Array, Array]:
-        """A cross has no effect where its coefficients are 0, but for its term's, which must cancel the shares."""
-        constraints = np.zeros((INPUTS, len(b)))
-        constraints[np.arange(INPUTS), columns_of(members, cross)] = 1
-        constraints[0, 1 : 1 + members.width] = slope(members) * known[cross]
-        constraints[0, carriers(members)] = slope(members)
-        spread, values = np.einsum("ki,ij->kj", constraints, covariance), times(constraints, b)
-        weights = inverse(np.einsum("ki,li->kl", spread, constraints))
-        return (values * times(weights, values)).sum() / 2, np.einsum("ki,kl->il", spread, weights), values, spread
-
+    b, covariance = fit.coefficients, fit.covariance
+    found = head.members.features.found
+    left = {found[at]: removal(head, at, share) for at, share in enumerate(shares_since_found)}
+    dropped = []
     while left:
-        results = {cross: without(cross) for cross in left}
-        loss, gain, values, spread = results[weakest := min(results, key=lambda cross: results[cross][0])]
-        if loss > min_gain:
+        rises = {cross: constrained(b, covariance, constraints)[0] for cross, constraints in left.items()}
+        weakest = min(rises, key=rises.__getitem__)
+        if rises[weakest] > least_gain:
             break
-        b, covariance = b - times(gain, values), covariance - np.einsum("il,lj->ij", gain, spread)
-        dropped.append(left.pop(weakest))
+        _, b, covariance = constrained(b, covariance, left.pop(weakest))
+        dropped.append(weakest)
     return dropped
 
 
-def rearrange(head: Head, crosses: list[Cross], rows: Rows, fit: Fit) -> tuple[Rows, Fit]:
+def rearrange(head: Head, crosses: list[Cross], rows: TrainingRows, fit: HeadFit) -> tuple[TrainingRows, HeadFit]:
     """Give the model these crosses. The regression's columns follow them, and a new cross's are zeros."""
     members, features = head.members, head.members.features
     assert members.core
-    old = {one: at for at, one in enumerate(features.found)}
-    columns = {one: columns_of(members, at) for one, at in old.items()}
-    stated = rows.x.shape[1] - INPUTS * len(old)
-    for one in (one for one in old if one not in crosses):
-        rows.x[:, carriers(members)] -= slope(members) * rows.x[:, columns[one][:1]]
+    old_fields = {cross: 1 + features.stated + at for at, cross in enumerate(features.found)}
+    old_columns = {cross: columns_of(head, at) for at, cross in enumerate(features.found)}
+    other_columns = np.arange(rows.x.shape[1] - INPUTS * len(old_columns))
+    for cross, columns in old_columns.items():
+        if cross not in crosses:
+            rows.x[:, columns_with_terms(members)] -= logit_per_term(members) * rows.x[:, columns[:1]]
+
     with features.changing:
         if head.boosting:
             head.boosting.trees = Trees.empty()
         features.set_found(crosses)
-        fields = (1 + features.stated + old[one] if one in old else -1 for one in features.found)
-        members.core.reorder(np.array([*range(1 + features.stated), *fields]))
-    sources = np.concatenate([np.arange(stated), *(columns.get(one, [-1] * INPUTS) for one in features.found)])
-    x, new = rows.x.take(sources, 1), sources < 0
-    x[:, new] = 0
-    typical = np.resize(np.median(fit.precisions[1 + members.width :].reshape(-1, INPUTS), 0), new.sum())
-    coefficients, precisions = fit.coefficients[sources], fit.precisions[sources]
-    coefficients[new], precisions[new] = 0, typical
-    return rows._replace(x=x), Fit(coefficients, precisions, fit.dispersion)
+        found_fields = [old_fields.get(cross, -1) for cross in features.found]
+        members.core.reorder(np.array([*range(1 + features.stated), *found_fields]))
+
+    sources = np.concatenate([other_columns, *(old_columns.get(cross, [-1] * INPUTS) for cross in features.found)])
+    is_new = sources < 0
+    x, coefficients, precisions = rows.x.take(sources, 1), fit.coefficients[sources], fit.precisions[sources]
+    x[:, is_new] = 0
+    coefficients[is_new] = 0
+    typical_precisions = np.median(fit.precisions[head.first_column(0) :].reshape(-1, INPUTS), 0)
+    precisions[is_new] = np.resize(typical_precisions, is_new.sum())
+    return rows._replace(x=x), HeadFit(coefficients, precisions, fit.dispersion)
 
 
-def backfill(members: Members, batch: Batch, ends: Array, new: list[search.Found], rows: Rows) -> Array:
-    """Let new crosses learn from the sample, block by block, and give each block's rows their inputs from before it."""
-    features, core, factor = members.features, members.core, slope(members)
+def backfill(head: Head, batch: Batch, ends: Array, new: list[FoundCross], rows: TrainingRows) -> Array:
+    """Let new crosses learn from the sample, block by block, and give each block's rows their inputs from before it.
+
+    Returns the slots that were written.
+    """
+    members, features, core = head.members, head.members.features, head.members.core
     assert isinstance(core, CountingAdPredictor)
-    examples = features.apply(batch)
-    unsampled = math.exp(
-        rows.offset - features.prior.current()
-    )  # the non-clicks that each one in the sample stands for
+    examples, slope = features.apply(batch), logit_per_term(members)
     written = []
-    for parts, g, h in new:
+    for parts, residuals, curvatures in new:
         cross = [one.parts for one in features.found].index(parts)
-        owners, slots, x = examples.of_field(field := 1 + features.stated + cross)
-        evidence = [
-            g[owners] * x * factor,
-            h[owners] * (x * factor) ** 2,
-            rows.clicks[owners],
-            rows.others[owners] * unsampled,
-        ]
-        inputs, edges = np.zeros((len(slots), INPUTS)), np.searchsorted(owners, [0, *ends])
-        for block in itertools.starmap(slice, itertools.pairwise(edges)):
+        field = 1 + features.stated + cross
+        owners, slots, x = examples.of_field(field)
+        nu = residuals[owners] * x * slope
+        tau = curvatures[owners] * (x * slope) ** 2
+        others = rows.others[owners] * math.exp(rows.sampling)  # each stands for those that were not sampled
+        evidence = np.stack([nu, tau, rows.clicks[owners], others]) * core.scale
+
+        inputs = np.zeros((len(slots), INPUTS))
+        for start, end in itertools.pairwise(np.searchsorted(owners, [0, *ends])):
+            block = slice(start, end)
             inputs[block] = core.inputs(slots[block], x[block], np.array([field]))
-            for i, own in enumerate(evidence):
-                np.add.at(core.table.ravel(), slots[block] * np.int64(4) + i, own[block] * core.scale)
-        for column, own in zip(columns_of(members, cross), inputs.T, strict=True):
+            for column, numbers in enumerate(evidence):
+                np.add.at(core.table.ravel(), slots[block] * np.int64(len(evidence)) + column, numbers[block])
+
+        columns = columns_of(head, cross)
+        for column, own in zip(columns, inputs.T, strict=True):
             rows.x[:, column] = np.bincount(owners, own, len(batch))
-        rows.x[:, carriers(members)] += factor * rows.x[:, columns_of(members, cross)[:1]]
+        rows.x[:, columns_with_terms(members)] += slope * rows.x[:, columns[:1]]
         written.append(slots)
     return np.concatenate(written)

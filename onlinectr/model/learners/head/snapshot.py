@@ -1,7 +1,6 @@
 """A copy of the learners as they were at the start of the epoch."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +16,7 @@ AHEAD = 16  # slots to prefetch by
 PARALLEL_SLOTS = 2**14  # from which a second thread pays
 
 
-def hashed(name: str) -> bool:
+def is_table(name: str) -> bool:
     """Whether a learner's array has rows for the slots of features, and no others."""
     return name.split(".", 1)[1] in ("table", "evidence")
 
@@ -32,47 +31,72 @@ class Snapshot:
     def __init__(self, live: Members) -> None:
         self.live = live
         self.prior_logit = zeros(1)
+        self.reading = np.zeros(2)  # the clock's `now` and `elapsed`
         self.saved: Mapping[str, Array] | None = None
+        self.prepared: Members | None = None
 
-    @cached_property
+    @property
     def members(self) -> Members:
-        """This must first be asked for before the live learners change."""
-        members = Members(self.live.options, self.live.features)
-        if self.saved is not None:
-            live = self.live.arrays()
-            for name, array in members.arrays().items():
+        return self.prepared or self.prepare()
+
+    def prepare(self) -> Members:
+        """Put the copy together. This must be done before the live learners change."""
+        if self.prepared is None:
+            members, live = Members(self.live.options, self.live.features), self.live.arrays()
+            for name, array in members.arrays().items() if self.saved is not None else ():
                 array[...] = live[name]
-                if name in self.saved:
+                if self.saved and name in self.saved:
                     array[self.saved.get(name + ROWS, ...)] = self.saved[name].reshape(-1, *array.shape[1:])
-        return members
+            self.prepared = members
+        return self.prepared
+
+    def ages(self, times: Array, learned_at: Array) -> Array:
+        """How old the snapshot was to some rows: by their times if it can be, and otherwise by the clock's readings."""
+        now, elapsed = self.reading
+        by_readings = np.maximum(learned_at - elapsed, 0)
+        return np.where(np.isnan(times), by_readings, abs(times - now)) if now else by_readings
+
+    def note_moment(self) -> None:
+        features = self.live.features
+        assert features.clock
+        self.prior_logit[0] = features.prior.current()
+        self.reading[:] = features.clock.now, features.clock.elapsed
+
+    def follow_fields(self) -> None:
+        """Make room for the crosses that the live model now has. `renew` must come next."""
+        if core := self.members.core:
+            core.reorder(np.full(len(self.live.features.names), -1))
 
     def renew(self, slots: Array | slice) -> None:
         """Catch up with the live learners, whose tables have changed only at these slots."""
-        features, live = self.live.features, self.live.arrays()
-        self.prior_logit[0] = features.prior.current()
-        tables = [(live[name], array) for name, array in self.members.arrays().items() if hashed(name)]
-        for name, array in self.members.arrays().items():
-            if not hashed(name):
-                array[...] = live[name]
+        features, live, own = self.live.features, self.live.arrays(), self.members.arrays()
+        self.note_moment()
+        tables = list(filter(is_table, own))
+        for name in own.keys() - tables:
+            own[name][...] = live[name]
 
-        def copy(half: int) -> None:
-            for source, target in tables:
-                if isinstance(slots, np.ndarray):
-                    rows, own = len(target) - 2 * (len(target) == features.slots), pieces(len(slots), 2)[half]
-                    copy_rows(words(source), words(target), slots[own], rows, features.options.bits)
+        def copy_half(half: int) -> None:
+            for name in tables:
+                source, target = live[name], own[name]
+                if isinstance(slots, slice):
+                    rows = pieces(len(target), 2)[half]
+                    target[rows] = source[rows]
                 else:
-                    own = pieces(len(target), 2)[half]
-                    target[own] = source[own]
+                    hashed_rows = 2**features.options.bits if len(target) == features.slots else len(target)
+                    some = slots[pieces(len(slots), 2)[half]]
+                    copy_rows(words(source), words(target), some, hashed_rows, features.options.bits)
 
-        each(copy, range(2), at_once=isinstance(slots, slice) or len(slots) >= PARALLEL_SLOTS)
+        each(copy_half, range(2), at_once=isinstance(slots, slice) or len(slots) >= PARALLEL_SLOTS)
 
     def arrays(self) -> dict[str, Array]:
-        arrays, live = {"prior_logit": self.prior_logit}, self.live.arrays()
-        if "members" not in vars(self):
+        arrays = {"prior_logit": self.prior_logit, "reading": self.reading}
+        if self.prepared is None:
             return {**(self.saved or {}), **arrays}
-        for name, array in self.members.arrays().items():
-            if hashed(name):
-                mark_changed(words(live[name]), words(array), changed := np.empty(len(array), bool))
+        live = self.live.arrays()
+        for name, array in self.prepared.arrays().items():
+            if is_table(name):
+                changed = np.empty(len(array), bool)
+                mark_changed(words(live[name]), words(array), changed)
                 arrays[name + ROWS] = np.flatnonzero(changed).astype(np.uint32)
                 array = array.take(arrays[name + ROWS], 0)
             arrays[name] = array.ravel()
@@ -85,18 +109,25 @@ class Snapshot:
             size = array.size if rows is None else array[:1].size * len(rows)
             if name in saved and (saved[name].size != size or (rows is not None and (rows >= len(array)).any())):
                 raise ValueError(f"the snapshot of {name} doesn't fit it")
-        self.prior_logit[:], self.saved = saved["prior_logit"], saved
-        vars(self).pop("members", None)
+        self.prior_logit[:] = saved["prior_logit"]
+        self.reading[:] = saved["reading"]
+        self.saved, self.prepared = saved, None
+
+    def restart(self) -> None:
+        """Be the same as the live learners are now."""
+        self.note_moment()
+        self.saved, self.prepared = {}, None
 
 
 @kernel
 def copy_rows(source: Array, target: Array, slots: Array, rows: int, bits: int) -> None:
     """A slot's row is slot * rows / 2^bits, in each kind of table."""
+    last = len(source) - 1
     for i in range(len(slots)):
-        later = min(slots[min(i + AHEAD, len(slots) - 1)] * rows >> bits, len(source) - 1) * source.shape[1]
-        prefetch(source, later)
-        prefetch(target, later)
-        at = np.uint64(min(slots[i] * rows >> bits, len(source) - 1))
+        later = min(slots[min(i + AHEAD, len(slots) - 1)] * rows >> bits, last)
+        prefetch(source, later * source.shape[1])
+        prefetch(target, later * source.shape[1])
+        at = np.uint64(min(slots[i] * rows >> bits, last))
         for word in range(source.shape[1]):
             target[at, word] = source[at, word]
 

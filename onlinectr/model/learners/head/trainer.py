@@ -1,7 +1,10 @@
 """Training the head the way that it will be used: on rows that the learners have not yet seen.
 
-While an epoch lasts, some of its rows are sampled. At its end the snapshot scores them, and is renewed. Now and then
-the head is refitted to the sample, and crosses are added and dropped.
+While an epoch lasts, some of its rows are sampled. At its end they are scored by a snapshot of the learners from its
+start, which gives the regression rows of every age up to an epoch. Then the snapshot is renewed.
+
+Now and then (`schedule.py`) the head is refitted to the sample. Less often, the sample is also used to estimate each
+field's prior, to choose the passing parts, to add and drop crosses, and to grow the trees.
 """
 
 import math
@@ -14,156 +17,193 @@ from onlinectr.model.features.crosses import MAX_PARTS, Cross
 from onlinectr.model.features.examples import Examples
 from onlinectr.model.learners.head import regression
 from onlinectr.model.learners.head.crossing import revise_crosses
-from onlinectr.model.learners.head.forecast import forecast
+from onlinectr.model.learners.head.field_priors import estimate_means, estimate_variances
+from onlinectr.model.learners.head.freshness import fit_with_freshness
 from onlinectr.model.learners.head.head import Head
-from onlinectr.model.learners.head.regression import Fit, Rows
-from onlinectr.model.learners.head.sample import EPOCH, EPOCH_START, LABEL, POSITION, RATE, SEEN, WEIGHT, Sample
-from onlinectr.model.learners.head.search import block_ends
+from onlinectr.model.learners.head.passing_search import SLOW, PassingSearch
+from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
+from onlinectr.model.learners.head.sample import NOT_DRAWN, RowSample
+from onlinectr.model.learners.head.schedule import FIRST_SEARCH, PROGRESS, Schedule
 from onlinectr.model.learners.head.snapshot import Snapshot
-from onlinectr.model.learners.linear.counting import INPUTS
 from onlinectr.model.learners.maths import LIMIT
 from onlinectr.model.learners.members import Outputs
+from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
+from onlinectr.support.records import as_numbers
 
 CHUNK = 4096  # rows that the snapshot scores at a time
-RECENT_CLICKS = 100  # over this many, rows count about equally
-SHARE_PRECISION = 1.0
-FIRST_SEARCH = 500  # rows
-USUAL_FIELDS = 24
-FORECAST_GROWTH, FIRST_FORECAST = 1.1, 2**10
-DISPERSION, NEXT_FIT, NEXT_SEARCH, NEXT_FORECAST = range(4)
-
-
-def fit_growth(rows: float, cost: float) -> float:
-    """By what factor the log grows between fits. A full sample takes longest to fit, and changes least."""
-    if rows < 2**10:
-        return 2
-    return 1.1 if rows * cost < 2**16 else min(1.4 if rows * cost < 2**20 else 2, 1 + 2**23 / rows)
-
-
-def search_growth(rows: float, cost: float) -> float:
-    return 1.3 if rows * cost < 2**16 else min(1.9 if rows * cost < 2**20 else 3.9, 1 + 2**25 / rows)
+RECENCY = 0.25  # a row counts by this power of its position, as a share of the log
+RECENT_CLICKS = 100  # in a log with so few, the rows count about equally
+SHARE_PRECISION = 1.0  # of the prior of the intercept and the shares
+MAX_PASSING_FIELDS = 128  # that are tried for a passing part
+DRIFTING_PRECISION = 30.0  # over a slow part's variance: where its field's lasting weights' precision levels off
 
 
 class Trainer:
     def __init__(self, head: Head) -> None:
-        self.head, self.members, self.features = head, head.members, head.members.features
+        self.head = head
+        self.members = head.members
+        self.features = head.members.features
+        assert self.features.clock
+        self.clock = self.features.clock
         self.fresh = self.members.options.fresh
-        self.cost = max(self.features.stated / USUAL_FIELDS, 1) ** 2  # of a row to a fit or a search, against the usual
-        self.snapshot, self.sample = Snapshot(self.members), Sample(self.features.schema, len(head.coefficients))
+        self.schedule = Schedule(self.features.stated)
+        self.snapshot = Snapshot(self.members)
+        self.sample = RowSample(self.features.schema, len(head.coefficients))
         self.precisions = np.full(len(head.coefficients), regression.PRECISION)
         self.precisions[: len(head.weights)] = SHARE_PRECISION
-        self.state = np.array([1.0, 0, FIRST_SEARCH, FIRST_FORECAST])
-        self.forecast = np.zeros(1)  # the part of the head's intercept that `forecast.py` gave
+        self.state = np.array([(1, 0, FIRST_SEARCH, FIRST_SEARCH, FIRST_SEARCH)], PROGRESS)
+        self.progress = self.state[0]
 
-    def learn(self, batch: Batch, examples: Examples, run: Run, inputs: bool) -> Outputs:
-        """Let the learners learn the rows, and sample them."""
-        drawn = self.sample.add(batch, run)
+    def learn(self, batch: Batch, examples: Examples, run: Run) -> tuple[Outputs, Array]:
+        """Let the learners learn the rows, and sample them. Returns their outputs, and the head's lasting logits."""
+        places = self.sample.add(batch, run)
         if not self.fresh:
-            self.snapshot.members  # noqa: B018
-            return self.members.score(examples, run, learn=True, inputs=inputs)
-        outputs = self.members.score(examples, run, learn=True, inputs=True)
-        run(self.add_fresh_inputs, examples, outputs, drawn)
-        return outputs
+            self.snapshot.prepare()
+        outputs = self.members.score(examples, run, learn=True, inputs=self.fresh or bool(self.head.boosting))
+        if self.fresh:
+            run(self.add_fresh_inputs, outputs, places)
+        logits = self.head.lasting_logits(examples, outputs, run)
+        run(note_live_scores, self.sample.storage.facts, places, examples, outputs.live_priors, logits)
+        return outputs, logits
 
-    def add_fresh_inputs(self, examples: Examples, outputs: Outputs, drawn: Array) -> None:
-        if self.sample.done < len(self.sample):  # so that the call can be repeated after an interrupt
-            self.sample.add_inputs(design(examples, outputs, drawn))
+    def add_fresh_inputs(self, outputs: Outputs, places: Array) -> None:
+        """With a horizon of 0, the head is trained on what the live learners say."""
+        if self.sample.scored < len(self.sample):  # so that the call can be repeated after an interrupt
+            self.sample.add_inputs(design_matrix(outputs, places != NOT_DRAWN))
 
     def score_sample(self) -> None:
         """Give the epoch's sampled rows their inputs from the snapshot."""
-        for start in range(self.sample.done, len(self.sample), CHUNK):
-            examples = self.features.apply(self.sample.batch(slice(start, start + CHUNK)))
+        for start in range(self.sample.scored, len(self.sample), CHUNK):
+            rows = slice(start, start + CHUNK)
+            facts = self.sample.facts[rows]
+            facts["age"] = self.snapshot.ages(facts["time"], facts["learned_at"])
+            examples = self.features.apply(self.sample.batch(rows))
             examples.prior_logits[:] = self.snapshot.prior_logit
+            examples.timing.ages[:] = facts["age"]
             outputs = self.snapshot.members.score(examples, call, learn=False, inputs=True)
-            self.sample.add_inputs(design(examples, outputs, slice(None)))
+            self.sample.add_inputs(design_matrix(outputs, slice(None)))
 
-    def end_epoch(self, slots: Array | slice, rows: int, coming: float) -> bool:
-        """Returns whether the head was refitted.
-
-        `slots` have changed in the epoch. The log has had so many rows, and the next epoch may add `coming`.
-        """
+    def end_epoch(self, slots: Array | slice, rows: int, longest_epoch: float) -> bool:
+        """Returns whether the head was refitted. `slots` have changed in the epoch, and the log has so many `rows`."""
         self.score_sample()
+        if self.members.core and len(self.sample) and rows >= self.progress["next_means"]:
+            self.progress["next_means"] = self.schedule.next_means(rows)
+            estimate_means(self.members.core, self.sample)
         if not self.fresh:
             self.snapshot.renew(slots)
-            self.head.level.end_epoch()
-        seen = self.sample.tally[EPOCH_START] = self.sample.tally[SEEN]
-        due = rows >= self.state[NEXT_FIT] or len(self.sample) == len(self.sample.facts)  # full early, as clicks rose
-        if due and len(self.sample):
-            self.refit(rows)
-        if rows >= (FIRST_FORECAST if due else self.state[NEXT_FORECAST]) and len(self.sample):
-            self.move_intercept()
-            self.state[NEXT_FORECAST] = rows * FORECAST_GROWTH
-        if not due:
+        self.sample.start_epoch()
+        is_full = len(self.sample) == self.sample.capacity  # it fills early if the click rate rises
+        if rows < self.progress["next_fit"] and not is_full:
             return False
-        self.state[NEXT_FIT] = rows * fit_growth(rows, self.cost)
-        self.sample.thin(1 + math.ceil((self.state[NEXT_FIT] - rows) / coming) * coming / seen)
+        if len(self.sample):
+            self.refit(rows)
+        self.progress["next_fit"] = self.schedule.next_fit(rows)
+        epochs_until_then = math.ceil((self.progress["next_fit"] - rows) / longest_epoch)
+        self.sample.thin(1 + epochs_until_then * longest_epoch / self.sample.seen)
         return True
 
-    def rows(self) -> Rows:
-        """The sample, with each class's weights scaled to the number of rows that they are worth."""
-        sample = self.sample
-        weights = sample[WEIGHT] / sample[RATE]
-        classes = [weights * sample[LABEL], weights * (1 - sample[LABEL])]
-        sums = [(own.sum(), (own * own).sum()) for own in classes]
-        scales = [min(total / squares, 1) if squares else 1 for total, squares in sums]
-        floor = RECENT_CLICKS * sample[POSITION][-1] / (sums[0][0] * scales[0] + 1)
-        recency = np.sqrt((sample[POSITION] + floor) / (sample[POSITION][-1] + floor)).astype(np.float32)
-        clicks, others = ((own * scale).astype(np.float32) for own, scale in zip(classes, scales, strict=True))
-        offset = self.features.prior.current() + np.log(scales[0] / scales[1])
-        return Rows(sample.inputs, offset, clicks, others, recency)
+    def training_rows(self) -> TrainingRows:
+        """The sample, with each class's weights scaled to add up to its effective number of rows."""
+        facts = self.sample.facts
+        weights = facts["weight"] / facts["rate"]
+        clicks, others = weights * facts["label"], weights * (1 - facts["label"])
+        click_scale, other_scale = effective_scale(clicks), effective_scale(others)
+        clicks *= click_scale
+        others *= other_scale
+
+        last = facts["position"][-1]
+        head_start = RECENT_CLICKS * last / (clicks.sum() + 1)
+        recency = ((facts["position"] + head_start) / (last + head_start)) ** RECENCY
+        sampling = math.log(click_scale / other_scale)
+        offsets = self.features.prior.current() + facts["level"] + sampling
+        offsets, clicks, others, recency = np.array([offsets, clicks, others, recency], np.float32)
+        return TrainingRows(self.sample.inputs, offsets, clicks, others, recency, sampling)
 
     def refit(self, seen: int) -> None:
-        rows, before = self.rows(), self.head.coefficients
-        fit = regression.fit(rows, Fit(before, self.precisions, self.state[DISPERSION]), self.head.centre, INPUTS)
-        latest = rows.take(slice(-1024, None))
-        old, new = latest.logits(before), latest.logits(fit.coefficients)
-        curvatures = latest.residuals(new)[1]  # rows that the head is sure of, such as a bot's, don't move the level
-        self.head.level.hand_over((curvatures * (new - old)).sum() / (curvatures.sum() + 1e-30))
-        self.head.coefficients, self.forecast[0] = fit.coefficients, 0
-        if self.members.core and seen >= self.state[NEXT_SEARCH]:
-            self.state[NEXT_SEARCH] = seen * search_growth(seen, self.cost)
-            if boosting := self.head.boosting:
-                boosting.judge(rows, fit.coefficients, self.sample, fit.dispersion)
-            if self.members.options.most_crosses:
-                rows, fit = self.search(rows, fit, seen)
-            if boosting:
-                boosting.refit(rows, fit.coefficients, self.sample, fit.dispersion)
-        self.precisions, self.state[DISPERSION] = fit.precisions, fit.dispersion
+        core, progress, rows = self.members.core, self.progress, self.training_rows()
+        is_searching = seen >= progress["next_search"]
+        if is_searching:
+            progress["next_search"] = self.schedule.next_search(seen)
+            examples = self.features.apply(self.sample.batch())
+            if core:
+                estimate_variances(core, examples, self.sample)
+            if seen >= progress["next_passing_search"]:
+                progress["next_passing_search"] = self.schedule.next_passing_search(seen)
+                self.choose_passing_parts(examples, rows)
 
-    def move_intercept(self) -> None:
-        rows, ends = self.rows(), block_ends(self.sample[EPOCH])
-        change = forecast(*rows.residuals(rows.logits(self.head.coefficients) - self.forecast), ends) - self.forecast[0]
-        self.forecast += change
-        self.head.weights[0] += change
-        self.head.level.hand_over(change)
-
-    def search(self, rows: Rows, fit: Fit, seen: int) -> tuple[Rows, Fit]:
-        rows, fit, slots = revise_crosses(self.head, self.sample, rows, fit, seen)
+        start = HeadFit(self.head.coefficients, self.precisions, progress["dispersion"])
+        rows, fit = fit_with_freshness(self.head, rows, start, self.sample.facts["age"])
         self.head.coefficients = fit.coefficients
-        if stale := None if self.fresh else self.snapshot.members.core:
-            stale.reorder(np.full(len(self.features.names), -1))
-            self.snapshot.renew(slots)
-        return rows, fit
+        written = np.empty(0, np.uint32)
+        if core and is_searching:
+            fit, written = self.search(rows, fit, seen)
+        self.precisions = fit.precisions
+        progress["dispersion"] = fit.dispersion
+        if not self.fresh:
+            self.snapshot.follow_fields()
+            self.snapshot.renew(written)
+
+    def choose_passing_parts(self, examples: Examples, rows: TrainingRows) -> None:
+        """They are of use only where a row can be young: it has a time, or the user has stated a horizon."""
+        features, facts, passing = self.features, self.sample.facts, self.head.passing
+        timed = np.flatnonzero(facts["learned_at"] > 0)
+        can_be_young = features.schema.time is not None or features.options.horizon is not None
+        if not (can_be_young and len(timed) and np.ptp(facts["learned_at"][timed]) > 0):
+            passing.replace([])
+            return
+        logits = (facts["live_logit"][timed] + rows.sampling).astype(np.float32)
+        slots = examples.slots[examples.starts[timed, None] + np.arange(min(features.fixed, MAX_PASSING_FIELDS))]
+        columns = [at for at, field in enumerate(features.fields, 1) if not (field.parts or field.real_valued)]
+        search = PassingSearch(slots, rows._replace(x=rows.x[:, :0]).take(timed), logits, facts["learned_at"][timed])
+        passing.replace(search.select([0, *(at for at in columns if at < slots.shape[1])], passing.parts.values()))
+        self.set_forgetting()
+
+    def set_forgetting(self) -> None:
+        """Let the lasting weights of a slowly drifting field move, so that the other fields don't take up its drift."""
+        core = self.members.core
+        if not core:
+            return
+        forgetting = np.zeros(len(core.drift))
+        ceiling = DRIFTING_PRECISION / self.sample.tally["click_rate"][0]  # a longer log has as long a memory in time
+        for part in self.head.passing.parts.values():
+            if part.field and 1 / part.rate > SLOW * self.clock.elapsed:
+                forgetting[part.field] = max(forgetting[part.field], part.variance / ceiling)
+        core.drift["forgetting"] = forgetting
+
+    def search(self, rows: TrainingRows, fit: HeadFit, seen: int) -> tuple[HeadFit, Array]:
+        """Revise the crosses and the trees. Returns the new fit, and the slots that were written for new crosses."""
+        boosting, slots = self.head.boosting, np.empty(0, np.uint32)
+        if boosting:
+            boosting.judge(rows, fit, self.sample)
+        if self.members.options.most_crosses:
+            rows, fit, slots = revise_crosses(self.head, self.sample, rows, fit, seen)
+            self.head.coefficients = fit.coefficients
+        if boosting:
+            boosting.refit(rows, fit, self.sample)
+        return fit, slots
 
     def arrays(self) -> dict[str, Array]:
         found = [(*parts, *[-1] * (MAX_PARTS - len(parts)), seed) for parts, seed in self.features.found]
-        own = {"crosses": np.array(found, np.int64).ravel(), "precisions": self.precisions, "state": self.state}
-        own["forecast"] = self.forecast
-        if self.head.boosting:
-            own |= {f"trees.{name}": array for name, array in self.head.boosting.arrays().items()}
-        return own
+        own = {
+            "crosses": np.array(found, np.int64).ravel(),
+            "precisions": self.precisions,
+            "state": as_numbers(self.state).ravel(),
+        }
+        return own | prefixed("trees.", self.head.boosting.arrays() if self.head.boosting else {})
 
     def state_arrays(self) -> dict[str, Array]:
         """What only training needs, and `restore` can do without."""
-        sample = {f"sample.{name}": array for name, array in self.sample.arrays().items()}
-        return sample | {f"snapshot.{name}": array for name, array in self.snapshot.arrays().items()}
+        arrays = prefixed("sample.", self.sample.arrays()) | prefixed("snapshot.", self.snapshot.arrays())
+        return arrays | {"clock_block": self.clock.block}
 
     def restore_crosses(self, saved: Array) -> None:
         """This comes before the learners are restored, since it gives them their fields."""
-        table, features = saved.reshape(-1, MAX_PARTS + 1).tolist(), self.features
+        features = self.features
+        table = saved.reshape(-1, MAX_PARTS + 1).tolist()
         found = [Cross(tuple(part for part in parts if part >= 0), seed) for *parts, seed in table]
-        allowed = {*range(len(features.schema.fields)), *(features.fixed - 1 + np.arange(len(features.schema.lists)))}
+        lists = features.fixed - 1 + np.arange(len(features.schema.lists))
+        allowed = {*range(len(features.schema.fields)), *lists}
         if not all(len(parts) > 1 and allowed >= set(parts) and sorted(parts) == [*parts] for parts, _ in found):
             raise ValueError("a cross is of fields that it doesn't have")
         features.set_found(found)
@@ -172,27 +212,49 @@ class Trainer:
 
     def restore(self, saved: Mapping[str, Array]) -> None:
         """Without a sample among the arrays, training starts from the learners as they are."""
-        width = len(self.head.coefficients)
+        head, schema = self.head, self.features.schema
+        width = len(head.coefficients)
+        head.passing.validate(self.features.fixed)
+        self.clock.restore_block(saved.get("clock_block"))
         if saved:
             self.precisions = saved["precisions"].reshape(width).copy()
-            self.state[:], self.forecast[:] = saved["state"], saved["forecast"]
-        if saved and self.head.boosting:
-            columns = width - len(self.head.weights) + len(self.features.schema.numeric)
-            self.head.boosting.restore(within("trees.", saved), columns)
+            as_numbers(self.state)[:] = saved["state"]
+        if saved and head.boosting:
+            head.boosting.restore(within("trees.", saved), width - len(head.weights) + len(schema.numeric))
         if "sample.tally" in saved:
-            self.sample.restore(within("sample.", saved), width, len(self.features.schema.lists))
+            self.sample.restore(within("sample.", saved), width, len(schema.lists))
             self.snapshot.restore(within("snapshot.", saved))
         else:
             self.sample.width = width
-            self.state[NEXT_FIT] = 0  # the sampling rates are set when a fit is due
-            self.snapshot.restore({"prior_logit": np.atleast_1d(self.features.prior.current())})
+            self.progress["next_fit"] = 0  # the sampling rates are set when a fit is due
+            self.snapshot.restart()
+
+
+def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {prefix + name: array for name, array in arrays.items()}
 
 
 def within(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def design(examples: Examples, outputs: Outputs, rows: Array | slice) -> Array:
+def effective_scale(weights: Array) -> float:
+    """The factor that makes weights add up to Kish's effective number of rows, unless that would raise them."""
+    squares = (weights * weights).sum()
+    return min(weights.sum() / squares, 1) if squares else 1
+
+
+def design_matrix(outputs: Outputs, rows: Array | slice) -> Array:
     """Some rows of the regression's matrix."""
-    shares = outputs.logits[rows].clip(-LIMIT, LIMIT) - examples.prior_logits[rows, None]
-    return np.hstack([np.ones((len(shares), 1), np.float32), shares, outputs.inputs[rows]])
+    logits = outputs.logits[rows].clip(-LIMIT, LIMIT) - outputs.priors[rows, None]
+    return np.hstack([np.ones((len(logits), 1), np.float32), logits, outputs.inputs[rows]])
+
+
+@kernel
+def note_live_scores(sample: Array, places: Array, examples: Examples, live_priors: Array, logits: Array) -> None:
+    for r in range(len(places)):
+        if places[r] != NOT_DRAWN:
+            facts = sample[places[r]]
+            facts.learned_at = examples.timing.learned_at[r]
+            facts.level = live_priors[r] - examples.prior_logits[r]
+            facts.live_logit = logits[r]

@@ -42,7 +42,7 @@ LOGIT = tabulate(lambda t: np.log(cdf(t) / cdf(-t)), MAX_T)
 EIGHT = as_pairs(zeros(1, 2 * LANES))  # tells `interpolate` that all eight lanes differ
 
 
-class State(NamedTuple):
+class AdPredictorState(NamedTuple):
     table: Array
     flat: Array
     scale: Array
@@ -54,7 +54,7 @@ class AdPredictor(TableLearner):
         super().__init__(1, features, learn, predict)
         self.features, self.precisions = features, zeros(padded(features.fixed) + LANES)
         self.precisions[:], self.precisions[0] = max(features.initial, 1) / VARIANCE, 1 / BIAS_VARIANCE
-        self.state = State(self.pairs, self.table.ravel(), self.scale, self.precisions)
+        self.state = AdPredictorState(self.pairs, self.table.ravel(), self.scale, self.precisions)
 
     def apply(self, kernel: Compiled, examples: Examples, run: Run) -> Prediction:
         prediction = super().apply(kernel, examples, run)
@@ -80,11 +80,14 @@ class AdPredictor(TableLearner):
         """What is added to M for each prior logit."""
         return np.zeros_like(prior_logits)
 
+    def row_offsets(self, examples: Examples) -> Array:
+        return self.offsets(examples.prior_logits)
+
     def terms(self, examples: Examples) -> tuple[Array, Array]:
         """Terms of M, each row's multiplied by one factor so that they add up to its logit."""
         rows, x, fields = examples.expanded()
         m, r = self.posterior(examples.slots, fields)
-        m[examples.starts] += self.offsets(examples.prior_logits)
+        m[examples.starts] += self.row_offsets(examples)
         sums = np.add.reduceat(m * x, examples.starts)
         logits = self.predict(examples).logits[:, 0]
         x = x * np.divide(logits, sums, np.full_like(sums, 1.6), where=abs(sums) > 1e-4)[rows]
@@ -108,7 +111,7 @@ def standardised(mean: Vector, variance: Vector) -> tuple[Vector, Vector, Vector
 
 
 @inline
-def score(state: State, slots: Array, values: Array, scratch: Array) -> tuple[Vector, Vector, Vector]:
+def score(state: AdPredictorState, slots: Array, values: Array, scratch: Array) -> tuple[Vector, Vector, Vector]:
     table, precisions, scale = state.table, state.precisions, state.scale[0]
     mean = variance = splat(0)
     at = 0
@@ -160,7 +163,7 @@ def updated(saved: Array, at: int, x: Vector, g: Vector, h: Vector, loss: Vector
 
 
 @kernel
-def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+def learn(state: AdPredictorState, examples: Examples, scratch: Array, out: Prediction) -> None:
     table = state.table
     for r in range(len(out.variance)):
         slots, values, _ = row(examples, r)
@@ -177,7 +180,7 @@ def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> 
 
 
 @kernel
-def predict(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+def predict(state: AdPredictorState, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
         slots, values, _ = row(examples, r)
         t, _, share = score(state, slots, values, scratch)

@@ -44,7 +44,7 @@ class Setting(NamedTuple):
     add_prior: bool = False  # whether to add the prior logit
 
 
-class State(NamedTuple):
+class FtrlState(NamedTuple):
     table: Array
     flat: Array
     scale: Array
@@ -64,10 +64,10 @@ def customised(options: Learning) -> bool:
 
 def build(options: Learning, features: Features) -> "Ftrl":
     """Under a head, and with the default hyperparameters, the learning rate suits the number of fields."""
-    if not options.mixed or customised(options):
+    if not options.mixed or customised(options) or not features.origin.ftrl_rates:
         return Ftrl([setting_of(options)], features)
     alpha = 0.5 / math.sqrt(1 + features.initial)  # a row's logit moves by the sum of its features' steps
-    rates = (alpha, alpha / 4) if features.two_rates else (alpha / 4,)
+    rates = (alpha, alpha / 4) if features.origin.ftrl_rates == 2 else (alpha / 4,)
     return Ftrl([Setting(rate, 0.5, 0, 0, True) for rate in rates], features)
 
 
@@ -77,7 +77,7 @@ class Ftrl(Logistic):
         alpha, beta, l1, l2, self.add_prior = np.array(settings, np.float32).T
         self.params = lanes([1 / alpha, np.maximum(l2 + beta / alpha, 1e-6), l1, self.add_prior])
         importance = bool(features.schema.sparse) and not self.add_prior.any()  # as Vowpal Wabbit, on its own format
-        self.state = State(self.pairs, self.table.ravel(), self.scale, self.params, importance)
+        self.state = FtrlState(self.pairs, self.table.ravel(), self.scale, self.params, importance)
 
     def shift(self, changes: Array) -> None:
         self.table[-2, : self.settings] -= changes * self.scale / self.weights(np.array([-2]))[1][0]
@@ -89,7 +89,7 @@ class Ftrl(Logistic):
 
 
 @inline
-def score(state: State, slots: Array, values: Array, prior: float, scratch: Array) -> tuple[Vector, Vector]:
+def score(state: FtrlState, slots: Array, values: Array, prior: float, scratch: Array) -> tuple[Vector, Vector]:
     """Each setting's logit for one row, and its sensitivity: how far a unit of gradient would move it."""
     table, params, scale = state.table, state.params, state.scale[0]
     per_alpha, floor, l1 = load(params, 0), load(params, LANES) * scale, load(params, 2 * LANES) * scale
@@ -110,7 +110,7 @@ def score(state: State, slots: Array, values: Array, prior: float, scratch: Arra
 
 
 @inline
-def predict_row(state: State, examples: Examples, r: int, scratch: Array, out: Prediction) -> Gradient:
+def predict_row(state: FtrlState, examples: Examples, r: int, scratch: Array, out: Prediction) -> Gradient:
     slots, values, _ = row(examples, r)
     logit, sensitivity = score(state, slots, values, examples.prior_logits[r], scratch)
     record(out, r, logit, sensitivity)
@@ -124,7 +124,7 @@ def predict_row(state: State, examples: Examples, r: int, scratch: Array, out: P
 
 
 @inline
-def update(state: State, examples: Examples, r: int, scratch: Array, grad: Gradient) -> None:
+def update(state: FtrlState, examples: Examples, r: int, scratch: Array, grad: Gradient) -> None:
     if examples.weights[r] == 0:
         return
     table, (slots, values, _), (g, squared) = state.table, row(examples, r), grad
@@ -139,12 +139,12 @@ def update(state: State, examples: Examples, r: int, scratch: Array, grad: Gradi
 
 
 @kernel
-def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+def learn(state: FtrlState, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
         update(state, examples, r, scratch, predict_row(state, examples, r, scratch, out))
 
 
 @kernel
-def predict(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+def predict(state: FtrlState, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
         predict_row(state, examples, r, scratch, out)

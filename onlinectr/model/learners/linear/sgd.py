@@ -32,7 +32,7 @@ from onlinectr.options.learning import Learning
 MAX_WEIGHT = np.float32(1000)  # caps a row's weight in the penalty, as `capped_weight` does in the step
 
 
-class State(NamedTuple):
+class SgdState(NamedTuple):
     table: Array
     alpha: np.float32
     beta: np.float32
@@ -45,7 +45,7 @@ class Sgd(Logistic):
         stated = options.stated()
         self.alpha = stated.get("alpha", 0.5 / math.sqrt(1 + features.initial))
         self.beta = max(stated.get("beta", 1.0), 1e-6)
-        self.state = State(self.pairs, *np.array([self.alpha, self.beta, stated.get("l2", 1e-4)], np.float32))
+        self.state = SgdState(self.pairs, *np.array([self.alpha, self.beta, stated.get("l2", 1e-4)], np.float32))
 
     def shift(self, changes: Array) -> None:
         self.table[-2, :1] += changes
@@ -56,7 +56,7 @@ class Sgd(Logistic):
 
 
 @inline
-def score(state: State, slots: Array, values: Array, prior: float, scratch: Array) -> tuple[Vector, Vector]:
+def score(state: SgdState, slots: Array, values: Array, prior: float, scratch: Array) -> tuple[Vector, Vector]:
     """One row's logit, and its sensitivity: how far a unit of gradient would move it."""
     logit = sensitivity = splat(0)
     at = 0
@@ -72,7 +72,7 @@ def score(state: State, slots: Array, values: Array, prior: float, scratch: Arra
 
 
 @inline
-def predict_row(state: State, examples: Examples, r: int, scratch: Array, out: Prediction) -> Gradient:
+def predict_row(state: SgdState, examples: Examples, r: int, scratch: Array, out: Prediction) -> Gradient:
     slots, values, _ = row(examples, r)
     logit, sensitivity = score(state, slots, values, examples.prior_logits[r], scratch)
     record(out, r, logit, sensitivity)
@@ -81,7 +81,7 @@ def predict_row(state: State, examples: Examples, r: int, scratch: Array, out: P
 
 
 @inline
-def update(state: State, examples: Examples, r: int, scratch: Array, grad: Gradient) -> None:
+def update(state: SgdState, examples: Examples, r: int, scratch: Array, grad: Gradient) -> None:
     if examples.weights[r] == 0:
         return
     table, (slots, values, _), (g, squared) = state.table, row(examples, r), grad
@@ -96,12 +96,12 @@ def update(state: State, examples: Examples, r: int, scratch: Array, grad: Gradi
 
 
 @kernel
-def learn(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+def learn(state: SgdState, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
         update(state, examples, r, scratch, predict_row(state, examples, r, scratch, out))
 
 
 @kernel
-def predict(state: State, examples: Examples, scratch: Array, out: Prediction) -> None:
+def predict(state: SgdState, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
         predict_row(state, examples, r, scratch, out)

@@ -1,4 +1,4 @@
-"""fm, ffm and deepfm as models of format 1 have them: each on a linear model of its own.
+"""fm, ffm and deepfm each on a linear model of its own, as some migrated models have them.
 
 That is AdPredictor, with one more feature for each column: how often its value has been seen, binned by doublings.
 """
@@ -29,14 +29,15 @@ class WithOwnLinear:
         self.factorised, self.fixed = factorised, features.fixed
         self.linear = CountingAdPredictor(features.options, features)
         self.names = [*features.names[: self.fixed], *names, *features.names[self.fixed : 1 + features.stated]]
-        self.linear.params = self.linear.params[-1:].repeat(len(self.names), 0)
+        self.linear.params = self.linear.params[-1:].repeat(len(self.names))
+        self.linear.drift = self.linear.drift[-1:].repeat(len(self.names))
         self.counts = np.zeros((features.slots, 1), np.uint8)
         bins = [(count + 1).bit_length() for count in range(MAX_COUNT)]
         slots = [[hash_of(name, bin) % (features.slots - 2) for bin in bins] + [features.slots - 1] for name in names]
         self.slots = np.array(slots, np.uint32).reshape(-1, MAX_COUNT + 1)
 
     def inherit(self, old: Self) -> None:
-        copy_arrays(self, old, "linear.params")
+        copy_arrays(self, old, "linear.params", "linear.drift")
         known = dict(zip(old.names, old.linear.params, strict=True))
         self.linear.params[:] = [known.get(*one) for one in zip(self.names, self.linear.params, strict=True)]
 
@@ -44,7 +45,9 @@ class WithOwnLinear:
         room = padded(examples.longest + len(self.slots))
         starts = np.arange(examples.rows) * room
         slots, values, fields = (np.zeros(examples.rows * room, kind) for kind in (np.uint32, np.float32, np.uint16))
-        longer = Examples(starts, np.empty_like(starts), slots, values, fields, 1, room, *examples[7:])
+        longer = examples._replace(
+            starts=starts, sizes=np.empty_like(starts), slots=slots, values=values, fields=fields, step=1, longest=room
+        )
         run(add_novelty, self.counts.ravel(), self.slots, self.fixed, self.factorised.stated(examples, run), longer)
         linear = self.linear.learn(longer, run)
         logits = self.factorised.learn(examples._replace(prior_logits=linear.logits[:, 0]), run).logits
