@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import onlinectr
 from onlinectr.model import store
+from tests.simulators.brokers import MockCluster
 from tests.simulators.conversions import DAY, HOUR, START, clicks, with_delays, write_logs
 
 WAIT = 4 * HOUR
@@ -122,6 +124,17 @@ def test_a_follower_waits_for_its_conversions_and_rolls_back(cli, table, joined)
     assert "onlinectr_unfinished_rows" in Path("m.prom").read_text()
     shutil.copy(min(Path("live.checkpoints").glob("*.model")), "live")
     assert cli(*follow).status == 0
+    assert learned("live") == learned("whole")
+
+
+def test_conversions_may_come_from_a_topic(cli, joined):
+    cli("fit", "clicks.csv", *joined, "--model", "whole")
+    header, *lines = Path("conversions.csv").read_text().splitlines()
+    with contextlib.closing(MockCluster()) as cluster:
+        options = "--conversions", cluster.topic("converted", 2), *joined[2:], "--click-columns", header
+        cluster.spread("converted", lines, 2)
+        result = cli("fit", "--follow", "clicks.csv", *options, "--model", "live", "--idle-exit", 0.2)
+    assert result.status == 0, result.err
     assert learned("live") == learned("whole")
 
 
