@@ -1,6 +1,6 @@
 """The HTTP scorer over loopback, beside Vowpal Wabbit's Python binding on the same simulated rows.
 
-python -m bench.serving [latency] [load] [soak] [--rows 10000000] [--learner all] [--seconds 20]
+python -m bench.serving [latency] [named] [load] [soak] [--rows 10000000] [--learner all] [--seconds 20]
 """
 
 import argparse
@@ -60,10 +60,10 @@ class Client:
 
 
 @contextlib.contextmanager
-def serving(model: Path, *words: object) -> Iterator[tuple[int, int]]:
+def serving(model: Path | str, *words: object) -> Iterator[tuple[int, int]]:
     """Yields the port and the process's id."""
     words = command("serve", "--model", model, "--port", 0, *words)
-    said = model.with_name("messages")
+    said = Path(str(model).rpartition("=")[2]).with_name("messages")
     with said.open("w") as err, subprocess.Popen(list(map(str, words)), stderr=err) as process:
         try:
             while not (found := re.search(r"http://\S+:(\d+)\n", said.read_text())):
@@ -145,6 +145,15 @@ def latency(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
     print(f"{loads} checkpoints of {live.stat().st_size / 2**20:.0f} MiB were loaded\n")
 
 
+def named(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
+    """One unnamed model, and then two in each request."""
+    rows = []
+    for title, first, more in ("one", live, []), ("two", f"a={live}", ["--model", f"b={checkpoints[0]}"]):
+        with serving(first, *more) as (port, _):
+            rows.append([title, *timed(port, requests(), seconds / 4)])
+    table(["models, 200 candidates, microseconds", "median", "99%", "99.9%", "most", "99% over median"], rows)
+
+
 def load(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
     script, rows = live.with_name("wrk.lua"), []
     bodies = ",".join(f'wrk.format("POST", nil, nil, [[{orjson.dumps(body).decode()}]])' for body in requests()[:100])
@@ -205,7 +214,7 @@ def soak(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (latency, load, soak)}
+    parts = {part.__name__: part for part in (latency, named, load, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["latency", "load"])
     parser.add_argument("--rows", type=int, default=10_000_000)

@@ -28,7 +28,7 @@ from onlinectr.logs.reading.batch_reader import BatchReader
 from onlinectr.logs.reading.memory import checked
 from onlinectr.logs.sources.logs import Log
 from onlinectr.model import store
-from onlinectr.model.export import json_export as exporting
+from onlinectr.model.export.exporting import check_export, format_for, write_export
 from onlinectr.model.learners.members import chosen
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
@@ -96,6 +96,7 @@ def _load_to_learn(path: str) -> "ClickModel":
         problem = str(error)
         checkpoint = store.load_checkpoint(path)
     model = ClickModel._of(checkpoint.model, checkpoint.components)
+    model._trained().loaded_from(checkpoint)
     if checkpoint.model.ensemble.trainer and not checkpoint.has_state:
         model._state_problem = problem
     return model
@@ -103,6 +104,7 @@ def _load_to_learn(path: str) -> "ClickModel":
 
 def _warmed(checkpoint: store.Checkpoint) -> OnlineModel:
     online = OnlineModel(checkpoint.model, checkpoint.components)
+    online.loaded_from(checkpoint)
     online.warm()
     return online
 
@@ -287,16 +289,20 @@ class ClickModel:
         summary = inspecting.explain(self._trained().model, logs[0], config.inspecting.explain or 1, config, self._lock)
         return _plain(summary["explanation"])
 
-    def export(self, path: Path | None = None) -> dict[str, Any] | None:
-        """Write the JSON of `onlinectr export` or, without a path, return it as a dict.
+    def export(self, path: Path | None = None, format: str | None = None) -> dict[str, Any] | None:
+        """As `onlinectr export`: ONNX for a path that ends in .onnx, and else JSON. Without a path, the JSON as a dict.
 
         >>> model.export("clicks.json")
         """
-        model = self._trained().model
+        name = None if path is None else os.fspath(path)
+        format = format_for(name, format)
+        if format == "onnx" and name is None:
+            raise UsageError("an ONNX export needs a path")
+        online = self._trained()
         with self._lock, contextlib.ExitStack() as files:
-            exporting.check(model)
+            check_export(online.model, format)
             text = io.BytesIO()
-            exporting.export(model, text if path is None else create(os.fspath(path), files))
+            write_export(online.model, online.checkpoint_id(), format, text if name is None else create(name, files))
         return orjson.loads(text.getbuffer()) if path is None else None
 
     @property

@@ -16,6 +16,7 @@ from onlinectr.logs.columns.labels import NonClickCheck
 from onlinectr.logs.formats.limits import SAMPLE_ROWS
 from onlinectr.logs.reading.memory import checked
 from onlinectr.logs.sources.logs import Log
+from onlinectr.model import store
 from onlinectr.model.features.pipeline import RowTooLong
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Step
@@ -37,6 +38,14 @@ class OnlineModel(Predictor):
         self.non_clicks = NonClickCheck(model.schema)
         self.learned_shapes = Shapes()
         self.learner: RowLearner | None = None
+        self.loaded_ids: dict[int, str] = {}  # of the file that it was loaded from, by the rows that it had then
+
+    def loaded_from(self, checkpoint: store.Checkpoint) -> None:
+        self.loaded_ids = {self.model.progressive.whole.rows: checkpoint.id}
+
+    def checkpoint_id(self) -> str:
+        """That of its file or, if it has learned since it was loaded, of the file that `save` would write."""
+        return self.loaded_ids.get(self.model.progressive.whole.rows) or store.id_for(self.loop.contents())
 
     def read(self, logs: Iterable[Log], warn: bool = True) -> list[Batch]:
         """All the rows at once, so that a bad one is found before any is learned."""

@@ -1,12 +1,14 @@
 """The commands `fit`, `predict`, `eval` and `export`. Each imports its work only when it runs, to keep --help quick."""
 
 import contextlib
+import os
 import sys
 
 import click
 
 from onlinectr.cli.parameters import check_paths, command, json_option, model_option
 from onlinectr.cli.terminal import standard_output
+from onlinectr.errors import UsageError
 from onlinectr.options.config import EVAL, FIT, PREDICT, Config
 from onlinectr.options.declare import FILE
 
@@ -81,15 +83,21 @@ def evaluate(paths: tuple[str, ...], config: Config, model_path: str, as_json: b
 @click.command("export")
 @model_option
 @click.option("--out", type=FILE, metavar="PATH", help="Write here, not to standard output.")
-def export(model_path: str, out: str | None) -> None:
-    """Write a linear model's weights as JSON, to score in any language."""
+@click.option(
+    "--format", type=click.Choice(["json", "onnx"]), help="By default onnx if --out ends in .onnx, and else json."
+)
+def export(model_path: str, out: str | None, format: str | None) -> None:
+    """Write a model as an ONNX graph or as JSON, to score in any language."""
     from onlinectr.logs.outputs.files import check_paths, create
     from onlinectr.model import store
-    from onlinectr.model.export import json_export as exporting
+    from onlinectr.model.export.exporting import check_export, format_for, write_export
 
     check_paths([model_path], {"out": out})
-    model = store.load(model_path)
-    exporting.check(model)
+    format = format_for(out, format)
+    if format == "onnx" and not out and os.isatty(1):
+        raise UsageError("an ONNX file is not text; name it with --out")
+    checkpoint = store.load_checkpoint(model_path)
+    check_export(checkpoint.model, format)
     with contextlib.ExitStack() as files:
         file = create(out, files) if out else files.enter_context(standard_output())
-        exporting.export(model, file)
+        write_export(checkpoint.model, checkpoint.id, format, file)

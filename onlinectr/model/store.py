@@ -115,12 +115,22 @@ def save(model: Model, path: str | Path, components: Mapping[str, Saved] | None 
     write(contents_of(model, components), path)
 
 
-def write(contents: ModelContents, path: str | Path) -> None:
-    """Replace the model and its state in one step, or leave both as they were. The caller holds `writing(path)`."""
+def files_of(contents: ModelContents) -> tuple[TensorFile, TensorFile, dict[str, Array]]:
+    """The model file, the state's file, and the state's tensors that have files of their own."""
     tensors = contents.state()
     fixed = {name: tensors.pop(name) for name in list(tensors) if FIXED in name}
     state = TensorFile.of({"format": FORMAT, "fixed": list(fixed)}, tensors)
     file = TensorFile.of(contents.description | {"state": state.checksum}, contents.public().tensors)
+    return file, state, fixed
+
+
+def id_for(contents: ModelContents) -> str:
+    return id_of(files_of(contents)[0].checksum)
+
+
+def write(contents: ModelContents, path: str | Path) -> None:
+    """Replace the model and its state in one step, or leave both as they were. The caller holds `writing(path)`."""
+    file, state, fixed = files_of(contents)
     try:
         state_folder.write_fixed(path, fixed)
         state_folder.write(path, id_of(file.checksum), state)

@@ -111,7 +111,7 @@ class Config:
 
 GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)[:-1]}
 OPTIONS = {field.name: field for group in GROUPS.values() for field in dataclasses.fields(group)}
-OUTPUTS = ("model", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
+OUTPUTS = ("model", "export", "predictions", "rejects", "noise_out", "report", "out", "metrics_file")
 IN_LOG_ORDER = ("predictions", "noise_out", "by", "report", "group", "backtest", "guard", "longest_pause", *OUTCOMES)
 # Options that exclude each other. Either on the command line overrules both in a config file.
 EXCLUSIVE = ({"holdout_day", "holdout_last"}, {"overwrite", "resume"})

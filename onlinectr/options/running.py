@@ -91,8 +91,13 @@ class Saving(Group):
     model: str | None = option(None, FILE, "Save the model here.", "PATH")
     overwrite: bool = option(False, click.BOOL, "Replace the model if it exists.")
     resume: bool = option(False, click.BOOL, "Continue training the model, with the options that it remembers.")
+    export: str | None = option(None, FILE, "Export each saved model here, as .onnx or .json.", "PATH")
 
     def __post_init__(self) -> None:
+        if self.export and not self.model:
+            raise UsageError("--export needs --model")
+        if self.export and not self.export.lower().endswith((".onnx", ".json")):
+            raise UsageError("--export: the path must end in .onnx or .json, which gives the format")
         if self.overwrite and self.resume:
             raise UsageError("give --overwrite or --resume, not both")
         if (self.overwrite or self.resume) and not self.model:

@@ -1,27 +1,18 @@
 """`export`: a linear model as JSON that any language can score. docs/export.md has the format."""
 
 import functools
+from collections.abc import Iterator
 from typing import BinaryIO, cast
 
 import orjson
 
-from onlinectr.errors import UsageError
 from onlinectr.model.features.transform import Entry
 from onlinectr.model.learners.contract import Linear
 from onlinectr.model.learners.linear.level_shifts import LevelShifts
 from onlinectr.model.model import Model
-from onlinectr.model.terms import nonlinear
 
 FORMAT, FORMAT_WITHOUT_HEAD = 3, 2  # only a model with a head has parts that depend on its age
 dumps = functools.partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def check(model: Model) -> None:
-    if names := nonlinear(model):
-        raise UsageError(
-            f"this model has {' and '.join(names)}, whose predictions are no sum of weights; "
-            "to export, fit the default model, or --learner ftrl, adpredictor or sgd"
-        )
 
 
 def age_entries(model: Model) -> Entry:
@@ -35,6 +26,16 @@ def age_entries(model: Model) -> Entry:
         "level": (core.shifts if core else LevelShifts()).export(),
         "passing": list(head.passing.export(clock.elapsed)),
     }
+
+
+def member_entries(model: Model) -> Iterator[Entry]:
+    """One for each setting of each learner that a prediction depends on."""
+    prior_logit = model.features.prior.current()
+    shares = model.ensemble.setting_shares()
+    for name, learner in model.ensemble.members.learners.items():
+        for share, setting in zip(shares[name], cast(Linear, learner).export(prior_logit), strict=True):
+            if share or "coefficients" in setting:
+                yield {"learner": name, "share": share} | setting
 
 
 def export(model: Model, out: BinaryIO) -> None:
@@ -54,10 +55,7 @@ def export(model: Model, out: BinaryIO) -> None:
     out.write(b'"serve_as":%s,\n' % dumps(served))
     out.write(b'"sources":%s,\n' % dumps(model.source_rates.export()))
     out.write(b'"fields":[\n' + b",\n".join(map(dumps, fields)) + b'],\n"members":[')
-    shares = ensemble.setting_shares()
-    for name, learner in ensemble.members.learners.items():
-        for share, setting in zip(shares[name], cast(Linear, learner).export(prior_logit), strict=True):
-            if share or "coefficients" in setting:
-                out.writelines([comma, dumps({"learner": name, "share": share} | setting)])
-                comma = b",\n"
+    for member in member_entries(model):
+        out.writelines([comma, dumps(member)])
+        comma = b",\n"
     out.write(b"]}\n")

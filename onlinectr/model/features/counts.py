@@ -4,6 +4,8 @@ The counts are those at the start of the current horizon. Counts that were up to
 its request or session, which a frozen model can't know.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from onlinectr.batch import Array, Batch
@@ -11,6 +13,9 @@ from onlinectr.logs.hashing import hash_of
 from onlinectr.model.features.transform import Describe, Entry, ModelField, Transform, column_fields, find_field
 from onlinectr.native.jit import kernel
 from onlinectr.native.vectors import prefetch
+
+if TYPE_CHECKING:
+    from onlinectr.model.graph.graph_features import GraphFeatures
 
 BINS = 24
 MAX_COUNT = 2 ** (BINS - 1)  # float32 counts exactly up to here; commoner values share the last bin
@@ -45,6 +50,12 @@ class Counts(Transform):
     def export(self, i: int) -> Entry:
         slots = np.flatnonzero(counts := self.snapshot[i])
         return super().export(i) | {"of": self.counted[i], "slots": slots, "bins": np.frexp(1 + counts[slots])[1] - 1}
+
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        for field, counts, hashes in zip(self.counted, self.snapshot, self.bins, strict=True):
+            slots = features.slots(features.hashes_of(np.array([field])))
+            bins = slots.look_up((np.frexp(1 + counts)[1] - 1).astype(np.uint8))
+            features.add(1, bins.look_up(hashes.astype(np.int64)))
 
     def describer(self, i: int, rows: Batch) -> Describe:
         names = ["never seen", *(f"seen {2**bin - 1:,} to {2 ** (bin + 1) - 2:,} times" for bin in range(1, BINS))]

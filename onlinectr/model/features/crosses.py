@@ -7,7 +7,7 @@ holds a list gives one feature for each item, with the item's value.
 import itertools
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,17 @@ from onlinectr.native.replay import Run
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema, normalise
 
+if TYPE_CHECKING:
+    from onlinectr.model.graph.builder import Tensor
+    from onlinectr.model.graph.graph_features import GraphFeatures
+
 MAX_CROSSES = 8128  # every pair of 128 columns
 MAX_PARTS = 4
 MAX_COMBINATIONS = 4096  # of list items, for one cross in one row; later ones are left out
 A, B, C, D = MULTIPLIERS = np.array(
     [0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64
 )
+SIGNED_MULTIPLIERS = MULTIPLIERS.view(np.int64)  # onnxruntime multiplies only those, and they wrap alike
 BLOCK = 64  # rows, which stay in the cache while each cross is written in turn
 
 
@@ -66,6 +71,38 @@ class Crosses(Transform):
 
     def export(self, i: int) -> Entry:
         return {"parts": self.fields[i].parts, "seed": self.crosses[i].seed}
+
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        if self.fields[0].multi_valued:
+            for cross, field in zip(self.crosses, self.fields, strict=True):
+                if len(set(cross.parts)) < len(cross.parts):
+                    raise UsageError(f"an ONNX graph can't express {field.title}, a cross of a list with itself")
+                add_combinations_to_graph(features, cross)
+            return
+        parts, seeds = self.table[:, :MAX_PARTS], self.table[:, MAX_PARTS:]
+        multipliers = (parts >= 0) * SIGNED_MULTIPLIERS
+        longest = max(len(cross.parts) for cross in self.crosses)
+        terms = [features.hashes_of(parts[:, at].clip(0)) * multipliers[:, at, None] for at in range(longest)]
+        features.add(len(self.crosses), top_half(sum(terms[1:], terms[0])) + seeds)
+
+
+def add_combinations_to_graph(features: "GraphFeatures", cross: Cross) -> None:
+    """As `write_combinations`. The matrices have a row for each combination, so each list multiplies their rows."""
+    totals = features.graph.tensor([[0]], np.int64)
+    values = features.graph.tensor([[1]], np.float32)
+    for part, multiplier in zip(cross.parts, SIGNED_MULTIPLIERS, strict=False):
+        if part in features.lists:
+            items = features.lists[part]
+            totals = ((items.hashes * multiplier).expand_dims(1) + totals).op("Flatten", axis=2)
+            values = (items.values.expand_dims(1) * values).op("Flatten", axis=2)
+        else:
+            totals = totals + features.hashes_of(np.array([part])) * multiplier
+    ranks = (values > 0).astype(np.int64).op("CumSum", 0)
+    features.add_list(top_half(totals) + cross.seed, values.where(ranks <= MAX_COMBINATIONS, 0))
+
+
+def top_half(totals: "Tensor") -> "Tensor":
+    return totals.astype(np.uint64).op("BitShift", np.uint64(32), direction="RIGHT").astype(np.int64)
 
 
 def stated_crosses(schema: Schema, options: Learning, earlier: Sequence[ModelField], with_lists: bool) -> Crosses:

@@ -6,6 +6,7 @@ it. Under a head, one past ±1 becomes ±(1 + ln |x|), so that a raw count doesn
 
 import math
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from onlinectr.model.features.transform import Describe, Draft, Entry, ModelFiel
 from onlinectr.native.jit import U32, U64, kernel
 from onlinectr.native.replay import Run
 from onlinectr.native.vectors import LANES, copy_masked, load, store
+
+if TYPE_CHECKING:
+    from onlinectr.model.graph.graph_features import GraphFeatures
 
 ITEM = re.compile(rb"""[^,;|"'\[\]{}]+""")
 UNIT_LENGTH, AS_GIVEN, COMPRESSED = range(3)  # how the values of a column's items are scaled
@@ -48,6 +52,11 @@ class ListItems(Transform):
             return super().export(i) | {"kind": "sparse", "compressed": self.options.mixed}
         separator = self.schema.separators.get(column)
         return super().export(i) | {"spaced": separator == " ", "carets": separator == "^"}
+
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        for field in self.fields:
+            split = features.inputs.tokens if field.kind == "token" else features.inputs.items
+            features.add_strings(field.name, split(field.column))
 
     def describer(self, i: int, rows: Batch) -> Describe:
         def describe(row: int, slot: int) -> str:

@@ -1,6 +1,7 @@
 """`--numeric-as scaled`: a number's signed log1p, standardised by the mean and variance of the rows before it."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from onlinectr.model.features.examples import Examples
 from onlinectr.model.features.transform import Draft, Entry, ModelField, Transform
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run
+
+if TYPE_CHECKING:
+    from onlinectr.model.graph.graph_features import GraphFeatures
 
 CLIP = 4.0  # standard deviations: one outlier must not swamp a row
 
@@ -37,6 +41,16 @@ class Scaled(Transform):
     def export(self, i: int) -> Entry:
         weight, mean, squares = self.moments[i]
         return super().export(i) | {"mean": mean, "scale": np.sqrt(weight / squares) if squares > 0 else 0.0}
+
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        entries = [self.export(i) for i in range(len(self.fields))]
+        means = [[entry["mean"]] for entry in entries]
+        scales = [[entry["scale"]] for entry in entries]
+        numbers = features.inputs.numbers
+        logarithms = numbers.op("Sign") * (abs(numbers) + 1).op("Log")
+        values = ((logarithms - means) * scales).where(~numbers.isnan(), 0).clip(-CLIP, CLIP)
+        hashes = features.graph.tensor(self.seeds[:, None], np.int64).broadcast_to(features.inputs.row_shape)
+        features.add(len(self.fields), hashes, values.astype(np.float32))
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The base class of feature transforms, and the first transform, which passes on the encoder's own hashes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onlinectr.batch import Array, Batch, cells_of
 from onlinectr.errors import UsageError
@@ -11,6 +11,9 @@ from onlinectr.model.features.examples import Examples
 from onlinectr.native.replay import Run
 from onlinectr.options.learning import Learning
 from onlinectr.schema import Schema, normalise
+
+if TYPE_CHECKING:
+    from onlinectr.model.graph.graph_features import GraphFeatures
 
 Entry = dict[str, Any]  # a JSON object
 Describe = Callable[[int, int], str]  # from a feature's row and slot to its value in words
@@ -80,6 +83,10 @@ class Transform:
         """The entry of its i-th field in `export`'s JSON, after the name and the kind."""
         return {"column": self.schema.title(self.fields[i].column), "seed": seed_of(self.fields[i].name)}
 
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        """Add its fields to the ONNX graph of `export`."""
+        raise UsageError(f"an ONNX graph can't express {self.fields[0].title}")
+
     def describer(self, i: int, rows: Batch) -> Describe:
         """For `inspect`: the values of its i-th field in these rows. A field with `parts` is described by those."""
         return lambda row, slot: "-"
@@ -107,6 +114,9 @@ class Columns(Transform):
         if self.schema.time_of_day:
             details["hour"]["time_of_day"] = self.schema.title(self.schema.time_of_day)
         return super().export(i) | {"normalisation": self.schema.normalisation} | details[kind]
+
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        features.add(len(self.fields), features.inputs.hashes())
 
     def describer(self, i: int, rows: Batch) -> Describe:
         values = ValueKeys(self.schema, self.schema.fields[i])

@@ -1,10 +1,15 @@
 """`--weekday`: the day of the week of the time column."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.logs.hashing import hash_of
 from onlinectr.model.features.transform import Describe, ModelField, Transform, time_column
+
+if TYPE_CHECKING:
+    from onlinectr.model.graph.graph_features import GraphFeatures
 
 NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday", "")
 
@@ -24,6 +29,9 @@ class Weekday(Transform):
 
     def hashes(self, batch: Batch, weights: Array) -> Array:
         return self.days[weekdays(batch.times)][:, None]
+
+    def add_to_graph(self, features: "GraphFeatures") -> None:
+        features.add(1, features.inputs.periods(self.fields[0].name, 86_400, 7, first=NAMES.index("Thursday")))
 
     def describer(self, i: int, rows: Batch) -> Describe:
         return lambda row, slot: NAMES[weekdays(rows.times[row])]

@@ -14,6 +14,7 @@ from onlinectr.logs.lake.table_folders import TableInFolder
 from onlinectr.logs.outputs.files import write_errors
 from onlinectr.logs.sources.logs import Log, logs_at
 from onlinectr.model import checkpoints, state_folder, store
+from onlinectr.model.export.exporting import check_export, format_for
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
@@ -22,6 +23,7 @@ from onlinectr.support.saved import Component, SavedComponents
 from onlinectr.training.conversions.labels import Conversions, conversions_for
 from onlinectr.training.join.state import JOIN, read_state
 from onlinectr.training.live import metrics_file as prometheus
+from onlinectr.training.live.exporter import Exporter
 from onlinectr.training.live.file_source import FileSource
 from onlinectr.training.live.first_model import first_model
 from onlinectr.training.live.joined import LiveJoinReader
@@ -147,6 +149,11 @@ class Service:
         self.loop.attach(source, self.metrics, self.metrics.monitor, *self.comparers)
         if self.path and self.options.keep_checkpoints:
             self.loop.attach(CheckpointKeeper(self.path, self.options.keep_checkpoints, self.loop.counts))
+        if self.path and config.saving.export:
+            check_export(model, format_for(config.saving.export))
+            exporter = Exporter(self.path, config.saving.export)
+            self.loop.attach(exporter)
+            files.callback(exporter.finish)
 
         self.began = time.monotonic()
         self.rows_before = self.loop.counts.summary()["read"]

@@ -19,6 +19,7 @@ from onlinectr.logs.outputs.files import create
 from onlinectr.logs.sources.logs import Log
 from onlinectr.logs.sources.rereading import can_restart, rereadable, restartable
 from onlinectr.model import store
+from onlinectr.model.export.exporting import check_export, export_saved, format_for
 from onlinectr.model.model import Model
 from onlinectr.model.steps import BackgroundCallbacks, OnProgress, Summary, assess, score
 from onlinectr.options.config import Config
@@ -49,6 +50,8 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Fitted:
 
     def attempt(config: Config, files: contextlib.ExitStack) -> Fitted:
         run = FitRun(logs, config, on_progress, files)
+        if saving.export:
+            check_export(run.loop.model, format_for(saving.export))
         summary = run.run()
         if not saving.model:
             return Fitted(run.loop.model, run.loop.saved_components(), summary)
@@ -70,6 +73,8 @@ def fit(logs: Sequence[Log], config: Config, on_progress: OnProgress) -> Fitted:
         logs = restartable(logs)
         try:
             fitted = restarting(attempt, config, logs)
+            if saving.model and saving.export:
+                export_saved(saving.model, saving.export)
         except OutputError as error:
             raise OutputError(". The model was saved as ".join([str(error), *saved])) from None
     fitted.summary["timing"] = timing(began, fitted.summary["rows"]["read"])
