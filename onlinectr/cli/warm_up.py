@@ -11,11 +11,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import orjson
 
 from onlinectr.api.click_model import fit
-from onlinectr.checks.duplicates.fingerprint_ring import sampled
 from onlinectr.model import store
 from onlinectr.model.features.pipeline import Origin
 from onlinectr.model.learners.members import LEARNERS
@@ -71,7 +69,6 @@ def run_everything(run: Callable[[str], None]) -> None:
         fit_arrow(rows)
     as_migrated()
     with_a_source()
-    sampled(np.ones(1, np.uint64))  # only a long log is sampled for duplicates
 
 
 def as_migrated() -> None:

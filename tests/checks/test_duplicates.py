@@ -137,24 +137,29 @@ def fingerprints(count, seed):
     return np.random.default_rng(seed).integers(2**20, 2**64, count, np.uint64)
 
 
-def test_the_ring_knows_exactly_its_latest_rows():
-    ring, latest, random = FingerprintRing(500), [], np.random.default_rng(0)
-    pool = fingerprints(900, 0)
+@pytest.mark.parametrize("start", [0, 2**26 - 1000], ids=["new", "where the numbers wrap around"])
+def test_the_ring_knows_exactly_its_latest_rows(start):
+    ring, latest, random = FingerprintRing(2048), {}, np.random.default_rng(0)
+    ring.counter[0] = written = start
+    pool = fingerprints(3600, 0)
     for _ in range(100):
-        rows = random.choice(pool, 100)
+        rows = random.choice(pool, 200)
         for row, kind in zip(rows.tolist(), ring.look_up_and_add(rows), strict=True):
-            assert kind == (index.REPEAT if row in latest[-500:] else index.NEW)
-            latest += [row] if kind == index.NEW else []
+            is_known = row in latest and written // index.GROUP - latest[row] // index.GROUP < 2048 // index.GROUP
+            assert kind == (index.REPEAT if is_known else index.NEW)
+            if kind == index.NEW:
+                latest[row], written = written, written + 1
 
 
-def test_a_sample_finds_repeats_from_over_ten_million_rows_before_a_restart():
+def test_stray_repeats_are_found_ten_million_rows_later_and_after_a_restart():
     ids = RecentIds(FingerprintRing(by_id.WINDOW), Uniqueness())
     rows = fingerprints(11_000_000, 0)
-    assert all(ids.repeats(batch, False) is None for batch in np.split(rows, 250))
-    ring = FingerprintRing(by_id.WINDOW)
-    ring.restore(ids.ring.arrays("ids"), "ids")
-    batch = np.concatenate([fingerprints(5000, 1), rows[-10_000_000:][:1000]])
-    assert np.flatnonzero(RecentIds(ring, Uniqueness()).repeats(batch, False)).tolist() == list(range(5000, 6000))
+    assert all(ids.repeats(batch) is None for batch in np.split(rows, 250))
+    restored = FingerprintRing(by_id.WINDOW)
+    restored.restore(ids.ring.arrays("ids"), "ids")
+    batch = np.concatenate([rows[-10_000_000::10], rows[:400_000:1000]])
+    for ring in ids.ring, restored:
+        assert np.flatnonzero(RecentIds(ring, Uniqueness()).repeats(batch)).tolist() == list(range(1_000_000))
 
 
 def test_full_segments_are_written_once_and_removed_when_no_checkpoint_needs_them(tmp_path):

@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 DUPLICATES = "duplicates"  # the name of its entry among a model's saved components
 IDS, SAMPLE = "ids", "sample"  # before the names of the two rings' arrays
-SMALL = 2048  # rows of a file, or of a live log's batch, that are too few for a sample to show repeats
 
 
 @dataclass
@@ -92,8 +91,7 @@ class DuplicateFilter(Check):
         if batch.counts is not None:
             rows = rows * (batch.weights > 0)  # a report lists idle keywords day after day
         if self.schema.id:
-            is_small = len(batch) < SMALL and (self.config.following.follow or batch.lines[0] < SMALL)
-            repeats = self.ids.repeats(rows, every_row=bool(is_small))
+            repeats = self.ids.repeats(rows)
         if self.schema.time and self.warns and not (self.schema.id and self.state.uniqueness.holds):
             self.replays.watch(batch, rows)
         return repeats

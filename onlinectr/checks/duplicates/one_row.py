@@ -11,16 +11,15 @@ from onlinectr.native.replay import Recording
 class OneRowCheck:
     def __init__(self, ids: RecentIds, row: Array) -> None:
         self.ids, self.ring, self.row = ids, ids.ring, row
-        self.place = np.zeros(1, np.int64)
         self.record()
 
     def record(self) -> None:
         """The calls hold the index, so they are recorded again whenever that has been replaced."""
         self.table = self.ring.index(room=1)
         self.look_up, self.enter = Recording(), Recording()
-        self.kind = self.look_up.result_of(index.kind_of, self.ring.ring, self.table, self.row)
-        self.added = self.enter.result_of(index.add_one, self.ring.ring, self.table, self.place, self.row)
-        self.ids.look_up_every_row()
+        arguments = self.ring.ring, self.table, self.ring.counter, self.row
+        self.kind = self.look_up.result_of(index.kind_of, *arguments)
+        self.enter(index.add_one, *arguments)
 
     def is_repeat(self) -> bool:
         if self.ring.index(1) is not self.table:
@@ -30,9 +29,7 @@ class OneRowCheck:
 
     def add(self) -> None:
         """Once the row that `is_repeat` last saw has been learned."""
-        ring, uniqueness = self.ring, self.ids.uniqueness
-        self.place[0] = ring.written % len(ring.ring)
+        uniqueness = self.ids.uniqueness
         self.enter.replay()
-        ring.count_added(self.added[0])
         if self.kind[0] or uniqueness.others >= NEGLIGIBLE:
             uniqueness.add(np.array([self.kind[0]]))

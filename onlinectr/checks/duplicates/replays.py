@@ -8,11 +8,13 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.duplicates import index
-from onlinectr.checks.duplicates.fingerprint_ring import SEGMENT, FingerprintRing, sampled
+from onlinectr.checks.duplicates.fingerprint_ring import SEGMENT, FingerprintRing
+from onlinectr.native.jit import U64
 from onlinectr.support.notes import stored
 
 log = logging.getLogger(__name__)
 
+SAMPLE_BITS = 6  # one row in 64 is sampled
 CAPACITY = 2 * SEGMENT  # sampled rows
 ALL_SAMPLED = 1 << 16  # a model's first rows
 STREAK = 24  # sampled rows in a row that are late and repeat another
@@ -73,3 +75,8 @@ class Replays:
         recent = again[-HISTORY:]
         earlier = min(HISTORY - len(recent), self.state.rows)
         return float((self.state.share * earlier + recent.sum()) / max(earlier + len(recent), 1))
+
+
+def sampled(rows: Array) -> Array:
+    """The places of the sample's rows. It goes by value, so a row that comes twice is in it twice, or never."""
+    return np.flatnonzero(rows >> U64(64 - SAMPLE_BITS) == 1)
