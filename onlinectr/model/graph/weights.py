@@ -22,7 +22,7 @@ class SlotTable(NamedTuple):
 
 
 class LookedUp:
-    """A block of features, with their slots' entries in each column of a learner's table: [1, features, n or 1]."""
+    """A block of features, with their slots' entries in each column of a learner's table, in the block's shape."""
 
     def __init__(self, block: FieldBlock, entries: Mapping[str, Tensor]) -> None:
         self.block = block
@@ -47,19 +47,18 @@ class GraphWeights:
         self.blocks: list[LookedUp] = []
 
     def sums(self, terms: Callable[[LookedUp], Sequence[Tensor]]) -> list[Tensor]:
-        """For each of some terms, its sum over each row's features: float32 [1, n or 1]."""
-        by_block = [[term.sum(1) for term in terms(block)] for block in self.blocks]
+        """For each of some terms, its sum over each row's features: float32 [n or 1]."""
+        by_block = [[term.sum(0) for term in terms(block)] for block in self.blocks]
         return [sum(parts[1:], parts[0]) for parts in zip(*by_block, strict=True)]
 
 
 def look_up_weights(features: GraphFeatures, tables: Sequence[SlotTable]) -> list[GraphWeights]:
     if not tables:
         return []
-    index, rows = side_by_side(tables, 2**features.bits)
-    rows_of = row_finder(features.graph, index, rows)
+    rows = StoredRows(features.graph, *side_by_side(tables, 2**features.bits))
     weights = [GraphWeights() for _ in tables]
     for block in features.blocks():
-        columns = iter(rows_of(features.slots(block.hashes)).op("Transpose", perm=[2, 0, 1]).split(rows.shape[1]))
+        columns = iter(rows.columns_for(features.slots(block.hashes)))
         for own, table in zip(weights, tables, strict=True):
             own.blocks.append(LookedUp(block, {name: next(columns) for name in table.columns}))
     return weights
@@ -83,10 +82,18 @@ def side_by_side(tables: Sequence[SlotTable], size: int) -> tuple[Array, Array]:
     return index, rows
 
 
-def row_finder(graph: Graph, index: Array, rows: Array) -> Callable[[Tensor], Tensor]:
-    """A function from slots to their rows. The file holds a row for every slot, if that is smaller than the index."""
-    if len(index) * rows.shape[1] <= len(index) + rows.size:
-        return graph.tensor(rows[index]).take
-    places = graph.tensor(index)
-    table = graph.tensor(rows)
-    return lambda slots: table.take(places.take(slots))
+class StoredRows:
+    """The rows as constants of a graph: with an index or, if that is smaller, with a row for every slot."""
+
+    def __init__(self, graph: Graph, index: Array, rows: Array) -> None:
+        self.width = rows.shape[1]
+        dense = len(index) * self.width <= len(index) + rows.size
+        self.starts = None if dense else graph.tensor(index * np.int32(self.width))
+        self.numbers = graph.tensor((rows[index] if dense else rows).ravel())
+
+    def columns_for(self, slots: Tensor) -> list[Tensor]:
+        """Each in the shape of `slots`. GatherElements needs flat indices, but is quicker than Gather."""
+        flat, shape = slots.reshape([-1]), slots.shape()
+        starts = flat * self.width if self.starts is None else self.starts.op("GatherElements", flat)
+        places = [starts + column if column else starts for column in range(self.width)]
+        return [self.numbers.op("GatherElements", own).reshape(shape) for own in places]
