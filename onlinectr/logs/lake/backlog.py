@@ -13,6 +13,7 @@ from onlinectr.logs.lake.versions import Commit, LakeTable, Version
 from onlinectr.options.column_names import TIME_LIKE, TIMES, find_names
 from onlinectr.schema import normalise
 from onlinectr.support.notes import stored
+from onlinectr.support.wording import counted
 
 if TYPE_CHECKING:
     from onlinectr.logs.lake.data_files import TableFile
@@ -85,7 +86,7 @@ class Backlog:
                 "%s has had rows changed or deleted (%s). Only appended rows are learned, so any rows that this wrote "
                 "are left out, and those that it removed stay learned",
                 self.table.name,
-                changes[0] + f", and {len(changes) - 1:,} later commits" * (len(changes) > 1),
+                changes[0] + f", and {counted(len(changes) - 1, 'later commit')}" * (len(changes) > 1),
             )
 
 

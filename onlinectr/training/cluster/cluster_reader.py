@@ -17,7 +17,7 @@ from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Scorer
 from onlinectr.training.cluster.connection import connect, shared
-from onlinectr.training.cluster.tasks import Chunk, Job, Piece, next_chunk
+from onlinectr.training.cluster.tasks import Chunk, Job, Piece, SharedModel, next_chunk
 
 CHUNKS_AHEAD = 8  # for each open log; this bounds the workers' memory
 BATCHES_AHEAD = 16  # fetched while the learner works
@@ -72,7 +72,7 @@ class ClusterReader(Reader):
                 yield event
 
     def events(self, client: Any, job: Job) -> Generator[Any, None, None]:
-        model = self.model and client.submit(store.loads, store.dumps(self.model), pure=False)
+        model = self.model and client.submit(SharedModel, store.dumps(self.model), pure=False)
         chains: deque[Chain] = deque()
         for number, log in enumerate(self.logs):
             chains.append(Chain(client, log, job, model, -number))

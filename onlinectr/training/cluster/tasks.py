@@ -6,6 +6,7 @@ has the same rows either way, so losing a worker loses nothing.
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 from onlinectr.batch import Batch, Cells, Place
@@ -14,6 +15,7 @@ from onlinectr.logs.formats.format import Format, Keys
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.excerpt import Fingerprint
 from onlinectr.logs.sources.logs import Log
+from onlinectr.model import store
 from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.options.reading import Layout
@@ -29,6 +31,20 @@ class Job(NamedTuple):
     schema: Schema
     labelled: bool
     keep_cells: bool
+
+
+class SharedModel:
+    """A model as its file's bytes, which Dask can move between workers. A loaded one has locks, and can't be."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return store.loads(self.content)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"content": self.content}
 
 
 class Piece(NamedTuple):
@@ -71,7 +87,7 @@ class Reading:
         return event
 
 
-def next_chunk(before: Chunk, log: Log, job: Job, model: Model | None) -> Chunk:
+def next_chunk(before: Chunk, log: Log, job: Job, shared: SharedModel | None) -> Chunk:
     if before.ended:
         return Chunk(ended=True)
     reading, before.reading = before.reading or Reading(log, job, before), None
@@ -90,7 +106,7 @@ def next_chunk(before: Chunk, log: Log, job: Job, model: Model | None) -> Chunk:
             else:
                 chunk.place, chunk.beyond = block.end, reading.skip
             if start < stop:
-                chunk.events.append(piece_of(block[start:stop], keys, job, model))
+                chunk.events.append(piece_of(block[start:stop], keys, job, shared.model if shared else None))
     except OnlinectrError as error:  # it comes after the rows before it, as it would in one process
         chunk.events.append(error)
     chunk.ended, chunk.consumed, chunk.fingerprint = room > 0, reading.log.consumed, reading.log.fingerprint
@@ -99,11 +115,8 @@ def next_chunk(before: Chunk, log: Log, job: Job, model: Model | None) -> Chunk:
 
 def piece_of(batch: Batch, keys: Keys, job: Job, model: Model | None) -> Piece:
     scores = model.predict(Routed.of(batch).rows(Status.TRAINED)) if model else None
-    if model and not job.labelled:  # `predict` needs only the ids from here on
-        cells = batch.cells and only(batch.cells, job.schema.id)
-        batch = dataclasses.replace(
-            batch, hashes=batch.hashes[:, :0], numbers=batch.numbers[:, :0], lists=None, cells=cells
-        )
+    if model and not job.labelled:  # of the text, `predict` needs only the ids from here on
+        batch = dataclasses.replace(batch, cells=batch.cells and only(batch.cells, job.schema.id))
     return Piece(batch, keys, scores)
 
 

@@ -21,6 +21,7 @@ from onlinectr.options.reading import Layout, Roles
 from onlinectr.training.cluster import cluster_reader as reading
 from onlinectr.training.cluster import tasks as chunks
 from onlinectr.training.cluster.connection import local_cluster
+from onlinectr.training.cluster.tasks import SharedModel
 from tests.simulators.simulation import Simulation
 
 SMALL = "--bits", 16
@@ -168,3 +169,10 @@ def test_local_workers_leave_ctrl_c_to_the_command(cluster):
         blocked = client.run(lambda: signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []))
     assert blocked and all(blocked.values())
     assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+def test_a_shared_model_can_move_to_another_worker_after_it_has_been_used(cli, sample):
+    cli("fit", sample, "--bits", 12, "--learner", "ftrl", "--model", "m")
+    shared = SharedModel(Path("m").read_bytes())
+    schema = shared.model.schema
+    assert pickle.loads(pickle.dumps(shared)).model.schema == schema

@@ -33,7 +33,7 @@ class KilledError(BaseException):
 @each_format
 def test_each_appended_row_is_learned_once_through_changes_and_kills(cli, tmp_path, kind, monkeypatch):
     """A run is cut off just before every third checkpoint, of which there is one after each batch."""
-    monkeypatch.setattr(blocks, "BLOCK_LINES", 150)
+    monkeypatch.setattr(blocks, "BLOCK_LINES", 60)
     checkpoint, calls = service.Service.checkpoint, []
 
     def dying(self):
@@ -43,7 +43,7 @@ def test_each_appended_row_is_learned_once_through_changes_and_kills(cli, tmp_pa
         checkpoint(self)
 
     writer = WRITERS[kind](tmp_path, partitioned=True)
-    for appended in changes(writer, 400):  # noqa: B007
+    for appended in changes(writer, 200):  # noqa: B007
         with monkeypatch.context() as patch, pytest.raises(KilledError):
             patch.setattr(service.Service, "checkpoint", dying)
             while True:

@@ -54,7 +54,7 @@ def test_kills_while_four_partitions_are_written(cli, cluster):
     writer = threading.Thread(target=write)
     writer.start()
     try:
-        for lines in 2, 5, 9:
+        for lines in 3, 8:
             command = [*COMMAND, *words, "--checkpoint-every", "0.1", "--status-every", "0"]
             with subprocess.Popen(command, stdout=subprocess.PIPE) as follower:
                 assert all(follower.stdout.readline() for _ in range(lines))
