@@ -36,6 +36,11 @@ class Start(NamedTuple):
     def sizes(self) -> list[int]:
         return [size for power in range(6) if (size := self.first * 4**power) < self.size] + [self.size]
 
+    @property
+    def last_checksum(self) -> int:
+        """That of the first `size` bytes."""
+        return int.from_bytes(self.checksums[4 * len(self.sizes()) - 4 :][:4], "little")
+
     def extended(self, head: bytes) -> "Start":
         longer = Start(self.first, len(head))
         return longer._replace(checksums=checksums(head, longer.sizes())) if len(head) > self.size else self

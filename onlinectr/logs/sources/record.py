@@ -16,6 +16,7 @@ import numpy as np
 
 from onlinectr.batch import Place
 from onlinectr.logs.sources.content import Content
+from onlinectr.logs.sources.dropped_files import DroppedFiles
 from onlinectr.logs.sources.excerpt import End, Marks, Start
 from onlinectr.logs.sources.logs import Stamp
 from onlinectr.logs.sources.start_index import StartIndex
@@ -25,7 +26,8 @@ from onlinectr.support.saved import Saved
 FILES = "files"  # the name of the record among a model's saved components
 log = logging.getLogger(__name__)
 
-MOST_FILES = 50_000
+MOST_FILES = 50_000  # that are known in full
+MOST_DROPPED = 2_000_000  # older ones, of which 16 bytes are kept
 CHANCE_BYTES = 512  # two files may begin with so many of the same bytes by chance
 BANNER_BYTES = 1 << 14  # or with so many, if they have no row yet
 PACKED = struct.Struct("<2I28s q2I q 2q I Q2q 4?")  # a Position's fields, in order
@@ -102,7 +104,8 @@ class Match(NamedTuple):
 
 @dataclass
 class RecordState:
-    floor: int = stored("floor", 0)  # the latest modification time among the files that the record has dropped
+    dropped: int = stored("dropped", 0)  # the latest modification time among the files that the record has dropped
+    floor: int = stored("floor", 0)  # the same for those of which it has kept nothing
     deleted: int = stored("deleted", 0)  # the same for a followed log's files, which are dropped once they are gone
     began: int = stored("began", 0)  # when a log was first followed
     paths: list[str] = stored("paths", list)  # where that log's files have been found, relative to its folder
@@ -118,6 +121,7 @@ class FileRecord:
     def __init__(self, state: RecordState | None = None) -> None:
         self.state = state or RecordState()
         self.positions: list[Position] = []
+        self.dropped = DroppedFiles()
         self._starts = StartIndex[Position]()
         self._paths: set[int] = set()
 
@@ -125,6 +129,7 @@ class FileRecord:
     def load(cls, saved: Saved) -> Self:
         with restoring("the model's record of files"):
             record = cls(saved.read(RecordState))
+            record.dropped = DroppedFiles(saved.arrays.get("dropped"))
             packed = bytes(saved.arrays.get("positions", b""))
             if len(packed) % PACKED.size:
                 raise ValueError("it has the wrong size")
@@ -139,7 +144,7 @@ class FileRecord:
         packed = b"".join(map(Position.packed, self.positions))
         details = b"".join(DETAILS.pack(position.path, *position.marks) for position in self.positions)
         arrays = {"positions": np.frombuffer(packed, np.uint8), "details": np.frombuffer(details, np.uint8)}
-        return Saved(to_json(self.state), arrays)
+        return Saved(to_json(self.state), arrays | {"dropped": self.dropped.digests})
 
     def add(self, position: Position) -> Position:
         self.positions.append(position)
@@ -174,8 +179,11 @@ class FileRecord:
         """Call this only while no file waits to be read, since those that are older than the floor never will be."""
         if len(self.positions) > MOST_FILES:
             count = len(self.positions) - MOST_FILES * 9 // 10
-            dropped = (one.stamp.modified for one in self.positions[:count] if not one.foreign)
-            self.state.floor = max([self.state.floor, *dropped])
+            dropped = [one for one in self.positions[:count] if not one.foreign]
+            if len(self.dropped) > MOST_DROPPED:
+                self.dropped, self.state.floor = DroppedFiles(), self.state.dropped
+            self.dropped.add((one.stamp, one.start) for one in dropped)
+            self.state.dropped = max([self.state.dropped, self.state.floor, *(one.stamp.modified for one in dropped)])
             self.keep(self.positions[count:])
 
     def by_stamp(self) -> dict[Stamp, Match]:
@@ -184,6 +192,12 @@ class FileRecord:
 
     def is_too_old(self, stamp: Stamp) -> bool:
         return 0 < stamp.modified <= self.state.floor
+
+    def has_dropped(self, stamp: Stamp | None, head: bytes | None = None) -> bool:
+        """Whether a file is one of those dropped. Without its `head`, only an unchanged file is recognised."""
+        if not (stamp and 0 < stamp.modified <= self.state.dropped):
+            return False
+        return self.dropped.has_stamp(stamp) if head is None else self.dropped.has_head(head)
 
     def knows_start(self, head: bytes) -> bool:
         return any(self._starts.within(head)) or any(self._starts.longer_than(head))

@@ -182,6 +182,7 @@ class FolderFollower(Follower):
 
     def _leave_out_old(self) -> None:
         listing = self.listing
+        listing.changed = {path for path in listing.changed if not self.record.has_dropped(listing.files[path])}
         if old := {path for path in listing.changed if self.record.is_too_old(listing.files[path])}:
             message = "the model's record of files doesn't reach back to %s, up to %s, which are taken as learned"
             log.warning(message, counted(len(old), "file"), max(old, key=natural))
@@ -211,7 +212,7 @@ class FolderFollower(Follower):
         others = () if is_beside_original(path, self.listing.files) else self._present
         matches = self.record.matches(file, file.stamp.inode, partition.checksum(self.columns), others)
         match = next((match for match in matches if not match.position.foreign), None)
-        if not match and self._is_side_file(file):
+        if not match and (self.record.has_dropped(file.stamp, file.head) or self._is_side_file(file)):
             self._done[file.stamp] = None
             return None
         if not match:

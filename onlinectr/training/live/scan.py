@@ -74,7 +74,8 @@ class Scan:
             named = self.names.is_numbered(one.name) or (
                 bool(own or not self.first) and self.names.is_in_series(one.name)
             )
-            forgotten = 0 < one.stamp.modified <= max(self.record.state.floor, self.record.state.deleted)
+            state = self.record.state
+            forgotten = 0 < one.stamp.modified <= max(state.floor, state.dropped, state.deleted)
             if one.file or (named and not (earlier or forgotten or self.unrotated)):
                 new.append(one)
             elif not self._may_be_next(one):

@@ -73,7 +73,7 @@ class LearnedFiles(Callback):
             if one.name in self.tables.files:
                 unread.append(one)
                 has_new_text |= self.tables.is_new(one)
-            elif one.stamp in known:
+            elif one.stamp in known or record.has_dropped(one.stamp):
                 skipped.append(one.name)
             elif one.stamp and record.is_too_old(one.stamp):
                 old.append(one.name)
@@ -101,6 +101,8 @@ class LearnedFiles(Callback):
         content, inode = Content(one), one.stamp.inode if one.stamp else -1
         matches = self.record.matches(content, inode, one.partition.checksum(self.columns), present)
         if not (match := next((match for match in matches if not match.position.foreign), None)):
+            if self.record.has_dropped(one.stamp, content.head):
+                return None
             if one.name != STDIN:
                 self.record.note_if_changed(one.name)
             return one, True

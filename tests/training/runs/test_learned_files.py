@@ -81,16 +81,34 @@ def test_rows_that_were_held_out_are_learned_by_the_next_run(cli, name):
     assert onlinectr.fit(name, model="m", resume=True).progressive["rows"] == 1500
 
 
-def test_a_folder_is_learned_file_by_file_with_a_bounded_record(cli, monkeypatch):
+@pytest.mark.parametrize("options", [(), ("--follow", "--idle-exit", 0)], ids=["fit", "follow"])
+def test_a_bounded_record_tells_its_oldest_files_from_those_that_arrive_with_an_old_date(cli, monkeypatch, options):
+    def write(name, number, date):
+        text = HEADER + rows(100 * number, 100 * number + 100)
+        (path := Path("logs", name)).write_bytes(gzip.compress(text) if name.endswith("gz") else text)
+        os.utime(path, (date, date))
+
+    def run():
+        again = options or ["--resume"] * Path("m").exists()
+        return cli("fit", "logs", "--model", "m", "--bits", 12, "--keep-duplicates", *again).err
+
     monkeypatch.setattr(record, "MOST_FILES", 10)
     Path("logs").mkdir()
     for number in range(30):
-        (path := Path(f"logs/{number}.gz")).write_bytes(gzip.compress(HEADER + rows(100 * number, 100 * number + 100)))
-        os.utime(path, (number + 1, number + 1))
+        write(f"{number}.csv", number, number + 1)
         if number % 10 == 9:
-            fit(cli, "logs")
-            assert learned() == ids((100 * number - 900, 100 * number + 100))
-    assert "doesn't reach back to 21 files" in fit(cli, "logs").err
+            run()
+    Path("logs/0.csv").unlink()
+    write("0.csv.gz", 0, 1)
+    write("backfilled.csv", 30, 5)
+    assert "reach back" not in run()
+    assert onlinectr.load("m").progressive["rows"] == 3100
+
+    monkeypatch.setattr(record, "MOST_DROPPED", 10)
+    write("31.csv", 31, 32)
+    run()
+    assert "doesn't reach back to 21 files" in run()
+    assert onlinectr.load("m").progressive["rows"] == 3200
 
 
 def test_small_files_with_the_same_rows_are_not_copies(cli):
