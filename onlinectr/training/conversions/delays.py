@@ -22,7 +22,7 @@ from onlinectr.support.saved import Saved
 
 TICK = 1800.0  # seconds between the rounds of checks, unless the window is short
 LEAST_TICKS = 16  # in a window
-FIRST_AGES = (1, 4, 12, 24)  # of the checks, in ticks. Later ones double.
+FIRST_AGES = (1, 4, 12, 24, 48, 72, 96, 144, 192)  # of the checks, in ticks. Later ones double.
 
 SLOTS = 1 << 16  # for the values of all fields
 REMEMBERED = 2048  # values, within one call
@@ -174,7 +174,9 @@ class DelayModel:
         return [math.prod(1 - hazard for hazard in hazards[check + 1 :]) for check in range(len(hazards))]
 
     def shares(self, rows: Batch, fields: tuple[str, ...], check: int) -> Array:
-        """For each row, the share of such rows' conversions that has arrived by this check."""
+        """For each row, the share of such rows' conversions that has arrived by this check, which may be -1."""
+        if check < 0:
+            return np.zeros(len(rows))
         hazards, _ = self.hazards()
         shares = np.full(len(rows), math.prod(1 - hazard for hazard in hazards[check + 1 :]))
         if self.field and self.field in fields:

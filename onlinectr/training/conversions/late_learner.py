@@ -3,14 +3,17 @@
 Each row is checked at a few ages (`Schedule`). A row that has converted is learned as a success at the next check. So
 by any age, the model has seen the share F of the successes that `DelayModel` estimates. It must see the same share of
 the failures, or young campaigns would look bad. Each row therefore draws a number u from 0 to 1, and is learned as a
-failure at the first check with F > u, unless it has converted by then. It still may, so its weight is the chance that
-it never will:
+failure at the check k with F[k - 1] <= u < F[k], unless it has converted by then. It still may, so its weight is the
+chance that it never will:
 
     weight = (1 - p) / (1 - p F)
 
 where p is the prediction that was made when the row came. At each check the expected successes and failures are then in
 the ratio p : (1 - p), nothing has to be undone, and a row is learned about once. On simulated logs this does as well as
 a discrete-time hazard, which learns a row at every check and needs a sum over the checks to predict.
+
+While F is being learned, a row may be a failure twice or never. To make up for that at its later checks would keep the
+totals right, but would unbalance those checks, and the model follows the latest rows.
 
 The checks are made whenever the log's time passes a tick, so the result depends on the two logs alone.
 """
@@ -36,7 +39,6 @@ from onlinectr.training.conversions.labels import Conversions
 
 ROUND_ROWS = 1 << 16  # of a cohort, at most, that are checked before the model learns
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples are spread more evenly than random numbers
-UNLEARNED, FAILURE, SUCCESS = 0, 1, 2  # a row's flag: what it was last learned as
 
 
 class Checked(NamedTuple):
@@ -47,18 +49,17 @@ class Checked(NamedTuple):
 
 
 @kernel
-def check_rows(flags: Array, first_row: int, shares: Array, scored: Array, out: Checked) -> None:
+def check_rows(flags: Array, first_row: int, shares: tuple[Array, Array], scored: Array, out: Checked) -> None:
+    """`flags` marks the rows that have been learned as successes. `shares` has F at the last check, and at this one."""
+    before, now = shares
     for row in range(len(flags)):
-        out.weights[row] = 0
+        multiple = (first_row + row) * GOLDEN
+        u = multiple - math.floor(multiple)
+        p = scored[row, 0]
+        out.weights[row] = ((before[row] <= u) & (u < now[row])) * (1 - p) / (1 - p * now[row])
         if out.converted[row]:
-            out.weights[row] = flags[row] != SUCCESS
-            flags[row] = SUCCESS
-        elif flags[row] == UNLEARNED:
-            multiple = (first_row + row) * GOLDEN
-            if multiple - math.floor(multiple) < shares[row]:
-                p = scored[row, 0]
-                out.weights[row] = (1 - p) / (1 - p * shares[row])
-                flags[row] = FAILURE
+            out.weights[row] = not flags[row]
+            flags[row] = 1
 
 
 class Lesson(NamedTuple):
@@ -158,7 +159,7 @@ class LateLearner:
             converted = self.conversions.arrivals.delays(rows) <= self.schedule.seconds[cohort.check]
             weights = np.empty(len(rows), np.float32)
             flags = cohort.flags[piece.offset : piece.offset + len(rows)]
-            shares = delays.shares(rows, fields, cohort.check)
+            shares = delays.shares(rows, fields, cohort.check - 1), delays.shares(rows, fields, cohort.check)
             check_rows(flags, cohort.first_row + piece.offset, shares, piece.scored, Checked(converted, weights))
 
             successes = np.flatnonzero(converted)

@@ -49,20 +49,25 @@ def calibration(path, table):
     return onlinectr.load(path).predict(rows[["time", "campaign", "site"]]).sum() / rows.truth.sum()
 
 
-def test_it_is_calibrated_and_beats_waiting(cli, table, joined):
-    summary = cli("fit", "clicks.csv", *joined, "--model", "m", "--json").json
-    rows, features = later(table), ["time", "campaign", "site"]
+def test_it_is_calibrated_and_beats_waiting():
+    features, options = ["time", "campaign", "site"], {"learner": "ftrl", "bits": 14}
+    losses, totals = np.zeros(3), np.zeros(3)
+    for seed in range(4):
+        table = with_delays(clicks(30_000, 1.25, seed, campaigns=40, sites=10, logit=-1.8), "exponential", wait=WAIT)
+        past, rows = table[table.time < NOW], later(table)
+        oracle = onlinectr.fit(past[[*features, "converts"]], label="converts", **options)
+        waiting = onlinectr.fit(past[past.time < NOW - WAIT][[*features, "converts"]], label="converts", **options)
+        own = onlinectr.fit(past[[*features, "converted_at"]], converted_at="converted_at", wait=WAIT, **options)
+        for at, model in enumerate([oracle, waiting, own]):
+            p = model.predict(rows[features])
+            losses[at] -= np.mean(rows.truth * np.log(p) + (1 - rows.truth) * np.log1p(-p))
+            totals[at] += p.sum()
+    assert (losses[1] - losses[2]) / (losses[1] - losses[0]) > 0.5
+    assert totals[2] == pytest.approx(totals[0], rel=0.05)
 
-    def loss(model):
-        p = model.predict(rows[features])
-        return -np.mean(rows.truth * np.log(p) + (1 - rows.truth) * np.log1p(-p))
 
-    def plain(until):
-        return onlinectr.fit(table[table.time < until][[*features, "converts"]], label="converts", learner="ftrl")
-
-    oracle, waiting = loss(plain(NOW)), loss(plain(NOW - WAIT))
-    assert (waiting - loss(onlinectr.load("m"))) / (waiting - oracle) > 0.5
-    assert calibration("m", table) == pytest.approx(1, abs=0.12)
+def test_the_delay_is_learned_and_is_no_fault(cli, table, joined):
+    summary = cli("fit", "clicks.csv", *joined, "--json").json
     assert summary["noise"]["stretches"] == []
     assert summary["guard"]["pauses"] == 0
     delays = (table.converted_at - table.time).dropna()

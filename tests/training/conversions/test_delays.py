@@ -3,7 +3,7 @@ import pytest
 
 from onlinectr.batch import Batch
 from onlinectr.training.conversions.delays import DelayModel, Schedule
-from onlinectr.training.conversions.late_learner import FAILURE, SUCCESS, Checked, check_rows
+from onlinectr.training.conversions.late_learner import Checked, check_rows
 
 FIELDS = "campaign", "site"
 
@@ -48,8 +48,8 @@ def test_each_check_teaches_the_true_rate(p):
     random, rows = np.random.default_rng(0), 400_000
     arrives = np.where(random.random(rows) < p, random.random(rows), np.inf)  # the share by which it has
     flags, scored = np.zeros(rows, np.uint8), np.full((rows, 3), p, np.float32)
-    for share in 0.2, 0.5, 1.0:
+    for before, share in (0.0, 0.2), (0.2, 0.5), (0.5, 1.0):
         out = Checked(arrives <= share, np.empty(rows, np.float32))
-        check_rows(flags, 0, np.full(rows, share), scored, out)
+        check_rows(flags, 0, (np.full(rows, before), np.full(rows, share)), scored, out)
         assert np.average(out.converted, weights=out.weights) == pytest.approx(p, rel=0.05)
-    assert np.array_equal(flags, np.where(arrives <= 1, SUCCESS, FAILURE))
+    assert np.array_equal(flags, arrives <= 1)
