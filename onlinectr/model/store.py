@@ -48,6 +48,18 @@ class ModelContents(NamedTuple):
     def state(self) -> dict[str, Array]:
         return {name: tensor for name, tensor in self.tensors.items() if name.startswith(STATE)}
 
+    def packed(self) -> "ModelContents":
+        """As they are saved: each table is cut down to its touched slots, unless few of them are untouched."""
+        tensors = {}
+        for name, tensor in self.tensors.items():
+            tensors[name] = tensor
+            if is_table(name, tensor):
+                touched = touched_slots(tensor)
+                if np.count_nonzero(touched) < 0.75 * len(tensor):
+                    tensors[name + TOUCHED] = np.packbits(touched)
+                    tensors[name] = tensor.compress(touched, axis=0)
+        return ModelContents(self.description, tensors)
+
     def to_bytes(self) -> bytes:
         """One file, for `checkpoint_from_bytes`."""
         return TensorFile.of(*self).to_bytes()
@@ -62,11 +74,15 @@ class Checkpoint(NamedTuple):
 
 
 def contents_of(model: Model, components: Mapping[str, Saved] | None = None) -> ModelContents:
+    return unpacked_contents(model, components).packed()
+
+
+def unpacked_contents(model: Model, components: Mapping[str, Saved] | None) -> ModelContents:
     if model.before_refit is not None:
         raise ModelError("an error has left the model half changed, so it can't be saved")
     model = model.before_change or model
     entries = {name: saved for name, saved in (components or {}).items() if saved}
-    tensors = dict(packed(model.arrays() | model.state_arrays()))
+    tensors = model.arrays() | model.state_arrays()
     for name, saved in entries.items():
         tensors |= component_tensors(f"{COMPONENTS}{name}.", saved.arrays)
         tensors |= component_tensors(f"{STATE}{COMPONENTS}{name}.", saved.private)
@@ -80,25 +96,15 @@ def contents_of(model: Model, components: Mapping[str, Saved] | None = None) -> 
     return ModelContents(description, tensors)
 
 
-def packed(arrays: dict[str, Array]) -> Iterator[tuple[str, Array]]:
-    """The arrays, with each table cut down to its touched slots unless the copy would cost more than it saves."""
-    for name, array in arrays.items():
-        is_table = array.ndim == 2 and len(array) > 64 and array.size and array.itemsize >= 4
-        if is_table:
-            touched = touched_slots(array)
-            if np.count_nonzero(touched) < 0.75 * len(array):
-                yield name + TOUCHED, np.packbits(touched)
-                array = array.compress(touched, axis=0)
-        yield name, array
-
-
 def component_tensors(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {prefix + name: np.ascontiguousarray(array) for name, array in arrays.items()}
+
+
+def is_table(name: str, tensor: Array) -> bool:
     """Only its bits tell the length of a component's packed table, so that length must be a multiple of eight."""
-    tensors: dict[str, Array] = {}
-    for name, array in arrays.items():
-        entry = {prefix + name: np.ascontiguousarray(array)}
-        tensors.update(packed(entry) if array.ndim == 2 and len(array) % 8 == 0 else entry)
-    return tensors
+    if tensor.ndim != 2 or (is_of_component(name) and len(tensor) % 8):
+        return False
+    return len(tensor) > 64 and tensor.size > 0 and tensor.itemsize >= 4
 
 
 def unpacked(tensors: dict[str, Array], name: str) -> Array:

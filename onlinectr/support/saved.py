@@ -78,7 +78,7 @@ class Component:
         return {}
 
     def committed(self, saved: SavedComponents) -> None:
-        """Called once a checkpoint with these entries is safely on the disk."""
+        """Called once a checkpoint with these entries is safely on the disk. More rows may have come since."""
 
     def summary(self) -> dict[str, Any]:
         """What it adds to the run's summary."""

@@ -163,9 +163,12 @@ class LearningLoop:
         """Save the model and every component, and return what those saved. The caller holds `store.writing(path)`."""
         saved = self.saved_components()
         store.save(self.model, path, saved)
+        self.committed(saved)
+        return saved
+
+    def committed(self, saved: SavedComponents) -> None:
         for component in self.components:
             component.committed(saved)
-        return saved
 
     def close(self) -> None:
         """Delete what a plain `fit` has set aside on disk, unless a checkpoint has it."""

@@ -11,18 +11,17 @@ from onlinectr.analysis.report.slicing import RecentSlicer
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError, OnlinectrError, OutputError, UsageError
 from onlinectr.logs.lake.table_folders import TableInFolder
-from onlinectr.logs.outputs.files import write_errors
 from onlinectr.logs.sources.logs import Log, logs_at
-from onlinectr.model import checkpoints, state_folder, store
+from onlinectr.model import store
 from onlinectr.model.export.exporting import check_export, format_for
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
-from onlinectr.support.routing import RowCounts
-from onlinectr.support.saved import Component, SavedComponents
+from onlinectr.support.saved import SavedComponents
 from onlinectr.training.conversions.labels import Conversions, conversions_for
 from onlinectr.training.join.state import JOIN, read_state
 from onlinectr.training.live import metrics_file as prometheus
+from onlinectr.training.live.checkpointer import Checkpointer
 from onlinectr.training.live.exporter import Exporter
 from onlinectr.training.live.file_source import FileSource
 from onlinectr.training.live.first_model import first_model
@@ -113,16 +112,12 @@ def files_now(path: str) -> list[Log]:
     return []
 
 
-class CheckpointKeeper(Component):
-    """`--keep-checkpoints`: keeps a copy of the model after each checkpoint."""
-
-    def __init__(self, path: str, count: int, rows: RowCounts) -> None:
-        self.path, self.count, self.rows = path, count, rows
-
-    def committed(self, saved: SavedComponents) -> None:
-        with write_errors(str(checkpoints.folder_of(self.path))):
-            checkpoints.keep(self.path, self.rows.summary()["read"], self.count)
-        state_folder.prune(self.path)
+@contextlib.contextmanager
+def warning_of_failure() -> Iterator[None]:
+    try:
+        yield
+    except (OnlinectrError, OSError) as error:
+        log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
 
 
 class Service:
@@ -147,32 +142,27 @@ class Service:
         if config.reporting.by:
             self.comparers.append(RecentSlicer(model, config))
         self.loop.attach(source, self.metrics, self.metrics.monitor, *self.comparers)
-        if self.path and self.options.keep_checkpoints:
-            self.loop.attach(CheckpointKeeper(self.path, self.options.keep_checkpoints, self.loop.counts))
         if self.path and config.saving.export:
             check_export(model, format_for(config.saving.export))
             exporter = Exporter(self.path, config.saving.export)
             self.loop.attach(exporter)
             files.callback(exporter.finish)
+        self.checkpointer = Checkpointer(self.loop, self.path, self.options.keep_checkpoints, files)
 
         self.began = time.monotonic()
         self.rows_before = self.loop.counts.summary()["read"]
-        self.saved: object = None  # the position of the last checkpoint
         self.shown: object = None
         self.written = self.began  # when the metrics file last was
         self.last_row: float | None = None
-        self.last_checkpoint: float | None = None
-        self.checkpoint_seconds: float | None = None
 
     def run(self, stopped: Stopped, show: Show) -> Summary:
         if self.loop.model.progressive.whole.rows or self.rows_before:
-            self.try_checkpoint()  # a restart must know where these outputs, or this log, were begun
+            with warning_of_failure():
+                self.checkpoint()  # a restart must know where these outputs, or this log, were begun
         try:
             for _ in self.loop.run(self.metrics.validator.route(self.batches(stopped, show))):
                 self.metrics.outputs.check()
-            if not stopped() and self.loop.conclude():
-                self.saved = None
-            self.checkpoint()
+            self.checkpoint(has_changed=not stopped() and self.loop.conclude())
         except (DataError, OutputError):
             if not self.source.rereadable:
                 self.metrics.outputs.give_up_failed()
@@ -181,7 +171,7 @@ class Service:
         return self.summary()
 
     def batches(self, stopped: Stopped, show: Show) -> Iterator[Batch]:
-        """Checkpoints are made here, since the last batch has been fully learned when the loop asks for the next."""
+        """Checkpoints begin here, since the last batch has been fully learned when the loop asks for the next."""
         options = self.options
         next_checkpoint, next_status = self.began + options.checkpoint_every, self.began
         idle = False
@@ -193,12 +183,11 @@ class Service:
             now, idle = time.monotonic(), batch is None
             if idle and options.idle_exit is not None and self.source.is_quiet(options.idle_exit):
                 return
-            if now >= next_checkpoint:
-                self.try_checkpoint()
+            if now >= next_checkpoint and self.advance_checkpoint():
                 next_checkpoint, next_status = time.monotonic() + options.checkpoint_every, now
                 self.metrics.validator.bad = 0  # so that more bad rows are named
             if now >= next_status and (idle or now > self.began + 1):
-                state = self.source.position(), self.last_checkpoint
+                state = self.source.position(), self.checkpointer.finished
                 if state != self.shown:
                     self.shown = state
                     show(self.summary())
@@ -208,21 +197,23 @@ class Service:
             if idle:
                 time.sleep(POLL_SECONDS)
 
-    def try_checkpoint(self) -> None:
-        try:
-            self.checkpoint()
-        except (OnlinectrError, OSError) as error:
-            log.warning("no checkpoint was made: %s. Learning goes on, and it will be tried again", error)
+    def advance_checkpoint(self) -> bool:
+        """Begin the checkpoint that is due, or finish it if it has been written. Returns whether it is over."""
+        with warning_of_failure():
+            if not self.checkpointer.pending:
+                self.checkpointer.begin(self.source.position())
+            elif not self.checkpointer.is_writing:
+                self.checkpointer.finish()
+        return not self.checkpointer.pending
 
-    def checkpoint(self) -> None:
-        position = self.source.position()
-        if not self.path or position == self.saved:
-            return
-        began = time.monotonic()
-        self.loop.checkpoint(self.path)
-        self.saved = position
-        self.last_checkpoint = time.time()
-        self.checkpoint_seconds = time.monotonic() - began
+    def checkpoint(self, has_changed: bool = False) -> None:
+        """Make one and wait for it, if there are new rows or the model `has_changed` without any."""
+        with warning_of_failure():
+            self.checkpointer.finish()
+        if has_changed:
+            self.checkpointer.position = None
+        self.checkpointer.begin(self.source.position())
+        self.checkpointer.finish()
 
     def summary(self) -> Summary:
         """The metrics so far, which also go to the metrics file."""
@@ -235,8 +226,8 @@ class Service:
             "rows_per_second": (summary["rows"]["read"] - self.rows_before) / seconds,
             "last_row": self.last_row,
             "log_time": self.metrics.state.log_time,
-            "last_checkpoint": self.last_checkpoint,
-            "checkpoint_seconds": self.checkpoint_seconds,
+            "last_checkpoint": self.checkpointer.finished,
+            "checkpoint_seconds": self.checkpointer.pause,
         }
         if path := self.options.metrics_file:
             self.written = time.monotonic()

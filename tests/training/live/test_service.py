@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +16,7 @@ from sklearn.metrics import log_loss
 
 from onlinectr.errors import ModelError
 from onlinectr.model import store
+from onlinectr.training.live import checkpointer
 from tests.simulators.service import Ordeal, start, until, without_clicks
 from tests.training.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
 
@@ -189,6 +191,45 @@ def test_a_failed_checkpoint_leaves_the_last_and_is_tried_again(cli, monkeypatch
         until(lambda: store.load("m").progressive.whole.rows == 1300)
         with pytest.raises(ModelError, match="locked"), store.writing("m"):
             pass
+
+
+def test_learning_goes_on_while_a_checkpoint_is_written_and_leaves_it_as_it_was(cli, monkeypatch):
+    write, copies, may_write = store.write, [], threading.Event()
+
+    def slowly(contents, path):
+        copies.append(contents)
+        may_write.wait(60)
+        write(contents, f"{path}.{len(copies)}")
+
+    Path("start.csv").write_bytes(HEADER + rows(0, 1300))
+    cli("fit", "start.csv", "--guard", "--bits", 12, "--model", "once")
+    LOG.write_bytes(HEADER + rows(0, 1200))
+    catch_up(cli)
+    with running(checkpoint_every=0.05) as shown:
+        until(lambda: shown)
+        monkeypatch.setattr(store, "write", slowly)
+        append(LOG, rows(1200, 1300))
+        until(lambda: copies)
+        append(LOG, rows(1300, 1400))
+        until(lambda: shown[-1]["rows"]["read"] == 1400)
+        may_write.set()
+    np.testing.assert_equal(store.load("m.1").live_arrays(), store.load("once").live_arrays())
+
+
+@pytest.mark.parametrize("largest", [0, checkpointer.LARGEST_COPY])
+def test_only_a_small_model_is_copied_for_its_checkpoint(cli, monkeypatch, largest):
+    packed, owners = store.ModelContents.packed, []
+
+    def spy(contents):
+        owners.append(all(tensor.flags.owndata for tensor in contents.tensors.values()))
+        return packed(contents)
+
+    monkeypatch.setattr(checkpointer, "LARGEST_COPY", largest)
+    monkeypatch.setattr(store.ModelContents, "packed", spy)
+    LOG.write_bytes(HEADER + rows(0, 1200))
+    catch_up(cli)
+    assert set(owners) == {bool(largest)}
+    assert store.load("m").progressive.whole.rows == 1200
 
 
 def test_an_output_that_was_rotated_begins_again_with_its_header(cli):

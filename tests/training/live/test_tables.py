@@ -10,6 +10,7 @@ import pytest
 
 from onlinectr.logs.formats import blocks
 from onlinectr.training.live import service
+from onlinectr.training.live.checkpointer import Checkpointer
 from tests.simulators.lakes import WRITERS, DeltaWriter, changes, impressions
 from tests.simulators.service import until
 from tests.training.live.following import catch_up, learned, running
@@ -34,18 +35,19 @@ class KilledError(BaseException):
 def test_each_appended_row_is_learned_once_through_changes_and_kills(cli, tmp_path, kind, monkeypatch):
     """A run is cut off just before every third checkpoint, of which there is one after each batch."""
     monkeypatch.setattr(blocks, "BLOCK_LINES", 60)
-    checkpoint, calls = service.Service.checkpoint, []
+    begin, calls = Checkpointer.begin, []
 
-    def dying(self):
+    def dying(self, position):
         calls.append(None)
         if len(calls) % 3 == 0:
             raise KilledError
-        checkpoint(self)
+        begin(self, position)
+        self.finish()
 
     writer = WRITERS[kind](tmp_path, partitioned=True)
     for appended in changes(writer, 200):  # noqa: B007
         with monkeypatch.context() as patch, pytest.raises(KilledError):
-            patch.setattr(service.Service, "checkpoint", dying)
+            patch.setattr(Checkpointer, "begin", dying)
             while True:
                 catch_up(cli, *FTRL, "--checkpoint-every", 0, log=writer.path)
     summary = catch_up(cli, log=writer.path).json
