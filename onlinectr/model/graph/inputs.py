@@ -51,7 +51,8 @@ class GraphInputs:
             for name in schema.features
         }
         lengths = self.graph.concatenate([values.shape() for values in self.given.values()])
-        self.row_shape = self.graph.concatenate([[1], lengths.max(0, keepdims=True)])
+        count = lengths.max(0, keepdims=True) * lengths.min(0).minimum(1)  # 0 if there are no candidates
+        self.row_shape = self.graph.concatenate([[1], count])
         self.values = {name: self.as_served(name) for name in schema.features}
 
     def as_served(self, name: str) -> Tensor:

@@ -123,6 +123,9 @@ def test_a_context_is_given_once(rows, tmp_path):
             for one in session.get_inputs()
         }
         assert session.run(None, columns)[0] == pytest.approx(model.rank(rows[0], candidates), abs=1e-5)
+    for empty in "ad", "price", "views":
+        context = {name: values[: 0 if name == empty else 1] for name, values in columns.items()}
+        assert session.run(None, context)[0].shape == (0,)
     with pytest.raises(Exception, match="Expand"):
         session.run(None, columns | {"ad": np.array(["a", "b"], object)})
 
