@@ -122,6 +122,13 @@ def test_equal_rows_stay_where_the_ids_are_not_unique(fit, ids):
     assert fit(log, "m").json["rows"]["trained"] == 3000
 
 
+def test_a_users_id_is_not_taken_for_a_unique_one(fit):
+    random = np.random.default_rng(0)
+    users = random.integers(0, 2500, 6000)
+    log = pd.DataFrame({"id": users, "age": users % 7, "click": (random.random(6000) < 0.03).astype(int)})
+    assert fit(log, "m").json["rows"]["trained"] == 6000
+
+
 def test_without_an_id_rows_that_come_again_stay_and_are_reported(fit):
     log = CLEAN.drop(columns="impression_id")
     result = fit(pd.concat([log, log[-500:]]), "m")
@@ -154,12 +161,14 @@ def test_the_ring_knows_exactly_its_latest_rows(start):
 def test_stray_repeats_are_found_ten_million_rows_later_and_after_a_restart():
     ids = RecentIds(FingerprintRing(by_id.WINDOW), Uniqueness())
     rows = fingerprints(11_000_000, 0)
-    assert all(ids.repeats(batch) is None for batch in np.split(rows, 250))
+    assert all(ids.repeats(batch, batch & 1) is None for batch in np.split(rows, 250))
     restored = FingerprintRing(by_id.WINDOW)
     restored.restore(ids.ring.arrays("ids"), "ids")
     batch = np.concatenate([rows[-10_000_000::10], rows[:400_000:1000]])
     for ring in ids.ring, restored:
-        assert np.flatnonzero(RecentIds(ring, Uniqueness()).repeats(batch)).tolist() == list(range(1_000_000))
+        assert np.flatnonzero(RecentIds(ring, Uniqueness()).repeats(batch, batch & 1)).tolist() == list(
+            range(1_000_000)
+        )
 
 
 def test_full_segments_are_written_once_and_removed_when_no_checkpoint_needs_them(tmp_path):

@@ -120,3 +120,20 @@ def test_a_footer_is_left_out(fit, cli, total, padding):
 
 def test_a_row_that_is_cut_short_is_no_footer(fit):
     assert fit(ROWS + "last,Br").json["rows"]["rejected"] == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "subtotal"), [(1, "Brand Total,"), (4, ",Subtotal"), (4, "Brand,"), (5, "Brand,(All)")], ids=str
+)
+def test_the_subtotals_of_small_groups_are_left_out(fit, size, subtotal):
+    groups = "".join(
+        "".join(f"term {group} {n},Brand,{100 + group},{group % 3}\n" for n in range(size))
+        + f"{subtotal},{(100 + group) * size},{group % 3 * size}\n"
+        for group in range(9)
+    )
+    assert learned(fit(groups + f"Grand Total,,{936 * size},{9 * size}\n")) == (9 * size, 9 * size)
+
+
+def test_a_total_may_include_rows_that_the_report_omits(fit):
+    assert learned(fit(ROWS + "Total,,2000,50\n")) == (40, 39)
+    assert learned(fit(ROWS + "total,Brand,2000,50\n")) == (41, 89)

@@ -91,7 +91,7 @@ class DuplicateFilter(Check):
         if batch.counts is not None:
             rows = rows * (batch.weights > 0)  # a report lists idle keywords day after day
         if self.schema.id:
-            repeats = self.ids.repeats(rows)
+            repeats = self.ids.repeats(rows, batch.labels)
         if self.schema.time and self.warns and not (self.schema.id and self.state.uniqueness.holds):
             self.replays.watch(batch, rows)
         return repeats
@@ -136,7 +136,7 @@ class DuplicateFilter(Check):
         if self.state.kept or not self.schema.id or row.fingerprints is None:
             return None
         if self.one_row is None or self.one_row.row is not row.fingerprints:
-            self.one_row = OneRowCheck(self.ids, row.fingerprints)
+            self.one_row = OneRowCheck(self.ids, row.fingerprints, row.labels)
         return self.one_row
 
     def save(self) -> dict[str, Saved]:

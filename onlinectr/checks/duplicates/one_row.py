@@ -9,8 +9,9 @@ from onlinectr.native.replay import Recording
 
 
 class OneRowCheck:
-    def __init__(self, ids: RecentIds, row: Array) -> None:
-        self.ids, self.ring, self.row = ids, ids.ring, row
+    def __init__(self, ids: RecentIds, row: Array, labels: Array) -> None:
+        self.ids, self.ring = ids, ids.ring
+        self.row, self.labels = row, labels
         self.record()
 
     def record(self) -> None:
@@ -31,5 +32,5 @@ class OneRowCheck:
         """Once the row that `is_repeat` last saw has been learned."""
         uniqueness = self.ids.uniqueness
         self.enter.replay()
-        if self.kind[0] or uniqueness.others >= NEGLIGIBLE:
-            uniqueness.add(np.array([self.kind[0]]))
+        if self.kind[0] or uniqueness.rows.others >= NEGLIGIBLE:
+            uniqueness.add(np.array([self.kind[0]]), self.labels)

@@ -12,9 +12,12 @@ from onlinectr.errors import DataError
 log = logging.getLogger(__name__)
 
 NAMED_TOTAL = re.compile(rb"\s*((grand |sub)?totals?\s*(:|$)|-*\s*$)", re.IGNORECASE)  # a likely total's first cell
+TOTAL_WORD = re.compile(rb"\b(sub)?totals?\b", re.IGNORECASE)  # as in a spreadsheet's "Brand Total"
+BLANK = re.compile(rb"(?i)[\s-]*|\(?all\)?|null")  # as SQL's ROLLUP leaves the columns that it sums over
 HEADING = b"Total: "  # as Google Ads starts a cell of each total, also of rows that the report doesn't list
 ANY_HEADING = re.compile(rb"[^\s\d:]+ ?: ")  # the same in any language
 MIN_ROWS = 10  # that a row must add up, to be their total whatever its first cell says
+MIN_IMPRESSIONS = 100  # that it must add up instead, if all that marks it is a blank cell
 NEAR = 256  # rows that are searched first after a total, since another may come soon
 MOST_WAITING = 100_000  # rows that are held back while the first may prove to be their total
 
@@ -89,8 +92,13 @@ class Sums:
     def first_total(self, counts: Array, kept: Array, cells: Cells) -> int:
         """The first of some further rows that adds up all before it, or else their number."""
         above = self.counts + counts.cumsum(axis=0) - counts
-        for row in np.flatnonzero(kept & (counts[:, 1] == above[:, 1]) & (counts[:, 0] == above[:, 0])).tolist():
-            if _is_total(counts[row], self.rows + int(kept[:row].sum()), _row(cells, row)):
+        is_enough = (counts[:, 0] >= above[:, 0]) & (counts[:, 1] >= above[:, 1]) & (above[:, 1] > 0)
+        for row in np.flatnonzero(kept & is_enough).tolist():
+            rows = self.rows + int(kept[:row].sum())
+            if np.array_equal(counts[row], above[row]):
+                if _is_total(counts[row], rows, _row(cells, row)):
+                    return row
+            elif rows >= MIN_ROWS and _says_only_total(_row(cells, row)):  # also of rows that the report omits
                 return row
         return len(counts)
 
@@ -98,9 +106,19 @@ class Sums:
 def _is_total(counts: Array, rows: int, cells: list[bytes]) -> bool:
     """Whether it is more than chance that a row has the sums of so many others."""
     clicks, impressions = counts
-    if NAMED_TOTAL.match(cells[0]):
-        return bool(impressions > rows >= 2)
-    return bool(impressions > rows >= MIN_ROWS and clicks >= MIN_ROWS)
+    if impressions <= rows:
+        return False
+    if any(map(TOTAL_WORD.search, cells)) and rows >= 1:
+        return True
+    if NAMED_TOTAL.match(cells[0]) or (impressions >= MIN_IMPRESSIONS and any(map(BLANK.fullmatch, cells))):
+        return rows >= 2
+    return bool(rows >= MIN_ROWS and clicks >= MIN_ROWS)
+
+
+def _says_only_total(cells: list[bytes]) -> bool:
+    """Whether its only words are such as "Grand Total", and a cell is blank. A campaign may be called "Total"."""
+    words = [cell for cell in cells if re.search(rb"[A-Za-z]", cell)]
+    return len(words) == 1 and bool(NAMED_TOTAL.match(words[0])) and any(map(BLANK.fullmatch, cells))
 
 
 def _without_summary(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -48,7 +48,10 @@ def resume(path: str, config: Config, logs: Callable[[], Sequence[Log]]) -> tupl
     model, saved = checkpoint.model, checkpoint.components
     if model.ensemble.trainer and not checkpoint.has_state:
         folder = state_folder.folder_of(path).name
-        log.warning("%s has no training state in %s, so the head's sample starts anew", path, folder)
+        log.warning(
+            "%s has no training state in %s, so the head's sample starts anew, as does the check for duplicate rows",
+            *(path, folder),
+        )
     earlier = take_change(saved)
     if earlier and earlier.rows == model.progressive.whole.rows:
         change(model, saved, earlier.schema, Learning.pick(earlier.options))
