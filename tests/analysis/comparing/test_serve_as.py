@@ -50,7 +50,9 @@ def test_training_never_uses_it(cli, rows):
     served.save("m")
     rows.drop(columns="position").to_csv("more.csv", index=False)
     assert "no column 'position'" in cli("fit", "more.csv", "--model", "m", "--resume").err
-    assert "with --serve-as position=1" in cli("fit", "more.csv", "--model", "m", "--resume", "--serve-as", "ad=a").err
+    assert (
+        "continues with --serve-as ad=a" in cli("fit", "more.csv", "--model", "m", "--resume", "--serve-as", "ad=a").err
+    )
 
 
 @pytest.mark.parametrize(
