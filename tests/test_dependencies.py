@@ -5,6 +5,7 @@ import pickle
 import pkgutil
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -63,3 +64,11 @@ def test_the_estimator_and_the_vector_intrinsics(sample):
 def test_a_local_cluster(cli, sample):
     words = "fit", sample, "--bits", 16, "--json"
     assert cli(*words, "--cluster", "local").metrics == cli(*words).metrics
+
+
+def test_no_two_files_or_classes_share_a_name():
+    released_pickles = ROOT / "onlinectr/api/model.py"  # they name this module, and its class
+    paths = [path for path in (ROOT / "onlinectr").rglob("[!_]*.py") if path != released_pickles]
+    names = Counter(path.name for path in paths)
+    names.update(name for path in paths for name in re.findall(r"(?m)^class (\w+)", path.read_text()))
+    assert [name for name, count in names.items() if count > 1] == []

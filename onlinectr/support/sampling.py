@@ -19,7 +19,7 @@ MOST_PARTS = 1024  # late in a long log each has a row or two, and takes far mor
 GOLDEN = np.uint32(0x9E3779B9)
 
 
-class RowSample:
+class UniformSample:
     """About `size` rows, or all where there are no more. Only the cells of `columns` are kept."""
 
     def __init__(self, size: int, columns: Sequence[str] = ()) -> None:

@@ -13,7 +13,7 @@ from onlinectr.model.scorecard import Metrics
 from onlinectr.model.steps import Callback, Step, Summary
 from onlinectr.options.config import Config
 from onlinectr.schema import normalise
-from onlinectr.support.sampling import RowSample
+from onlinectr.support.sampling import UniformSample
 
 FIRST_ROWS = 1000
 CANDIDATES, CHOSEN_COLUMNS = 8, 3
@@ -98,7 +98,7 @@ class ChoosingSlicer(Slicer):
 
     def __init__(self, model: Model, config: Config) -> None:
         super().__init__(model, config)
-        self.sample = RowSample(2 * FIRST_ROWS)
+        self.sample = UniformSample(2 * FIRST_ROWS)
 
     def add(self, step: Step, judged: bool) -> None:
         super().add(step, judged)

@@ -337,7 +337,7 @@ class ChangeDetector:
         return [stretch for stretch in stretches if self.flags_outages or not stretch.is_outage]
 
 
-def observations(batch: Batch, schema: Schema, counted: Array | None) -> traffic.Observations:
+def observations(batch: Batch, schema: Schema, counted: Array | None) -> traffic.ClickRows:
     batch = rearranged(batch, schema)
     counts = trials(batch, schema)
     if counted is not None:
@@ -345,4 +345,4 @@ def observations(batch: Batch, schema: Schema, counted: Array | None) -> traffic
     clicks = counts * batch.labels
     if schema.negative_rate < 1 and not schema.has_row_weights:  # only the non-clicks that were logged are evidence
         counts = clicks + (counts - clicks) * np.float32(schema.negative_rate)
-    return traffic.Observations(batch.hashes, clicks, counts, batch.times)
+    return traffic.ClickRows(batch.hashes, clicks, counts, batch.times)

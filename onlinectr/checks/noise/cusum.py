@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.checks.noise.traffic import Observations, clear, count_rows, count_runs, scale_counts
+from onlinectr.checks.noise.traffic import ClickRows, clear, count_rows, count_runs, scale_counts
 from onlinectr.native.jit import I64, U64, inline, kernel
 
 TESTS = 3
@@ -243,7 +243,7 @@ def cell_size(state: Array, tests: Array) -> tuple[float, float]:
 
 
 @inline
-def fill_cell(state: Array, tests: Array, rows: Observations, start: int) -> tuple[int, bool]:
+def fill_cell(state: Array, tests: Array, rows: ClickRows, start: int) -> tuple[int, bool]:
     """Add at least one row to the current cell. Give the next row, and whether the cell is full."""
     now, cell = state["now"], state["cell"]
     cell_trials, cell_clicks = cell_size(state, tests)
@@ -278,7 +278,7 @@ def is_flagging(tests: Array) -> bool:
 
 
 @inline
-def run_tests(state: Array, tests: Array, rows: Observations, row: int, flags: Array) -> int:
+def run_tests(state: Array, tests: Array, rows: ClickRows, row: int, flags: Array) -> int:
     """Take in cells until a test has a new status or an event, or the usual table must decay. Give the next row."""
     statuses = statuses_of(tests)
     decay_at = (half_lives(state) + 1) * HALF_LIFE
@@ -304,7 +304,7 @@ def half_lives(state: Array) -> float:
 
 
 @kernel
-def scan(arrays: ChangeState, rows: Observations, row: int, flags: Array) -> int:
+def scan(arrays: ChangeState, rows: ClickRows, row: int, flags: Array) -> int:
     """Take in rows from `row` on, until a test has an event. Give the next row. Noisy rows are set in `flags`."""
     state, tests = arrays.states[0], arrays.tests
     first = I64(state["now"]["row"]) - row

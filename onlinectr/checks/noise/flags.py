@@ -18,7 +18,7 @@ from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.steps import Step
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Status
-from onlinectr.support.sampling import RowSample
+from onlinectr.support.sampling import UniformSample
 from onlinectr.support.spool import Tape
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class NoiseDetector(Check):
         self.next_number = self.guard.first if self.guard else 0
         self.ended: list[Stretch] = []
         self.sources = SourceCounter(schema) if thorough else None
-        self.sample = RowSample(sample_size(schema))
+        self.sample = UniformSample(sample_size(schema))
         self.seen = 0
         self.unlikely = Tape(np.int64)  # the numbers of the flagged rows
         self.tape = Tape()  # each row's prediction, negated where the row is flagged

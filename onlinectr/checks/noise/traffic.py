@@ -19,7 +19,7 @@ RUNS = np.dtype([("first_value", np.uint32), ("changes", np.int64), ("pairs", np
 PAIR_STRIDE, MOST_PAIRS = 251, 4096
 
 
-class Observations(NamedTuple):
+class ClickRows(NamedTuple):
     """What the change detector reads of a batch."""
 
     hashes: Array
@@ -58,7 +58,7 @@ def add_sample(sums: Array, sampler: Array, amounts: Array, hashes: Array, first
 
 
 @inline
-def count_rows(table: Array, samplers: Array, rows: Observations, first: int, start: int, stop: int) -> None:
+def count_rows(table: Array, samplers: Array, rows: ClickRows, first: int, start: int, stop: int) -> None:
     of_trials, of_clicks = samplers[0], samplers[1]
     add_sample(table["trials"], of_trials, rows.trials, rows.hashes, first, start, stop)
     add_sample(table["clicks"], of_clicks, rows.clicks, rows.hashes, first, start, stop)

@@ -27,7 +27,7 @@ class Cohort:
     flags: Array = field(default_factory=lambda: np.zeros(0, np.uint8))  # for each row, from the first check on
 
 
-class Piece(NamedTuple):
+class CohortRows(NamedTuple):
     """Some adjacent rows of a cohort."""
 
     offset: int
@@ -51,7 +51,7 @@ class Cohorts:
     def rows(self) -> int:
         return sum(cohort.rows for cohort in self.by_tick.values())
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[CohortRows]:
         """All the rows, the oldest first."""
         self.write()
         for cohort in self.by_tick.values():
@@ -88,7 +88,7 @@ class Cohorts:
                 record, position = self.queue.peek(position)
                 yield record
 
-    def parts(self, cohort: Cohort, count: int, remove: bool) -> Iterator[list[Piece]]:
+    def parts(self, cohort: Cohort, count: int, remove: bool) -> Iterator[list[CohortRows]]:
         """The cohort's rows in so many parts of equal size, wherever its records happen to end."""
         records = self.records(cohort, remove)
         offset = record_start = record_end = 0
@@ -100,6 +100,6 @@ class Cohorts:
                     record_start, record_end = offset, offset + len(batch)
                 end = min(part_end, record_end)
                 own = slice(offset - record_start, end - record_start)
-                pieces.append(Piece(offset, batch if end - offset == len(batch) else batch[own], scored[own]))
+                pieces.append(CohortRows(offset, batch if end - offset == len(batch) else batch[own], scored[own]))
                 offset = end
             yield pieces

@@ -17,7 +17,7 @@ from onlinectr.logs.encoding.time_formats import TimeFormat
 from onlinectr.logs.encoding.values import INVALID, POINT
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import quoted
-from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.conversions.late_labels import Conversions
 from onlinectr.training.join.journal import Waiting
 from onlinectr.training.join.matching import DISORDER, Events
 from onlinectr.training.join.waiting import Feeds, WaitingRows

@@ -22,7 +22,7 @@ from onlinectr.options.config import Config
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import SavedComponents
 from onlinectr.training.conversions.arrivals import LATEST
-from onlinectr.training.conversions.labels import CONVERSIONS, Conversions, LabelsSoFar
+from onlinectr.training.conversions.late_labels import CONVERSIONS, Conversions, LabelsSoFar
 from onlinectr.training.conversions.unfinished import UNFINISHED, UnfinishedRows
 from onlinectr.training.loop import LearningLoop
 

@@ -41,7 +41,7 @@ FIELD = np.dtype([("seed", "u8"), ("gains", "f8", len(STRENGTHS))])
 OWNER = np.dtype([("hash", "u4"), ("field", "u4"), ("credit", "i4")])  # the field by its seed
 
 
-class Schedule(NamedTuple):
+class CheckAges(NamedTuple):
     """When a row is checked for a conversion."""
 
     wait: float
@@ -49,7 +49,7 @@ class Schedule(NamedTuple):
     ages: tuple[int, ...]  # in ticks
 
     @classmethod
-    def of(cls, wait: float) -> "Schedule":
+    def of(cls, wait: float) -> "CheckAges":
         tick = min(TICK, wait / LEAST_TICKS)
         last = math.ceil(wait / tick)
         doubled = (FIRST_AGES[-1] << power for power in range(1, last.bit_length()))
@@ -135,7 +135,7 @@ def value_shares(table: ValueTable, hazards: Array, strength: float, check: int,
 
 
 class DelayModel:
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: CheckAges) -> None:
         checks = len(schedule.ages)
         self.schedule = schedule
         self.table = ValueTable(np.zeros(SLOTS, OWNER), np.zeros((SLOTS, checks), COUNTS))

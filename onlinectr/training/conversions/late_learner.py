@@ -1,6 +1,6 @@
 """Teaches an ordinary model the probability p of a conversion within the wait, without waiting for it.
 
-Each row is checked at a few ages (`Schedule`). A row that has converted is learned as a success at the next check. So
+Each row is checked at a few ages (`CheckAges`). A row that has converted is learned as a success at the next check. So
 by any age, the model has seen the share F of the successes that `DelayModel` estimates. It must see the same share of
 the failures, or young campaigns would look bad. Each row therefore draws a number u from 0 to 1, and is learned as a
 failure at the check k with F[k - 1] <= u < F[k], unless it has converted by then. It still may, so its weight is the
@@ -33,9 +33,9 @@ from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.restoring import kept_whole
 from onlinectr.native.jit import kernel
-from onlinectr.training.conversions.cohorts import Cohort, Cohorts, Piece
+from onlinectr.training.conversions.cohorts import Cohort, CohortRows, Cohorts
 from onlinectr.training.conversions.feed_guard import FeedGuard
-from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.conversions.late_labels import Conversions
 
 ROUND_ROWS = 1 << 16  # of a cohort, at most, that are checked before the model learns
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples are spread more evenly than random numbers
@@ -150,7 +150,7 @@ class LateLearner:
                 cohort.check += 1
                 heapq.heappush(self.due, self.next_check(cohort))
 
-    def check(self, cohort: Cohort, pieces: list[Piece], tick: int) -> list[Lesson]:
+    def check(self, cohort: Cohort, pieces: list[CohortRows], tick: int) -> list[Lesson]:
         schema, delays = self.model.schema, self.conversions.delays
         fields = schema.arrangement[0]
         lessons, converted_hashes, recent = [], [], []

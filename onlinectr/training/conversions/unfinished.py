@@ -18,7 +18,7 @@ from onlinectr.support.saved import Component, Saved, SavedComponents
 from onlinectr.support.spool import Spool
 from onlinectr.training.conversions.cohorts import Cohort, Cohorts
 from onlinectr.training.conversions.feed_guard import CheckRecord, FeedGuard
-from onlinectr.training.conversions.labels import CONVERSIONS, Conversions
+from onlinectr.training.conversions.late_labels import CONVERSIONS, Conversions
 from onlinectr.training.conversions.late_learner import LateLearner
 from onlinectr.training.join.journal import Journal, JournalState, Waiting
 

@@ -19,7 +19,7 @@ from onlinectr.options.config import Config
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import counted
-from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.conversions.late_labels import Conversions
 from onlinectr.training.join.join_reader import (
     JoinReader,
     check_times,

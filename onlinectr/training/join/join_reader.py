@@ -24,9 +24,9 @@ from onlinectr.schema import Schema, normalise
 from onlinectr.support.spool import Spool
 from onlinectr.support.wording import listed
 from onlinectr.training.conversions.conversion_join import ColumnJoin, ConversionJoin
-from onlinectr.training.conversions.labels import Conversions
-from onlinectr.training.join.clock import too_coarse
+from onlinectr.training.conversions.late_labels import Conversions
 from onlinectr.training.join.journal import JournalState, Waiting
+from onlinectr.training.join.log_clock import too_coarse
 from onlinectr.training.join.matching import NO_EVENTS, Events
 from onlinectr.training.join.state import JoinCheckpoint, JoinState
 from onlinectr.training.join.waiting import Feeds, WaitingRows

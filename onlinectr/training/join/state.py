@@ -11,8 +11,8 @@ from onlinectr.batch import Array
 from onlinectr.errors import UsageError
 from onlinectr.support.notes import from_json, restoring, stored, to_json
 from onlinectr.support.saved import Saved
-from onlinectr.training.join.clock import LogClock
 from onlinectr.training.join.journal import Journal, JournalState, Trim, folder_of
+from onlinectr.training.join.log_clock import LogClock
 
 log = logging.getLogger(__name__)
 

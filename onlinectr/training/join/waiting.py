@@ -10,9 +10,9 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch, Fault
 from onlinectr.support.spool import Spool
-from onlinectr.training.join.clock import LogClock
 from onlinectr.training.join.join_keys import keyed
 from onlinectr.training.join.journal import Journal, Waiting
+from onlinectr.training.join.log_clock import LogClock
 from onlinectr.training.join.matching import Events
 
 

@@ -19,7 +19,7 @@ from onlinectr.schema import Schema, normalise
 from onlinectr.support.notes import from_json, restoring, to_json
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.support.spool import Spool
-from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.conversions.late_labels import Conversions
 from onlinectr.training.join.join_reader import JoinReader, check_times, click_layout, click_schema, join_for
 from onlinectr.training.join.journal import JournalState, Waiting
 from onlinectr.training.join.state import JOIN, open_journal, read_checkpoint

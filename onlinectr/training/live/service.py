@@ -18,7 +18,7 @@ from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
 from onlinectr.options.config import Config
 from onlinectr.support.saved import SavedComponents
-from onlinectr.training.conversions.labels import Conversions, conversions_for
+from onlinectr.training.conversions.late_labels import Conversions, conversions_for
 from onlinectr.training.join.state import JOIN, read_state
 from onlinectr.training.live import metrics_file as prometheus
 from onlinectr.training.live.checkpointer import Checkpointer

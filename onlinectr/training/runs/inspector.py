@@ -20,7 +20,7 @@ from onlinectr.model.steps import OnProgress, Progress, Summary
 from onlinectr.model.terms import explained, nonlinear, strongest
 from onlinectr.options.config import Config
 from onlinectr.support.routing import Status
-from onlinectr.support.sampling import RowSample
+from onlinectr.support.sampling import UniformSample
 from onlinectr.training.stages.open_reader import open_reader
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 500
@@ -56,7 +56,7 @@ def examine(
         first = next(iter(open_reader(logs, config, model, labelled=False, keep_cells=True)), None)
         labelled = first is not None and schema.label in cells_of(first).names
         validator = validator_for(schema, config, files)
-        sample = RowSample(int(most), schema.features)
+        sample = UniformSample(int(most), schema.features)
         for routed in validator.route(open_reader(logs, config, model, labelled=labelled, keep_cells=True)):
             on_progress(Progress("sampling", logs, validator.rows))
             sample.add(routed.rows(Status.TRAINED))

@@ -30,7 +30,7 @@ from onlinectr.serving.scoring.exploring import sample
 from onlinectr.serving.scoring.reloading import WatchedModel
 from onlinectr.support.routing import RowCounts, Status
 from onlinectr.support.saved import Saved, SavedComponents
-from onlinectr.training.conversions.labels import LabelsSoFar, conversions_for
+from onlinectr.training.conversions.late_labels import LabelsSoFar, conversions_for
 from onlinectr.training.runs.against import other_predictions, with_baselines
 from onlinectr.training.stages.callbacks import callbacks_for, need_cells
 from onlinectr.training.stages.open_reader import open_reader, scorer_for, with_clicks

@@ -41,7 +41,7 @@ LATE_SHARE = 0.01  # of the rows, which may come after a later day has begun
 LATE_ROWS = 10_000  # more than this many, and more than their share, end the run at once
 
 
-class Part(NamedTuple):
+class DayRows(NamedTuple):
     routed: Routed
     scored: Array  # a mask of the usable rows that are the day's own
 
@@ -66,7 +66,7 @@ class Backtest:
     def route(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[Routed]:
         """The stream comes from the `guard`, whose skipped rows are scored too, as a hold-out's are."""
         before: Iterator[Routed] = iter(())
-        spools = itertools.cycle([Spool[Part](), Spool[Part]()])
+        spools = itertools.cycle([Spool[DayRows](), Spool[DayRows]()])
         for day, parts in itertools.groupby(self.by_day(stream, guard), lambda part: part[0]):
             (spool := next(spools)).clear()
             for _ in in_background(spool.push, (part for _, part in parts), threads=1):
@@ -78,7 +78,7 @@ class Backtest:
         self.check_order()
         yield from before
 
-    def by_day(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[tuple[float, Part]]:
+    def by_day(self, stream: Iterator[Routed], guard: NoGuard) -> Iterator[tuple[float, DayRows]]:
         """The stream, cut wherever a later day begins, with that day."""
         latest = -np.inf
         for routed in stream:
@@ -92,7 +92,7 @@ class Backtest:
             cuts = np.flatnonzero(reached[1:] != reached[:-1]) + 1
             for start, stop in itertools.pairwise([0, *cuts, len(days)] if len(days) else []):
                 part = routed.part(slice(start, stop)) if len(cuts) else routed
-                yield (latest := reached[start]), Part(part, days[start:stop] == latest)
+                yield (latest := reached[start]), DayRows(part, days[start:stop] == latest)
 
     def count_late(self, batch: Batch, days: Array, reached: Array) -> None:
         if (late := days < reached).any() and not self.late:
@@ -122,7 +122,7 @@ class Backtest:
         if not self.days:
             log.warning("--backtest scored no day: it needs two or more, since the first has no model to score it")
 
-    def score(self, day: float, spool: Spool[Part]) -> None:
+    def score(self, day: float, spool: Spool[DayRows]) -> None:
         grouped, base_rate = bool(self.config.roles.group), self.model.base_rate
         evaluation = Evaluation(grouped)
         comparison = Comparison(self.model.schema, grouped) if self.config.roles.baseline else None

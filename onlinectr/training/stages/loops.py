@@ -7,7 +7,7 @@ from onlinectr.model.model import Model
 from onlinectr.options.config import Config
 from onlinectr.support.saved import Saved, SavedComponents
 from onlinectr.training.conversions.conversion_loop import ConversionLoop
-from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.conversions.late_labels import Conversions
 from onlinectr.training.loop import LearningLoop
 
 

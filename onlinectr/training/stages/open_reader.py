@@ -11,7 +11,7 @@ from onlinectr.model.steps import Scorer
 from onlinectr.options.config import Config
 from onlinectr.options.reading import Layout
 from onlinectr.support.saved import SavedComponents
-from onlinectr.training.conversions.labels import Conversions
+from onlinectr.training.conversions.late_labels import Conversions
 from onlinectr.training.stages.run_schema import for_run
 
 

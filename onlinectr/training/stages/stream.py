@@ -17,7 +17,7 @@ from onlinectr.options.learning import Learning
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import SavedComponents
 from onlinectr.support.spool import Spool
-from onlinectr.training.conversions.labels import conversions_for
+from onlinectr.training.conversions.late_labels import conversions_for
 from onlinectr.training.stages.backtest import Backtest, without_undated
 from onlinectr.training.stages.callbacks import need_cells
 from onlinectr.training.stages.discovery import discover

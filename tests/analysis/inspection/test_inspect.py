@@ -8,7 +8,7 @@ import pytest
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.options.reading import Layout, Roles
-from onlinectr.support.sampling import RowSample
+from onlinectr.support.sampling import UniformSample
 
 ROLES = "--numeric", "price", "--categorical", "site,dust", "--multi", "tags"
 
@@ -118,7 +118,7 @@ def test_the_sample_is_even_and_ignores_batch_sizes(tmp_path):
     write_log(tmp_path / "log.csv", 5000, 0)
     (whole,) = Reader(logs_at([str(tmp_path / "log.csv")]), Layout(), Roles(multi=("tags",)), keep_cells=True)
     for size in (5000, 37):
-        sampler = RowSample(200, ["site", "tags"])
+        sampler = UniformSample(200, ["site", "tags"])
         for at in range(0, 5000, size):
             sampler.add(whole[at : at + size])
             assert sampler.kept <= 300

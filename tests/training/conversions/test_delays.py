@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onlinectr.batch import Batch
-from onlinectr.training.conversions.delays import DelayModel, Schedule
+from onlinectr.training.conversions.delays import CheckAges, DelayModel
 from onlinectr.training.conversions.late_learner import Checked, check_rows
 
 FIELDS = "campaign", "site"
@@ -10,7 +10,7 @@ FIELDS = "campaign", "site"
 
 def taught(slowness):
     """A model that has seen the conversions of two campaigns, whose delays are exponential with these means."""
-    random, model = np.random.default_rng(0), DelayModel(Schedule.of(7 * 86400))
+    random, model = np.random.default_rng(0), DelayModel(CheckAges.of(7 * 86400))
     ages = model.schedule.seconds
     for _ in range(20):
         hashes = (random.integers(0, 2, (300, 2)) + np.array([1, 11])).astype(np.uint32)
@@ -37,7 +37,7 @@ def test_no_field_is_used_where_the_delay_is_the_same():
 
 @pytest.mark.parametrize("wait", [60, 3600, 86400, 7 * 86400, 30 * 86400 + 1])
 def test_the_first_check_is_within_the_hour_and_the_last_covers_the_wait(wait):
-    schedule = Schedule.of(wait)
+    schedule = CheckAges.of(wait)
     assert (schedule.ages[0] + 1) * schedule.tick <= 3600
     assert schedule.seconds[-1] == wait
     assert np.all(np.diff(schedule.seconds) > 0)

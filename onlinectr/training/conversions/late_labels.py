@@ -17,7 +17,7 @@ from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.saved import Saved
 from onlinectr.support.wording import duration
 from onlinectr.training.conversions.arrivals import DAY, EARLY, Arrivals
-from onlinectr.training.conversions.delays import DelayModel, Schedule
+from onlinectr.training.conversions.delays import CheckAges, DelayModel
 from onlinectr.training.join.heap import ENTRY
 from onlinectr.training.join.matching import DISORDER
 
@@ -43,7 +43,7 @@ class Conversions:
     @restoring("the model's record of conversions")
     def __init__(self, saved: Saved, wait: float, learns: bool) -> None:
         self.learns = learns
-        self.schedule = Schedule.of(wait)
+        self.schedule = CheckAges.of(wait)
         self.tolerance = min(wait, DAY) + DISORDER  # by which a row may be out of order
         self.arrivals = Arrivals(wait)
         self.delays = DelayModel(self.schedule)
