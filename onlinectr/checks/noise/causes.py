@@ -33,7 +33,7 @@ class Cause(Enum):
 
 
 class ExpectedRates(NamedTuple):
-    """Two click rates for the suspect rows, by the field that goes furthest to account for their rise or fall."""
+    """What the suspect rows' click rate should be. Each field gives an estimate, and the most extreme one is used."""
 
     long_run: float  # the rate that such traffic has had over the log
     current: float  # the log's current rate, moved towards that as far as this traffic differs from the usual mix
@@ -89,7 +89,10 @@ class ValueComparison:
         self.is_main_value_alone = (self.evidence_of_rest < enough) & ~is_most_traffic & ~is_period
 
     def cause(self, is_new_mix: bool, is_outage: bool, is_rise: bool) -> Cause:
-        """The first cause that fits. A rise needn't wait for values with a history, and an outage has no one value."""
+        """The first cause that fits.
+
+        An outage is never put down to one value. Only a fall stays undecided until known values have shown it.
+        """
         if (np.minimum(self.evidence, self.evidence_of_ordinary) < UNCHANGED).any():
             return Cause.NEW_TRAFFIC
         if is_new_mix:

@@ -209,7 +209,7 @@ class ChangeDetector:
         cause, values = self.find_cause(kind)
         may_wait = not is_proved and peak < PATIENCE * rule.proof
 
-        if is_proved and kind == DEAD:  # an outage doesn't end because its mix of traffic moves on
+        if is_proved and kind == DEAD:  # only known values that click as usual again can end an outage here
             if cause == Cause.NEW_TRAFFIC:
                 yield from self.end(kind, row)
         elif cause == Cause.NEW_MIX:
@@ -250,7 +250,7 @@ class ChangeDetector:
         return cause, values
 
     def report_bot(self, values: ValueComparison, kind: int, row: int) -> Iterator[RateChange]:
-        """Once for each field, if the one value that has raised the rate clicks as much as a bot."""
+        """Report a rise that comes from one value with a bot's click rate. Each field is reported only once."""
         test = self.tests[kind]
         field = values.field_of_bot(float(test["rate"])) if kind == RISE else None
         if field is not None and field not in self.reported_fields:

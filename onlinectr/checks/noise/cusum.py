@@ -96,7 +96,7 @@ def copy_totals(source: Array, target: Array) -> None:
 
 @inline
 def add_decayed(totals: Array, clicks: float, trials: float, memory: float) -> None:
-    """Totals decay only with clicks, so that they keep their size while there are none."""
+    """Add to totals that remember about `memory` clicks. Rows without a click cause no decay."""
     kept = memory / (memory + clicks)
     totals["clicks"] = kept * totals["clicks"] + clicks
     totals["trials"] = kept * totals["trials"] + trials
@@ -120,7 +120,11 @@ def close_block(state: Array) -> None:
 
 @inline
 def has_lasted(test: Array, is_outage: bool, now: Array, clicked: bool) -> bool:
-    """Whether a change has gone on for so long that it is the new normal. By default, no clicks at all never are."""
+    """Whether a change has gone on for so long that its rate should be taken as the usual one.
+
+    Unless the user has set a limit, that is judged against the length of the log before it, and an outage can
+    only end this way on a cell that has a click.
+    """
     rows = now["row"] - test["since"]
     seconds = now["time"] - test["start"]["time"]
     if test["most_rows"] != AUTOMATIC:
@@ -138,7 +142,7 @@ def add_evidence(state: Array, test: Array, is_outage: bool, rate: float, clicks
     is_idle = test["evidence"] == 0 and test["status"] == CALM
     if is_idle:
         test["rate"] = rate
-        if is_outage:  # nights, and falls that have been learned, are no dead feed
+        if is_outage:  # the recent rate may be lower, as at night, and a dead feed must be far below that too
             test["rate"] = min(rate, state["recent"]["clicks"] / state["recent"]["trials"])
     expected = test["rate"] * trials
     gain = test["per_click"] * clicks + test["per_expected"] * expected
@@ -186,6 +190,7 @@ def follow_change(state: Array, tests: Array, kind: int, clicked: bool) -> None:
 
 @inline
 def is_burst(test: Array) -> bool:
+    """Whether a rise has so many clicks that it is reviewed before it has `FEWEST_ROWS`."""
     clicks = test["stop"]["clicks"] - test["start"]["clicks"]
     expected = test["rate"] * (test["stop"]["trials"] - test["start"]["trials"])
     return clicks >= max(BURST_CLICKS, BURST_RATIO * expected)
@@ -300,6 +305,7 @@ def run_tests(state: Array, tests: Array, rows: ClickRows, row: int, flags: Arra
 
 @inline
 def half_lives(state: Array) -> float:
+    """How many times the table of the usual traffic should have been halved by now."""
     return state["cell"]["clicks"] // HALF_LIFE
 
 

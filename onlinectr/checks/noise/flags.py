@@ -28,7 +28,7 @@ NOT_DENOISED = {"dropped": 0, "kept": "first", "first": None, "second": None}  #
 
 
 class NoiseDetector(Check):
-    """Looks on at a first pass. Only a `thorough` one seeks sources, and can be replayed.
+    """Collects the noise of a first pass. If `thorough`, it also seeks sources, and keeps each row's prediction.
 
     It numbers the training rows from 0. Only without a guard does it run a change detector itself.
     """
@@ -95,6 +95,7 @@ class NoiseDetector(Check):
         return [outage._replace(start=outage.start - first, stop=outage.stop - first) for outage in outages]
 
     def sources_and_stretches(self) -> tuple[list[Source], list[Stretch]]:
+        """The sources that the reference model confirms, and the stretches that their rows don't explain."""
         if not self.sources:
             return [], self.stretches()
         stretches = self.stretches()

@@ -116,6 +116,7 @@ class Guard(NoGuard):
         yield from self.release(self.detector.rows)
 
     def take(self, change: RateChange, batch: Batch) -> None:
+        """Report a change, and record an outage that has ended."""
         stretch, where = change.stretch, f"{batch.source}, line {batch.lines[change.row]}"
         if not stretch.is_outage:
             warn(change, batch)
@@ -132,6 +133,7 @@ class Guard(NoGuard):
         log.warning(f"{where}: {why}, so learning goes on; {len(self.outages[-1]):,} rows were skipped")
 
     def release(self, stop: int) -> Iterator[Routed]:
+        """The waiting rows before number `stop`, with those of an outage marked as skipped."""
         while self.waiting and self.passed < stop:
             rows = self.waiting.popleft()
             size = stop - self.passed

@@ -109,6 +109,8 @@ class SourceIndex:
 
 
 class SourceCounter:
+    """Counts the clicks and trials of the categorical values that click most, in bounded memory."""
+
     def __init__(self, schema: Schema) -> None:
         self.fields = np.array([at for at, field in enumerate(schema.fields) if field.kind == "value"], np.uint64)
         self.counters = np.zeros(SLOTS, COUNTER)
@@ -117,7 +119,11 @@ class SourceCounter:
         count_values(self.counters, batch.hashes, self.fields, batch.labels, counts)
 
     def suspects(self, sample: SampledRows) -> list[Source]:
-        """The values that click far beyond the log as a whole, unless that is the nature of their column."""
+        """The values that click far more than the log as a whole, with two exceptions.
+
+        In some columns, such as an app's id, many values do, and at widely different rates. And in a column of few
+        values, one that does so throughout the log is a kind of traffic, such as the top position.
+        """
         rate = (sample.clicks.sum(dtype=float) + 1) / (sample.counts.sum(dtype=float) + 2)
         counters = self.counters[self.counters["trials"] >= FEWEST_ROWS]
         is_high = is_far_above(counters["clicks"].astype(float), counters["trials"].astype(float), rate, SUSPECT_ODDS)
@@ -126,10 +132,10 @@ class SourceCounter:
             in_field = counters["field"] == field
             high, others = counters[in_field & is_high], counters[in_field & ~is_high]
             values = len(np.unique(sample.hashes[:, field]))
-            if len(high) > values / 100 and (rates_vary(others) or rates_span_a_range(high)):  # as apps' installs do
+            if len(high) > values / 100 and (rates_vary(others) or rates_span_a_range(high)):
                 continue
             for value, clicks, trials in high[["hash", "clicks", "trials"]].tolist():
-                if not (values < FEW_VALUES and is_steady(sample, field, value)):  # as a list's first position is
+                if not (values < FEW_VALUES and is_steady(sample, field, value)):
                     suspects.append(Source(field, value, clicks, trials, rate))
         return suspects
 
@@ -143,7 +149,7 @@ def rates_vary(counters: Array) -> bool:
 
 
 def rates_span_a_range(counters: Array) -> bool:
-    """The bots of one farm click alike, but the best few of many ordinary values don't."""
+    """Whether these values' click rates differ by a factor of over `RANGE`. Those of one farm's bots are alike."""
     rates = counters["clicks"] / counters["trials"]
     return len(rates) > 2 and bool(rates.max() > RANGE * rates.min())
 
@@ -156,7 +162,7 @@ def is_steady(sample: SampledRows, field: int, value: int) -> bool:
 
 
 def proved(suspects: Sequence[Source], sample: SampledRows, expected: Array) -> list[Source]:
-    """The suspects that the rest of their rows' values don't account for. `expected` is for each sampled row."""
+    """The suspects that click far more than `expected`, the reference model's prediction for each sampled row."""
     rows, owners = SourceIndex(suspects).matches(sample.hashes)
     sampled_rows = np.bincount(owners, minlength=len(suspects))
     expected_clicks = np.bincount(owners, expected[rows], len(suspects))

@@ -35,7 +35,7 @@ class DroppedFiles:
 
     def _has(self, wanted: int) -> bool:
         at = self.digests.searchsorted(wanted)
-        return at < len(self.digests) and bool(self.digests[at] == wanted)
+        return bool(at < len(self.digests) and self.digests[at] == wanted)
 
 
 def digest(size: int, value: int) -> int:
