@@ -17,6 +17,18 @@ class FollowUp(NamedTuple):
     act: Callable[[], None]
 
 
+class RecordedCheck(NamedTuple):
+    """What Python does around the calls that a check has recorded."""
+
+    follow_up: FollowUp | None = None
+    # Asked first: whether those calls won't do for the row, which then goes the way of a batch.
+    needs_batch: Callable[[], bool] | None = None
+
+
+class StaleRecording(Exception):
+    """Raised by `needs_batch` to have the calls recorded again, since an array that they hold has been replaced."""
+
+
 class Check(Callback):
     """Sees the rows before the model does. As a `Callback` it also sees their scores, and saves its own state.
 
@@ -43,10 +55,6 @@ class Check(Callback):
         """Judge by the rows so far, since the log has ended. Returns whether that changed the model."""
         return False
 
-    def record(self, row: Batch, run: Recording) -> FollowUp | None:
+    def record(self, row: Batch, run: Recording) -> RecordedCheck:
         """For `learn_one`: record the kernel calls that check one row. They are replayed after it has been learned."""
-        return None
-
-    def needs_batch(self, row: Batch) -> bool:
-        """For `learn_one`: whether the recorded calls won't do for this row, which then goes the way of a batch."""
-        return False
+        return RecordedCheck()

@@ -19,7 +19,7 @@ from typing import Any, Self
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Lists
-from onlinectr.checks.check import Check, FollowUp
+from onlinectr.checks.check import Check, FollowUp, RecordedCheck
 from onlinectr.checks.column_state import by_column, fill_by_column
 from onlinectr.logs.hashing import hash_of, seed_of
 from onlinectr.model.model import Model
@@ -142,10 +142,10 @@ class ColumnChanges(Check):
                 monitor.measure(batch, self.model.learned_slots, len(batch), 1 + len(batch) // MEASURED_ROWS)
             yield batch
 
-    def record(self, row: Batch, run: Recording) -> FollowUp:
+    def record(self, row: Batch, run: Recording) -> RecordedCheck:
         monitor = self.current()
         alarm = run.result_of(watch_rows, *monitor.arguments(row))
-        return FollowUp(alarm, -1, lambda: monitor.warn(row, 0))
+        return RecordedCheck(FollowUp(alarm, -1, lambda: monitor.warn(row, 0)))
 
     def save(self) -> dict[str, Saved]:
         return {COLUMNS: self.current().save()}

@@ -23,7 +23,8 @@ class Routed(NamedTuple):
     def of(cls, batch: Batch, status: Status = Status.TRAINED) -> "Routed":
         """The rows with this status, except those that are bad or have no label yet."""
         statuses = np.full(len(batch), Status.SKIPPED if batch.pending else status, np.uint8)
-        statuses[list(batch.faults)] = Status.REJECTED
+        if batch.faults:
+            statuses[list(batch.faults)] = Status.REJECTED
         return cls(batch, statuses)
 
     def mask(self, status: Status) -> Array:
@@ -33,8 +34,7 @@ class Routed(NamedTuple):
         return int(np.count_nonzero(self.mask(status)))
 
     def rows(self, status: Status) -> Batch:
-        mask = self.mask(status)
-        return self.batch if mask.all() else self.batch[np.flatnonzero(mask)]
+        return self.batch if self.count(status) == len(self.statuses) else self.batch[np.flatnonzero(self.mask(status))]
 
     def part(self, rows: slice) -> "Routed":
         return Routed(self.batch[rows], self.statuses[rows])
@@ -49,7 +49,10 @@ class RowCounts:
         self.counts = np.zeros(len(Status), np.int64)
 
     def add(self, routed: Routed) -> None:
-        self.counts += [routed.count(status) for status in Status]
+        if np.count_nonzero(routed.statuses):
+            self.counts += [routed.count(status) for status in Status]
+        else:
+            self.counts[Status.TRAINED.value] += len(routed.statuses)
 
     def summary(self) -> dict[str, int]:
         return {"read": int(self.counts.sum())} | {status.name.lower(): int(self.counts[status]) for status in Status}

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from onlinectr.checks.check import FollowUp
+from onlinectr.checks.check import FollowUp, StaleRecording
 from onlinectr.logs.columns.masking import masked
 from onlinectr.logs.encoding.encoder import MINUS_ONE
 from onlinectr.model.features.horizon import advance
@@ -16,6 +16,7 @@ from onlinectr.support.interrupts import uninterrupted
 from onlinectr.training.loop import LearningLoop
 
 RecordedCall = Callable[[], Any]
+NEVER = -1  # no model's revision
 
 
 class RowLearner:
@@ -28,38 +29,43 @@ class RowLearner:
         self.tile = self.prepared.context
         self.labels = self.tile.batch.labels.data
         self.errors = self.tile.encoded.errors.data
-        self.revision = -1  # of the model, when the calls were recorded
+        self.revision = NEVER  # of the model, when the calls were recorded
 
     def record(self) -> None:
         model, row = self.model, self.tile.batch
         run = Recording()
         scores = model.step(masked(row, model.schema, run), run, self.tile.room)
         model.progressive.add(row, scores.probabilities, scores.members, run)
-        follow_ups: list[FollowUp | None] = []
+        self.follow_ups: list[FollowUp] = []
         if model.horizon:
             ends_epoch = run.result_of(advance, *model.horizon.arguments(row))
-            follow_ups.append(FollowUp(ends_epoch, 0, model.end_epoch))
-        follow_ups += [check.record(row, run) for check in self.checks]
-        self.follow_ups = list(filter(None, follow_ups))
+            self.follow_ups.append(FollowUp(ends_epoch, 0, model.end_epoch))
+        checks = [check.record(row, run) for check in self.checks]
+        self.follow_ups += [check.follow_up for check in checks if check.follow_up]
+        self.tests = [check.needs_batch for check in checks if check.needs_batch]
         self.calls = run.steps
         self.probabilities = scores.probabilities.data
         self.revision = model.revision
 
     def is_usual(self, non_click: int | None) -> bool:
         """Whether the row needs nothing but the recorded calls. `non_click` is how the earlier rows wrote one."""
-        for check in self.checks:
-            if check.needs_batch(self.tile.batch):
-                return False
+        if self.revision != self.model.revision:
+            uninterrupted(self.record)
+        try:
+            for needs_batch in self.tests:
+                if needs_batch():
+                    return False
+        except StaleRecording:
+            self.revision = NEVER
+            return self.is_usual(non_click)
         written = -1 if self.errors[0] == MINUS_ONE else 0
         return bool(self.labels[0]) or written == non_click
 
     def learn(self) -> float | None:
-        """The prediction from just before, or None if the row's lists are too long, and nothing was learned.
+        """For a row that `is_usual`: the prediction from just before, or None if its lists are too long to learn.
 
         To change threads for each row would be too slow, so a row that is interrupted is finished afterwards.
         """
-        if self.revision != self.model.revision:
-            uninterrupted(self.record)
         calls = iter(self.calls)
         call = None
         try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.checks.check import Check, FollowUp
+from onlinectr.checks.check import Check, RecordedCheck
 from onlinectr.checks.duplicates import replays
 from onlinectr.checks.duplicates.by_id import WINDOW, RecentIds, Uniqueness
 from onlinectr.checks.duplicates.fingerprint_ring import FingerprintRing
@@ -42,7 +42,6 @@ class DuplicateFilter(Check):
         self.schema, self.config = schema, config
         self.skipped = self.reported = 0
         self.warns = True
-        self.one_row: OneRowCheck | None = None
         with restoring("the model's record of its latest rows"):
             self.state = replace(saved.read(DuplicateState), kept=config.skipping.keep_duplicates)
             self.ids = RecentIds(_restored(WINDOW, saved, IDS), self.state.uniqueness)
@@ -123,21 +122,11 @@ class DuplicateFilter(Check):
                 learned |= step.routed.mask(Status.HELD_OUT)
             self.learned.append(batch.fingerprints[learned])
 
-    def needs_batch(self, row: Batch) -> bool:
-        check = self._check_of(row)
-        return check is not None and check.is_repeat()
-
-    def record(self, row: Batch, run: Recording) -> FollowUp | None:
-        if check := self._check_of(row):
-            run(check.add)
-        return None
-
-    def _check_of(self, row: Batch) -> OneRowCheck | None:
+    def record(self, row: Batch, run: Recording) -> RecordedCheck:
         if self.state.kept or not self.schema.id or row.fingerprints is None:
-            return None
-        if self.one_row is None or self.one_row.row is not row.fingerprints:
-            self.one_row = OneRowCheck(self.ids, row.fingerprints, row.labels)
-        return self.one_row
+            return RecordedCheck()
+        check = OneRowCheck(self.ids, row.fingerprints, row.labels, run)
+        return RecordedCheck(check.follow_up, check.is_repeat)
 
     def save(self) -> dict[str, Saved]:
         """The fingerprints are private, since they could confirm a guess at a row."""

@@ -21,13 +21,14 @@ class FingerprintRing:
     def __init__(self, capacity: int) -> None:
         self.ring = np.zeros(capacity, U64)
         self.counter = np.zeros(1, np.int64)  # of the rows ever written
+        self._count = self.counter.data  # quicker to read
         self._table = np.empty(0, U32)
         self._room_until = -1.0  # the number of rows written at which the table is too full
         self._names: dict[int, str] = {}  # of the full segments that have been saved, by their first row's number
 
     @property
     def written(self) -> int:
-        return self.counter.item()
+        return self._count[0]
 
     def append(self, rows: Array) -> None:
         """Add rows without looking them up."""
@@ -45,7 +46,7 @@ class FingerprintRing:
 
     def index(self, room: int) -> Array:
         """The table, with room for so many more rows."""
-        if self.written + room > self._room_until:
+        if self._count[0] + room > self._room_until:
             enough = (rows for rows in SMALL_INDEXES if self.written + room <= rows < len(self.ring))
             rows = next(enough, len(self.ring))
             table = zeros(SLOTS_PER_ROW * rows).view(U32)  # each bucket is one cache line

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from onlinectr.batch import Batch
-from onlinectr.checks.check import Check, FollowUp
+from onlinectr.checks.check import Check, FollowUp, RecordedCheck
 from onlinectr.checks.leaks.leakage import Leak, LeakDetector
 from onlinectr.checks.leaks.screening import screen
 from onlinectr.errors import Restart, UsageError
@@ -61,14 +61,14 @@ class LeakFilter(Check):
                 return
             batch = batch[taken:]
 
-    def record(self, row: Batch, run: Recording) -> FollowUp | None:
+    def record(self, row: Batch, run: Recording) -> RecordedCheck:
         if not self.detector.columns:
-            return None
+            return RecordedCheck()
         next_row_and_due = run.result_of(screen, *self.detector.arguments(row), 0)
-        return FollowUp(next_row_and_due[1:], 0, self.judge_due)
-
-    def needs_batch(self, row: Batch) -> bool:
-        return self.detector.last_to_compare(row) is not None
+        follow_up = FollowUp(next_row_and_due[1:], 0, self.judge_due)
+        if not self.detector.is_aggregated:
+            return RecordedCheck(follow_up)
+        return RecordedCheck(follow_up, lambda: self.detector.last_to_compare(row) is not None)
 
     def judge_due(self) -> None:
         self.leave_out(self.detector.judge_due())

@@ -57,7 +57,8 @@ class KeyedLines(Format):
         bad_rows = np.flatnonzero(rows["error"]).tolist()
         errors = {row: self.error(int(rows[row]["error"]), row_text(row), lines[row]) for row in bad_rows}
         keys, suspects = Keys(absent=absent_from(cells)), np.flatnonzero(rows["left_out"])
-        firsts = np.sort(suspects[np.unique(rows["left_out"][suspects], return_index=True)[1]])
-        for row in firsts[:MAX_UNKNOWN] if self.titles else ():
-            self.note_left_out(row_text(row), int(lines[row]), keys)
+        if len(suspects) and self.titles:
+            _, firsts = np.unique(rows["left_out"][suspects], return_index=True)
+            for row in np.sort(suspects[firsts])[:MAX_UNKNOWN]:
+                self.note_left_out(row_text(row), int(lines[row]), keys)
         return Located(cells, lines, block.end, row_text, errors, keys)

@@ -40,6 +40,7 @@ class MemoryReader(BatchReader):
         self.time_format = TimeFormat.of(layout.time_format, schema.time_style)
         self.plan = functools.lru_cache(16)(functools.partial(_plan, schema, self.time_format))
         self.unknown = UnknownColumns(schema)
+        self.check_header = functools.lru_cache(16)(self.unknown.check_header)
         self.missed: set[str] = set()
         parents = {name[:at] for name in schema.needed for at, mark in enumerate(name) if mark == "."}
         self.read = schema.needed | parents | {f"{parent}." for parent in parents}
@@ -70,7 +71,7 @@ class MemoryReader(BatchReader):
                 keys.append(found)
                 yield batch
         if self.warn and keys:
-            self.unknown.check_header(table.format)
+            self.check_header(table.format)
             self._check_keys(rows.name, functools.reduce(Keys.followed_by, keys))
 
     def _check_keys(self, source: str, keys: Keys) -> None:

@@ -139,6 +139,8 @@ class Stream:
     def readinto(self, buffer: memoryview) -> int:
         with read_errors(self.raw.log.name):
             size = self.plain.readinto(buffer)
+        if self.raw.log.in_memory:  # only a file has to be known again
+            return size
         self.excerpt.add(buffer[:size])
         if not size:
             self.raw.log.fingerprint = self.excerpt.fingerprint()
