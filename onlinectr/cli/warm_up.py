@@ -49,7 +49,7 @@ COMMANDS = (
     "fit joined.json --bits 12 --shuffle --learner ftrl",
     "fit --follow log.json --bits 12 --model live.model --idle-exit 0 --metrics-file live.prom --learner ftrl",
     "fit log.csv --bits 12 --ignore click --clicks clicks.csv --join-on id --learner ftrl",
-    "fit log.csv --bits 12 --conversions clicks.csv --join-on id --wait 2d --holdout-last 300 --model late.model",
+    "fit log.csv --bits 12 --conversions converted.csv --join-on id --wait 2d --holdout-last 300 --model late.model",
 )
 
 
@@ -117,11 +117,18 @@ def nested(row: Row) -> Row:
     return row | {"tags": row["tags"].split(";"), "slots": [{"size": row["ad"]}, {"size": 0}], "user": {"age": 30}}
 
 
+def converted_at(row: Row) -> str:
+    """The delay differs by site."""
+    return (datetime.fromisoformat(row["time"]) + timedelta(hours=20 * (row["site"] == "s0"))).isoformat()
+
+
 def write_logs(rows: list[Row]) -> None:
     for path, own in ("log.csv", rows), ("clicks.csv", [row for row in rows if row["click"]]):
         with open(path, "w", newline="") as file:
             csv.writer(file).writerows([rows[0], *map(dict.values, own)])
     Path("split.csv").write_text("date,time,dwell,click\n2024-03-01,09:30,1 days,1\n2024-03-01,09:31,2 days,0\n")
+    conversions = [(converted_at(row), row["id"]) for row in rows if row["click"]]
+    Path("converted.csv").write_text("time,id\n" + "".join(f"{time},{key}\n" for time, key in sorted(conversions)))
     Path("log.json").write_bytes(b"\n".join(orjson.dumps(nested(row)) for row in rows))
     Path("joined.json").write_bytes(b"".join(map(orjson.dumps, rows)))
     line = "{click} 2 'r{id}|site {site} |tags a |ad a{ad}:0.5 price:{price} |pctr {pctr}\n"
