@@ -50,7 +50,7 @@ def main(rows: int) -> None:
 
     began, spent = time.perf_counter(), time.process_time()
     with subprocess.Popen([sys.executable, "-m", "bench.simulate", f"--rows={rows}"], stdout=subprocess.PIPE) as writer:
-        _, summary = fitting.fit(logs_at([f"/dev/fd/{writer.stdout.fileno()}"]), Config.parse({}), tell)
+        summary = fitting.fit(logs_at([f"/dev/fd/{writer.stdout.fileno()}"]), Config.parse({}), tell).summary
     print(f"{time.perf_counter() - began:.0f} s; fit used {time.process_time() - spent:.0f} s of CPU.\n", flush=True)
     lines, true_clicks = [], 0
     for number, (before, after) in enumerate(itertools.pairwise(marks), 1):

@@ -57,7 +57,8 @@ def fit(path: Path, **given: object) -> tuple[Model, Summary]:
 
 
 def loss(model: Model, path: Path) -> float:
-    return scoring.evaluate(model, logs_at([str(path)]), Config.parse({}), lambda _: None)["holdout"]["logloss"]
+    summary = scoring.evaluate(model, {}, logs_at([str(path)]), Config.parse({}), lambda _: None)
+    return summary["holdout"]["logloss"]
 
 
 def denoise(log: Planted, folder: Path, **given: object) -> tuple[Model, Summary, list[dict[str, str]]]:

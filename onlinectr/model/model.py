@@ -20,7 +20,7 @@ from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
-from onlinectr.support.saved import as_numbers
+from onlinectr.support.records import as_numbers
 
 LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
 STATE = "state."  # before the names of the arrays that go in MODEL.state

@@ -11,5 +11,10 @@ def record_type(number: type, *names: str) -> np.dtype:
 
 
 def as_numbers(records: Array) -> Array:
-    """The same memory as a plain array, with a row for each record."""
-    return records.view(records.dtype[0]).reshape(len(records), len(records.dtype.names or ()))
+    """A view of records whose numbers all have one type, with an axis for those numbers. It is how they are saved."""
+    number = records.dtype
+    if not number.names:
+        return records
+    while number.names:
+        number = number[0].base
+    return records.view((number, records.itemsize // number.itemsize))

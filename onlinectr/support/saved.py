@@ -49,16 +49,6 @@ class Saved:
         array[...] = saved
 
 
-def as_numbers(records: Array) -> Array:
-    """A view of records whose numbers all have one type, with an axis for those numbers. It is how they are saved."""
-    number = records.dtype
-    if not number.names:
-        return records
-    while number.names:
-        number = number[0].base
-    return records.view((number, records.itemsize // number.itemsize))
-
-
 class SavedComponents(dict[str, Saved]):
     """The components' entries, by name. An entry that no component of a run takes is saved again unchanged."""
 

@@ -96,6 +96,12 @@ def test_a_final_burst_of_clicks_gives_a_warning(caplog, rate, burst, warns):
     assert ("end with a burst of clicks" in caplog.text) == warns
 
 
+def test_a_final_burst_in_a_hold_out_that_is_learned_gives_a_warning_too(cli):
+    log = write("log.csv", np.where(np.arange(20_000) < 19_700, 0.05, 1), site=np.arange(20_000) % 7)
+    assert "end with a burst" in cli("fit", log, "--denoise", *SMALL).err
+    assert "end with a burst" not in cli("fit", log, "--holdout-last", 2000, *SMALL).err
+
+
 def write(name, truth, **columns):
     labels = np.random.default_rng(0).random(len(truth)) < truth
     pd.DataFrame({"click": labels.astype(int), **columns}).to_csv(name, index=False)

@@ -21,7 +21,8 @@ from onlinectr.checks.leaks.splits import Split, ValueCounts, adds_clicks, marks
 from onlinectr.logs.hashing import seed_of
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
-from onlinectr.support.saved import Saved, as_numbers
+from onlinectr.support.records import as_numbers
+from onlinectr.support.saved import Saved
 
 
 class Thresholds(NamedTuple):

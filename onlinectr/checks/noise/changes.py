@@ -23,7 +23,8 @@ from onlinectr.logs.hashing import seed_of
 from onlinectr.options.declare import Span
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring
-from onlinectr.support.saved import Saved, as_numbers
+from onlinectr.support.records import as_numbers
+from onlinectr.support.saved import Saved
 
 log = logging.getLogger(__name__)
 

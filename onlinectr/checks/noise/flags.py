@@ -1,6 +1,7 @@
 """Looks for the three kinds of noise during a first pass: unlikely rows, stretches and sources."""
 
 import logging
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -85,14 +86,14 @@ class NoiseDetector(Check):
         pairs = zip(stretches, numbers.tolist(), strict=True)
         return [stretch._replace(start=start, stop=stop) for stretch, (start, stop) in pairs if start < stop]
 
-    def outages_in(self, batches: Iterable[Batch]) -> list[Stretch]:
-        """The outages among rows that come after the training rows, numbered from the first of those rows."""
+    def stretches_in(self, batches: Iterable[Batch]) -> list[Stretch]:
+        """The noisy stretches among rows that come after the training rows, numbered from the first of those rows."""
         detector = ChangeDetector(self.changes.schema, self.changes.save())
         first = detector.rows
-        changes = (change for batch in batches for change in detector.scan(batch))
-        stretches = [change.stretch for change in changes if change.event == Event.ENDED]
-        outages = [stretch for stretch in stretches + detector.unended() if stretch.is_outage]
-        return [outage._replace(start=outage.start - first, stop=outage.stop - first) for outage in outages]
+        for batch in batches:
+            deque(detector.scan(batch), 0)
+        later = (stretch for stretch in detector.noise() if stretch.stop > first)
+        return [stretch.shifted(-first) for stretch in later]
 
     def sources_and_stretches(self) -> tuple[list[Source], list[Stretch]]:
         """The sources that the reference model confirms, and the stretches that their rows don't explain."""

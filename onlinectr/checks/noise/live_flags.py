@@ -16,8 +16,9 @@ from onlinectr.logs.outputs.csv_tables import NoiseFile
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Step
 from onlinectr.support.notes import restoring, stored, to_json
+from onlinectr.support.records import as_numbers
 from onlinectr.support.routing import Status
-from onlinectr.support.saved import Saved, SavedComponents, as_numbers
+from onlinectr.support.saved import Saved, SavedComponents
 
 NOISE, CHANGES = "noise", "changes"  # the names of its entries among a model's saved components
 

@@ -43,6 +43,9 @@ class Stretch(NamedTuple):
         """Its rows in a batch that starts at row `first`."""
         return slice(max(self.start - first, 0), max(self.stop - first, 0))
 
+    def shifted(self, rows: int) -> "Stretch":
+        return self._replace(start=self.start + rows, stop=self.stop + rows)
+
     def overlaps(self, other: "Stretch") -> bool:
         return self.start < other.stop and other.start < self.stop
 

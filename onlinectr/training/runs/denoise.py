@@ -9,6 +9,7 @@ import numpy as np
 
 from onlinectr.batch import Array, Batch
 from onlinectr.checks.noise.findings import REASONS, Findings, Flagged
+from onlinectr.checks.noise.stretches import Stretch
 from onlinectr.checks.noise.unlikely_rows import RowFlags
 from onlinectr.logs.outputs.csv_tables import NoiseFile
 from onlinectr.model.model import Model
@@ -106,9 +107,8 @@ def choose(first: Metrics, second: Metrics, dropped: int, keep: str | None) -> d
     return {"dropped": dropped, "kept": kept, "why": why} | models
 
 
-def worth_learning(stream: TrainingStream, findings: Findings, kept: str) -> Iterator[Batch]:
-    """The held-out rows, once they have been scored, less any outage."""
-    outages = findings.search.outages_in(routed.batch for routed in stream.held)
+def worth_learning(stream: TrainingStream, findings: Findings, outages: list[Stretch], kept: str) -> Iterator[Batch]:
+    """The held-out rows, once they have been scored, less the outages among them."""
     seen = lost = 0
     for batch, _ in stream.held:
         dead = np.zeros(len(batch), bool)

@@ -183,12 +183,18 @@ class FitRun:
         summary["holdout"] = self.stream.holdout.describe() | summary["holdout"] | labels.summary() | {"chose": chose}
 
     def learn_holdout(self, findings: Findings, kept: str) -> None:
+        stretches = findings.search.stretches_in(routed.batch for routed in self.stream.held)
         held: Iterator[Batch] = (routed.batch for routed in self.stream.held)
         if self.noise.denoise and self.noise.keep != "first":
-            held = denoise.worth_learning(self.stream, findings, kept)
+            outages = [stretch for stretch in stretches if stretch.is_outage]
+            stretches = [stretch for stretch in stretches if not stretch.is_outage]
+            held = denoise.worth_learning(self.stream, findings, outages, kept)
         for batch in held:
             self.loop.learn_rows(batch)
         self.loop.conclude()
+        trained = findings.search.seen
+        rows = trained + self.loop.counts.summary()["held_out"]
+        warn_of_last_rows([stretch.shifted(trained) for stretch in stretches], rows)
 
     def second_pass(self, findings: Findings) -> Summary:
         """Write out the flagged rows and train without them, as far as either was asked for."""
