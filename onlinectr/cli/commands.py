@@ -36,12 +36,13 @@ def fit(paths: tuple[str, ...], config: Config, config_path: str | None, as_json
         follow(paths, config, as_json)
         return
 
+    from onlinectr.cli.compile_ahead import compiling_ahead
     from onlinectr.cli.printing import print_summary
     from onlinectr.cli.progress import progress_bar
     from onlinectr.logs.sources.logs import logs_at
     from onlinectr.training.runs import fit as fitting
 
-    with progress_bar() as on_progress:
+    with compiling_ahead(config), progress_bar() as on_progress:
         summary = fitting.fit(logs_at(paths, config.own_paths(config_path)), config, on_progress).summary
     print_summary(summary, as_json, config.saving.model)
 

@@ -22,9 +22,11 @@ def follow(paths: Sequence[str], config: Config, as_json: bool) -> None:
     if on_terminal and "status_every" not in config.explicit:
         config = config.updated(status_every=REFRESH_SECONDS)
     with stop_requests() as stopped:
+        from onlinectr.cli.compile_ahead import compiling_ahead
         from onlinectr.training.live import service
 
-        with display() if on_terminal else contextlib.nullcontext(print_json if as_json else print_line) as on_progress:
+        showing = display() if on_terminal else contextlib.nullcontext(print_json if as_json else print_line)
+        with compiling_ahead(config), showing as on_progress:
             summary = service.follow(paths, config, stopped, on_progress)
         if summary is None:
             say("stopped before the columns were known; the next run reads the log from its start")
