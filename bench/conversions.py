@@ -163,6 +163,7 @@ def speed(rows: str = "10000000") -> None:
         converted = (table["click"] == "1").to_numpy()
         write_conversions(table["id"].to_numpy()[converted], times[converted], folder / "conversions.csv", times[-1])
         del table
+        harness.run(harness.onlinectr("fit", log))  # so that no timed run compiles the model
         lines = []
         for learner in [], ["--learner", "ftrl"]:
             for labels in [], ["--conversions", folder / "conversions.csv", "--join-on", "id"]:

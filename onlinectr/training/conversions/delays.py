@@ -178,7 +178,7 @@ class DelayModel:
         if check < 0:
             return np.zeros(len(rows))
         hazards, _ = self.hazards()
-        shares = np.full(len(rows), math.prod(1 - hazard for hazard in hazards[check + 1 :]))
+        shares = np.full(len(rows), math.prod(1 - hazard for hazard in hazards[check + 1 :]), float)
         if self.field and self.field in fields:
             hashes = rows.hashes[:, fields.index(self.field)].copy()
             value_shares(self.table, np.array(hazards), self.strength, check, hashes, shares)
