@@ -56,6 +56,11 @@ def shrunk(clicks: Array, trials: Array, rate: float) -> Array:
     return (clicks + PRIOR_CLICKS) / (trials + PRIOR_CLICKS / rate)
 
 
+def share_of(amounts: Array, values: tuple[Array, Array]) -> Array:
+    """For each field, one value's share of the field's total."""
+    return amounts[values] / amounts.sum(axis=1).clip(1e-9)
+
+
 class ValueComparison:
     """Compares each value's rows in a stretch with its own usual rows. Its results are by field.
 
@@ -83,10 +88,14 @@ class ValueComparison:
         main = np.arange(len(fields)), suspect["trials" if ratio < 1 else "clicks"].argmax(axis=1)
         self.main_counts = suspect[main]
         self.evidence_of_rest = self.evidence - by_value[main]
-        is_most_traffic = usual["clicks"][main] > usual["clicks"].sum(axis=1) / 2
+        # Much of any fault falls on a value that has most of the clicks, or that is large and no larger than usual.
+        click_share = share_of(usual["clicks"], main)
+        row_share = share_of(usual["trials"], main)
+        has_grown = share_of(suspect["trials"], main) > 1.5 * row_share
+        is_large = (click_share > 1 / 2) | ((np.maximum(click_share, row_share) > 1 / 4) & ~has_grown)
         is_period = runs["pairs"] >= LONG_RUN * (runs["changes"] - 1)
         enough = max(REST_EVIDENCE, REST_SHARE * self.evidence.max(initial=0))
-        self.is_main_value_alone = (self.evidence_of_rest < enough) & ~is_most_traffic & ~is_period
+        self.is_main_value_alone = (self.evidence_of_rest < enough) & ~is_large & ~is_period
 
     def cause(self, is_new_mix: bool, is_outage: bool, is_rise: bool) -> Cause:
         """The first cause that fits.
