@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import onlinectr
-from onlinectr.checks.duplicates import by_id, index
+from onlinectr.checks.duplicates import by_id, index, repeat_screen
 from onlinectr.checks.duplicates.by_id import RecentIds, Uniqueness
 from onlinectr.checks.duplicates.fingerprint_ring import SEGMENT, FingerprintRing
 
@@ -169,6 +169,19 @@ def test_stray_repeats_are_found_ten_million_rows_later_and_after_a_restart():
         assert np.flatnonzero(RecentIds(ring, Uniqueness()).repeats(batch, batch & 1)).tolist() == list(
             range(1_000_000)
         )
+
+
+def test_a_stretch_is_skipped_from_its_first_row_although_only_a_sample_is_looked_up(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(repeat_screen, "FIRST_ROWS", 0)
+    monkeypatch.setattr(repeat_screen, "SMALL", 0)
+    for name, rows in {
+        "1.csv": CLEAN[:1500],
+        "2.csv": pd.concat([CLEAN[1500:], CLEAN[:1]]),
+        "3.csv": CLEAN[1:],
+    }.items():
+        rows.to_csv(name, index=False)
+    assert onlinectr.fit(["1.csv", "2.csv", "3.csv"], learner="ftrl", bits=10).progressive["rows"] == 3000
 
 
 def test_full_segments_are_written_once_and_removed_when_no_checkpoint_needs_them(tmp_path):

@@ -13,6 +13,7 @@ from onlinectr.checks.duplicates import replays
 from onlinectr.checks.duplicates.by_id import WINDOW, RecentIds, Uniqueness
 from onlinectr.checks.duplicates.fingerprint_ring import FingerprintRing
 from onlinectr.checks.duplicates.one_row import OneRowCheck
+from onlinectr.checks.duplicates.repeat_screen import RepeatScreen
 from onlinectr.checks.duplicates.replays import Replays, ReplayState
 from onlinectr.logs.encoding.fingerprints import DUPLICATE
 from onlinectr.model.steps import Step
@@ -50,6 +51,8 @@ class DuplicateFilter(Check):
             learns_all = config.validation.learn_holdout and not config.validation.holdout_day
             self.learned = None if learns_all or not config.validation.holds_out else _restored(WINDOW, saved, IDS)
         self.at_start = saved if config.has_holdout or config.noise.noise_out else Saved()  # for a later pass
+        may_screen = schema.id and not (self.state.kept or config.following.follow or config.joining.key)
+        self.screen = RepeatScreen(self.ids.ring) if may_screen else None
 
     def mark(self, batch: Batch) -> Batch:
         """For a source that holds rows back, as a join does: check them as they are read. `route` then only obeys."""
@@ -60,7 +63,7 @@ class DuplicateFilter(Check):
         return replace(batch, fingerprints=marks)
 
     def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        for routed in stream:
+        for routed in self._screened(stream):
             checked = self._skipping(routed)
             if checked is not routed:
                 self._count(checked.batch, np.flatnonzero(checked.statuses != routed.statuses))
@@ -73,7 +76,11 @@ class DuplicateFilter(Check):
         return twin
 
     def replay(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        return map(self.again()._skipping, stream)
+        twin = self.again()
+        return map(twin._skipping, twin._screened(stream))
+
+    def _screened(self, stream: Iterable[Routed]) -> Iterable[Routed]:
+        return self.screen.ahead_of(stream) if self.screen else stream
 
     def _skipping(self, routed: Routed) -> Routed:
         rows = routed.batch.fingerprints
@@ -89,7 +96,9 @@ class DuplicateFilter(Check):
         rows = batch.fingerprints * routed.mask(Status.TRAINED) if routed.statuses.any() else batch.fingerprints
         if batch.counts is not None:
             rows = rows * (batch.weights > 0)  # a report lists idle keywords day after day
-        if self.schema.id:
+        if self.screen and self.screen.is_clear:
+            self.ids.ring.append(rows)
+        elif self.schema.id:
             repeats = self.ids.repeats(rows, batch.labels)
         if self.schema.time and self.warns and not (self.schema.id and self.state.uniqueness.holds):
             self.replays.watch(batch, rows)
@@ -125,6 +134,7 @@ class DuplicateFilter(Check):
     def record(self, row: Batch, run: Recording) -> RecordedCheck:
         if self.state.kept or not self.schema.id or row.fingerprints is None:
             return RecordedCheck()
+        self.screen = None  # its sample would lack these rows
         check = OneRowCheck(self.ids, row.fingerprints, row.labels, run)
         return RecordedCheck(check.follow_up, check.is_repeat)
 

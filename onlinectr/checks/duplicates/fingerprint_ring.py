@@ -11,7 +11,7 @@ from onlinectr.native.jit import U32, U64
 from onlinectr.support.saved import fixed_name
 
 SEGMENT = 1 << 18  # rows that are saved together
-SMALL_INDEXES = 2**11, 2**16, 2**21  # the rows that they hold: an index grows in few steps, as each is built anew
+SMALL_INDEXES = 2**11, 2**16, 2**20  # the rows that they hold: an index grows in few steps, as each is built anew
 SLOTS_PER_ROW = 2
 
 
@@ -29,6 +29,11 @@ class FingerprintRing:
     @property
     def written(self) -> int:
         return self._count[0]
+
+    def in_order(self) -> tuple[Array, Array]:
+        """The older rows, and the newer."""
+        place = self.written % len(self.ring)
+        return self.ring[place : self.written], self.ring[:place]
 
     def append(self, rows: Array) -> None:
         """Add rows without looking them up."""
