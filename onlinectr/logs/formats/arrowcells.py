@@ -1,6 +1,6 @@
 """Turns Arrow's columns into rows of cells, with one kernel that reads Arrow's buffers where they lie.
 
-Strings are copied as they are, a dictionary's entries only once, and small integers are written out with vectors. Any
+Strings are copied as they are, a dictionary's entries only once, and small integers are written out by table. Any
 other column is first converted by `as_binary`.
 """
 
@@ -31,6 +31,8 @@ NULLS, STRINGS, CODES, VIEWS, SIGNED, UNSIGNED, FLOATS = range(7)
 COLUMN = np.dtype(
     [(name, "i8") for name in ("kind", "values", "width", "first", "valid", "text", "size", "entries", "count")]
 )
+# The four digits of each number below 10,000, as the bytes of an integer.
+DIGITS = (np.arange(10000)[:, None] // [1000, 100, 10, 1] % 10).astype(np.uint8).view(U32).ravel()
 OFFSET_WIDTHS = {pa.string(): 4, pa.binary(): 4, pa.large_string(): 8, pa.large_binary(): 8}
 
 
@@ -205,25 +207,24 @@ def _write_views(
 def _write_integers(
     kind: int, numbers: Array, valid: Array, data: Array, base: int, starts: Array, ends: Array
 ) -> bool:
-    """Write each number at the end of its own eight bytes, and nothing for NaN. Returns whether all could be.
-
-    The digits are computed in parallel and without branches, so the loop vectorises.
-    """
-    floats, words, fit = numbers.view(np.float64), scratch(TILE, U64), True
+    """Write each number at the end of its own eight bytes, and nothing for NaN. Returns whether all could be."""
+    floats, words = numbers.view(np.float64), scratch(TILE, U64)
+    least = -1 if kind == UNSIGNED else -(10**7)
     for i in range(len(starts)):
-        number = floats[i] if kind == FLOATS else float(numbers[i])
-        small = (number > (-1.0 if kind == UNSIGNED else -1e7)) & (number < 1e8)
-        size, negative = U32(np.int32(abs(number) if small else 0.0)), np.signbit(number)
-        fit &= (size == abs(number)) | (number != number) | (valid[i] == 0)
+        number, is_whole, negative = numbers[i], True, numbers[i] < 0  # a float's sign is in the same bit
+        if kind == FLOATS:
+            is_whole = abs(floats[i]) < 1e8
+            number = I64(floats[i] if is_whole else 0.0)
+            is_whole &= number == floats[i]
+        small = is_whole & (number > least) & (number < 10**8)
+        if not small and valid[i] and not (kind == FLOATS and np.isnan(floats[i])):
+            return False
+        size = U32(abs(number) if small else 0)
         high = U32(size // U32(10000))
-        fours = U64(high) | U64(U32(size - high * U32(10000))) << U64(32)
-        hundreds = fours * U64(10486) >> U64(20) & U64(0x0000007F0000007F)
-        twos = hundreds | (fours - hundreds * U64(100)) << U64(16)
-        tens = twos * U64(103) >> U64(10) & U64(0x000F000F000F000F)
-        digits = tens | (twos - tens * U64(10)) << U64(8)
+        digits = U64(DIGITS[high]) | U64(DIGITS[U32(size - high * U32(10000))]) << U64(32)
         blanks = (lowest_bit(digits | U64(1 << 56)) >> 3) - negative
         sign = U64(ord("0") ^ ord("-")) << U64(8 * blanks & 63) if negative else U64(0)
         words[i] = (digits | U64(0x3030303030303030)) ^ sign
         starts[i], ends[i] = base + 8 * i + (blanks if small else 8), base + 8 * i + 8
     _copy(words.view(np.uint8)[: 8 * len(starts)], data[base:])
-    return fit
+    return True
