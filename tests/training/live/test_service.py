@@ -218,17 +218,17 @@ def test_learning_goes_on_while_a_checkpoint_is_written_and_leaves_it_as_it_was(
 
 @pytest.mark.parametrize("largest", [0, checkpointer.LARGEST_COPY])
 def test_only_a_small_model_is_copied_for_its_checkpoint(cli, monkeypatch, largest):
-    packed, owners = store.ModelContents.packed, []
+    packed, in_one_buffer = store.ModelContents.packed, []
 
     def spy(contents):
-        owners.append(all(tensor.flags.owndata for tensor in contents.tensors.values()))
+        in_one_buffer.append(len({id(tensor.base) for tensor in contents.tensors.values()}) == 1)
         return packed(contents)
 
     monkeypatch.setattr(checkpointer, "LARGEST_COPY", largest)
     monkeypatch.setattr(store.ModelContents, "packed", spy)
     LOG.write_bytes(HEADER + rows(0, 1200))
     catch_up(cli)
-    assert set(owners) == {bool(largest)}
+    assert set(in_one_buffer) == {bool(largest)}
     assert store.load("m").progressive.whole.rows == 1200
 
 
