@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import math
+import operator
 import os
+import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path, PurePath
@@ -53,6 +55,24 @@ def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -
         return results
     finally:
         wait([one for one in futures if not one.cancel()])
+
+
+def pipeline(first: Callable[[T], R], second: Callable[[T, R], object], items: Sequence[T]) -> None:
+    """Give each item to `first`, and then with that result to `second`, which follows on another thread if it can."""
+    results: queue.SimpleQueue[tuple[T, R] | None] = queue.SimpleQueue()
+
+    def lead() -> None:
+        try:
+            for item in items:
+                results.put((item, first(item)))
+        finally:
+            results.put(None)
+
+    def follow() -> None:
+        while result := results.get():
+            second(*result)
+
+    each(operator.call, [lead, follow], at_once=len(items) > 1)
 
 
 def pieces(length: int, count: int) -> list[slice]:

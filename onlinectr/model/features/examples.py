@@ -9,6 +9,8 @@ from onlinectr.model.features.clock import Timing
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, window
 
+BY_ROW = "starts", "sizes", "numbers", "labels", "weights", "prior_logits", "scales"  # the arrays of `Examples`
+
 
 class FieldFeatures(NamedTuple):
     """The features that one field gives some rows."""
@@ -44,6 +46,13 @@ class Examples(NamedTuple):
     def rows(self) -> int:
         return len(self.sizes)
 
+    def part(self, rows: slice) -> "Examples":
+        """Some of the rows, for a learner. They keep their places in `slots`."""
+        if rows == slice(0, self.rows):
+            return self
+        by_row = {name: getattr(self, name)[rows] for name in BY_ROW}
+        return self._replace(**by_row, timing=Timing(*(array[rows] for array in self.timing)))
+
     def frozen(self) -> "Examples":
         """The same rows with weight 0, from which nothing is learned."""
         return self._replace(weights=np.zeros_like(self.weights))
@@ -52,6 +61,15 @@ class Examples(NamedTuple):
         """The row, value and field of each of `slots`, padding included."""
         rows = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
         return rows, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
+
+    def single_slots(self, fields: Array) -> Array:
+        """The slots of some fields that give each row one feature, in rising order of field: [fields, rows]."""
+        if not self.step:
+            places = np.flatnonzero(np.isin(self.fields, fields) & (self.values != 0))
+            return self.slots.reshape(self.rows, -1).T.take(places, 0)
+        is_wanted = np.zeros(2**16, bool)
+        is_wanted[fields] = True
+        return self.slots[is_wanted[self.fields] & (self.values != 0)].reshape(self.rows, len(fields)).T.copy()
 
     def of_field(self, field: int) -> FieldFeatures:
         places = np.flatnonzero((self.fields == field) & (self.values != 0))

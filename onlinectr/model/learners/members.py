@@ -12,8 +12,9 @@ from onlinectr.model.features.pipeline import Features
 from onlinectr.model.learners.contract import Learner, Prediction
 from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor, ForHead
 from onlinectr.native.jit import U64, kernel
-from onlinectr.native.replay import Run
+from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
+from onlinectr.support.cores import pieces, pipeline
 
 # Each learner's constructor, which is imported only by a run that uses it, and the options that not all learners use.
 LEARNERS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -31,6 +32,8 @@ FACTORISED = ("fm", "ffm", "deepfm")  # they add to the logit of a linear learne
 DEFAULT = ("ftrl", CORE)
 ALL = (*DEFAULT, "ffm")
 MAX_GROUPS = 64  # of stated fields, in the head: past that, fields share their coefficients
+PARALLEL_FEATURES = 2**16  # in a batch, from which a second thread pays
+PIECES = 4  # into which such a batch is cut
 NO_GROUPS = np.empty(0, np.int64)
 
 
@@ -82,6 +85,7 @@ class Members:
             wrapper = pkgutil.resolve_name("onlinectr.model.learners.factorisation.own_linear:WithOwnLinear")
             self.learners[name] = wrapper(self.learners[name], features)
         self.base = "ftrl" if "all" in options.learner else CORE
+        self.on_core = [CORE, *self.stacked] if self.base == CORE else [CORE]  # whose logits include AdPredictor's
         core = self.learners.get(CORE)
         self.core = core if isinstance(core, CountingAdPredictor) else None
         self.variance_source = CORE if CORE in self.names or self.stacked else self.names[0]
@@ -101,33 +105,45 @@ class Members:
         """Each learner's logits from before it has seen the row.
 
         The core goes first, since the others learn at the level that it finds. Their logits are then moved to the
-        level that it forecasts.
+        level that it forecasts. In a large batch, they follow it on a second thread.
         """
+        if not self.options.mixed:
+            return self.score_alone(examples, run, learn)
         for_head = self.room_for_head(examples, inputs)
-        predictions: dict[str, Prediction] = {}
-        if self.core:
-            predictions[CORE] = self.core.score(examples, run, for_head, learning=learn)
-        for name, learner in self.learners.items():
-            if learner is not self.core:
-                priors = predictions[self.base].logits[:, 0] if name in self.stacked else for_head.live_priors
-                method = learner.learn if learn else learner.predict
-                predictions[name] = method(examples._replace(prior_logits=priors), run)
+        logits = np.empty((examples.rows, self.width), np.float32)
+        variance = np.empty(examples.rows, np.float32)
 
-        logits = predictions[self.variance_source].logits
-        if len(predictions) > 1:
-            logits = np.empty((examples.rows, self.width), np.float32)
-            for name, columns in self.columns.items():
-                is_on_core = name == CORE or (name in self.stacked and self.base == CORE)
-                learned_at = for_head.priors if is_on_core else for_head.live_priors
-                run(copy_logits, predictions[name].logits, learned_at, for_head.priors, logits, columns.start)
-        return Outputs(
-            logits=logits,
-            variance=predictions[self.variance_source].variance,
-            priors=for_head.priors,
-            live_priors=for_head.live_priors,
-            effects=for_head.effects,
-            inputs=for_head.inputs.reshape(len(for_head.inputs), self.group_count() * INPUTS),
-        )
+        def score_with(name: str, rows: slice, base: Prediction | None) -> Prediction:
+            learner, own, priors = self.learners[name], examples.part(rows), for_head.priors[rows]
+            if isinstance(learner, CountingAdPredictor):
+                prediction = learner.score(own, run, for_head.part(rows), learning=learn)
+            else:
+                own = own._replace(prior_logits=base.logits[:, 0] if base else for_head.live_priors[rows])
+                prediction = learner.learn(own, run) if learn else learner.predict(own, run)
+            learned_at = priors if name in self.on_core else for_head.live_priors[rows]
+            run(copy_logits, prediction.logits, learned_at, priors, logits[rows], self.columns[name].start)
+            if name == self.variance_source:
+                run(np.copyto, variance[rows], prediction.variance)
+            return prediction
+
+        def score_core(rows: slice) -> dict[str, Prediction]:
+            return {CORE: score_with(CORE, rows, None)} if self.core else {}
+
+        def score_others(rows: slice, predictions: dict[str, Prediction]) -> None:
+            for name in self.learners:
+                if name not in predictions:
+                    predictions[name] = score_with(name, rows, predictions[self.base] if name in self.stacked else None)
+
+        is_large = run is call and self.core and len(self.learners) > 1 and len(examples.slots) >= PARALLEL_FEATURES
+        pipeline(score_core, score_others, pieces(examples.rows, PIECES if is_large else 1))
+        all_inputs = for_head.inputs.reshape(len(for_head.inputs), self.group_count() * INPUTS)
+        return Outputs(logits, variance, for_head.priors, for_head.live_priors, for_head.effects, all_inputs)
+
+    def score_alone(self, examples: Examples, run: Run, learn: bool) -> Outputs:
+        (learner,) = self.learners.values()
+        prediction = learner.learn(examples, run) if learn else learner.predict(examples, run)
+        nothing = np.empty(0, np.float32)
+        return Outputs(*prediction, examples.prior_logits, examples.prior_logits, effects=nothing, inputs=nothing)
 
     def room_for_head(self, examples: Examples, with_inputs: bool) -> ForHead:
         """Arrays for the core to fill. Without a core they are right as they are."""

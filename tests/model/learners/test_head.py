@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from onlinectr.batch import Batch, Lists
 from onlinectr.errors import ModelError
 from onlinectr.model import store
-from onlinectr.model.learners import algebra
+from onlinectr.model.learners import algebra, members
 from onlinectr.model.learners.head import boosting, cross_search, crossing, regression, sample, snapshot
 from onlinectr.model.learners.members import Members
 from onlinectr.native.replay import call
@@ -274,6 +274,7 @@ def test_the_number_of_cores_changes_no_bit(monkeypatch):
         (algebra, "SIZE"),
         (cross_search, "CELLS"),
         (snapshot, "SLOTS"),
+        (members, "FEATURES"),
         (boosting, "ROWS"),
     ):
         monkeypatch.setattr(module, f"PARALLEL_{name}", 1)

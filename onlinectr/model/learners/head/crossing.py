@@ -15,7 +15,7 @@ from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
 from onlinectr.model.learners.head.sample import RowSample
 from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor
-from onlinectr.model.learners.members import CORE, Members
+from onlinectr.model.learners.members import Members
 
 EAGER = 0.5  # the share of the usual gain that `--learner all` asks of a cross: doubtful ones help together
 STAYING_SHARE = 2 / 3  # of the gain that admits a cross, which it needs in order to be kept
@@ -31,6 +31,7 @@ def revise_crosses(
     """
     members, features = head.members, head.members.features
     least_gain = min_gain(rows, rows.logits(fit.coefficients), fit.dispersion * (EAGER if head.boosting else 1))
+    batch, ends = sample.batch(), block_ends(sample.facts["epoch"])
 
     rows_ago = sample.facts["position"][-1] - sample.facts["position"]
     shares_since_found = [float(np.mean(rows_ago < (seen - cross.seed) % SEEDS)) for cross in features.found]
@@ -39,7 +40,6 @@ def revise_crosses(
         rows, fit = rearrange(head, [cross for cross in features.found if cross not in dropped], rows, fit)
         fit = regression.fit(rows, fit, head.centre, head.input_kinds())
 
-    batch, ends = sample.batch(), block_ends(sample.facts["epoch"])
     search = CrossSearch(features, batch, rows, rows.logits(fit.coefficients), ends)
     room = max(members.options.most_crosses - len(features.found), 0)
     best_first = search.select([cross.parts for cross in features.found], least_gain, fit.dispersion)
@@ -62,8 +62,7 @@ def logit_per_term(members: Members) -> float:
 
 def columns_with_terms(members: Members) -> list[int]:
     """The regression's columns for the logits that include AdPredictor's terms."""
-    names = [CORE, *members.stacked] if members.base == CORE else [CORE]
-    return [1 + members.columns[name].start for name in names]
+    return [1 + members.columns[name].start for name in members.on_core]
 
 
 def columns_of(head: Head, cross: int) -> Array:

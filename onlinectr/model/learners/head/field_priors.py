@@ -11,7 +11,6 @@ over the field's values. The table doesn't say which slots are a field's, so the
 weighted by the inverse of its chance to be there.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,56 +24,65 @@ STRENGTH = 2.0  # of the first variance, in degrees of freedom
 STEPS = 2
 LEAST_SHARE, GREATEST_VARIANCE = 1 / 30, 0.5  # the first is a share of the first variance
 DAMPING = 0.2  # of a step in the mean: many fields of rare values would otherwise each make up for the same error
-MEAN_STRENGTH = 1.0  # of the mean so far, in values
+MEAN_STRENGTH = 3.0  # of the mean so far, in values
 RECENT_ROWS = 2**12  # of the sample, from which the means are estimated
 MAX_FIELDS = 512  # later ones keep their first prior
-MAX_VALUES = 2**13  # of a field that are read
+MAX_VALUES = 2**12  # of a field that are read
 
 
 class FieldValues(NamedTuple):
-    """Some distinct values of one field."""
+    """Some distinct values of each field whose prior is estimated. Lists and real values keep their first prior."""
 
-    field: int
+    fields: Array  # the field of each
     nu: Array
     tau: Array
     weights: Array  # how many values each stands for
 
-    def posteriors(self, mean: float, precision: float) -> tuple[Array, Array]:
-        """Each one's w - mean, and its gamma, under this prior."""
-        return (self.nu - self.tau * mean) / (self.tau + precision), self.tau / (self.tau + precision)
+    def posteriors(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        """Each value's w - mean, and its gamma, under these priors of the fields."""
+        precisions = self.tau + 1 / variances[self.fields]
+        return (self.nu - self.tau * means[self.fields]) / precisions, self.tau / precisions
+
+    def sum_by_field(self, numbers: Array, fields: int) -> Array:
+        return np.bincount(self.fields, self.weights * numbers, fields)
 
 
-def values_by_field(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> Iterator[FieldValues]:
-    """Of some of the sample's rows. Lists and real values are left out, and keep their first prior."""
+def field_values(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> FieldValues:
+    """Those in some of the sample's rows."""
+    listed = enumerate(core.features.fields[:MAX_FIELDS], 1)
+    fields = np.array([at for at, field in listed if not (field.multi_valued or field.real_valued)], np.int64)
+    slots = examples.single_slots(fields)
+    slots.sort()
+    is_new = np.ones(slots.shape, bool)
+    is_new[:, 1:] = slots[:, 1:] != slots[:, :-1]
+    distinct = [own[new] for own, new in zip(slots, is_new, strict=True)]
+    steps = np.array([-(-len(own) // MAX_VALUES) for own in distinct], np.int64)
+    chosen = [own[::step] for own, step in zip(distinct, steps, strict=True)]
+    sizes = np.array(list(map(len, chosen)), np.int64)
+
+    numbers = core.table.take(np.concatenate([np.empty(0, np.uint32), *chosen]), 0) / core.scale
+    nu, tau, clicks, others = numbers.T.astype(float, order="C")
     miss_click, miss_other = sample.log_chances_of_missing()
-    for at, field in enumerate(core.features.fields[:MAX_FIELDS], 1):
-        if field.multi_valued or field.real_valued:
-            continue
-        ordered = np.sort(examples.of_field(at).slots)
-        distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
-        step = -(-len(distinct) // MAX_VALUES)
-        nu, tau, clicks, others = (core.table.take(distinct[::step], 0) / core.scale).astype(float).T
-        log_chance_of_missing = np.minimum(clicks * miss_click + others * miss_other, max(miss_click, miss_other))
-        yield FieldValues(at, nu, tau, step / -np.expm1(log_chance_of_missing))
+    log_chance_of_missing = np.minimum(clicks * miss_click + others * miss_other, max(miss_click, miss_other))
+    return FieldValues(fields.repeat(sizes), nu, tau, steps.repeat(sizes) / -np.expm1(log_chance_of_missing))
 
 
 def estimate_means(core: CountingAdPredictor, sample: RowSample) -> None:
     """From the latest rows, since the weights of a field can drift together while those of others make up for it."""
+    values = field_values(core, core.features.apply(sample.batch(slice(-RECENT_ROWS, None))), sample)
     means = core.drift["prior_mean"]
-    for values in values_by_field(core, core.features.apply(sample.batch(slice(-RECENT_ROWS, None))), sample):
-        deviations, gamma = values.posteriors(means[values.field], core.precisions[values.field])
-        certainty = (values.weights * (gamma + DAMPING * (1 - gamma))).sum()
-        means[values.field] += (values.weights * deviations).sum() / (certainty + MEAN_STRENGTH)
+    deviations, gamma = values.posteriors(means, 1 / core.precisions)
+    certainties = values.sum_by_field(gamma + DAMPING * (1 - gamma), len(means))
+    means += values.sum_by_field(deviations, len(means)) / (certainties + MEAN_STRENGTH)
 
 
 def estimate_variances(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> None:
     """`examples` are the sample's rows."""
-    first_variances = 1 / core.first_precisions()
-    for values in values_by_field(core, examples, sample):
-        first_variance = first_variances[values.field]
-        variance = 1 / float(core.precisions[values.field])
-        for _ in range(STEPS):
-            deviations, gamma = values.posteriors(core.drift["prior_mean"][values.field], 1 / variance)
-            squares = (values.weights * deviations**2).sum() + STRENGTH * first_variance
-            variance = squares / ((values.weights * gamma).sum() + STRENGTH)
-        core.precisions[values.field] = 1 / min(max(variance, LEAST_SHARE * first_variance), GREATEST_VARIANCE)
+    values = field_values(core, examples, sample)
+    first, variances = 1 / core.first_precisions(), 1 / core.precisions
+    for _ in range(STEPS):
+        deviations, gamma = values.posteriors(core.drift["prior_mean"], variances)
+        squares = values.sum_by_field(deviations**2, len(first)) + STRENGTH * first
+        variances = squares / (values.sum_by_field(gamma, len(first)) + STRENGTH)
+    estimated = np.flatnonzero(np.bincount(values.fields))
+    core.precisions[estimated] = 1 / variances.clip(LEAST_SHARE * first, GREATEST_VARIANCE)[estimated]

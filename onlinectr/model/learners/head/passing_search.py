@@ -28,7 +28,7 @@ MIN_GAIN, MIN_SHARE = 6.0, 2e-4  # that a part must save: in nats, and as a shar
 TEMPERATURE = 3.0  # nats: settings are averaged with weights exp(gain / TEMPERATURE)
 BLOCK_SHARES = np.array([1] * 20 + [10]) / 400  # of the rows: many short blocks, then a long one, and so on
 SHORTEST_BLOCK = 16  # rows
-MAX_TRIALS = 12  # of fields, after each has been screened
+MAX_TRIALS = 20  # of fields, after each has been screened
 SUM_ROWS = 256  # over which float32 is enough for the loss
 
 ROW = record_type(
@@ -59,8 +59,8 @@ def average(values: Array, losses: Array) -> float:
 
 
 class PassingSearch:
-    def __init__(self, slots: Array, rows: TrainingRows, logits: Array, times: Array) -> None:
-        """`slots` has a column for each field. `logits` are the lasting model's, and `times` the clock's readings."""
+    def __init__(self, slots: dict[int, Array], rows: TrainingRows, logits: Array, times: Array) -> None:
+        """`slots` has each candidate field's. `logits` are the lasting model's, and `times` the clock's readings."""
         self.slots = slots
         self.span = float(times.max() - times.min())
         self.least_gain = max(MIN_GAIN, MIN_SHARE * rows.loss(logits))
@@ -77,7 +77,7 @@ class PassingSearch:
 
     def by_value(self, field: int) -> Array:
         """Each row's slot above its index, sorted. A value that has only one row can gain nothing, and is left out."""
-        slots = self.slots[:, field]
+        slots = self.slots[field]
         keys = np.sort(slots.astype(np.uint64) << 32 | np.arange(len(slots), dtype=np.uint64))
         repeats = np.diff(keys >> 32) == 0
         return keys[np.append(repeats, False) | np.append(False, repeats)]
@@ -111,21 +111,27 @@ class PassingSearch:
         self.rows["frozen_logit"][rows] += result.frozen[:, best]
         return Part(field, average(VARIANCES, result.losses), 1 / (time_constant * self.span))
 
-    def select(self, fields: list[int], old: Iterable[Part]) -> list[Part]:
-        """The fields are tried in the order of their gains alone. One that gets a part may get a second one."""
-        variances = dict.fromkeys(fields, FIRST_VARIANCE)
+    def ranked(self, variances: dict[int, float]) -> list[int]:
+        """The fields that promise a gain with these variances, the best first."""
+        fields = list(variances)
+        gains = each(lambda field: self.try_time_constants(self.by_value(field), variances[field])[0], fields)
+        best_first = sorted(zip(gains, fields, strict=True), reverse=True)
+        return [field for gain, field in best_first if gain > self.least_gain / 4]
+
+    def select(self, old: Iterable[Part]) -> list[Part]:
+        """The bias goes first, or every field would seem to gain by it. A field that gets a part may get another."""
+        variances = dict.fromkeys(self.slots, FIRST_VARIANCE)
         for part in old:
             variances[part.field] = max(part.variance, variances.get(part.field, 0))
-        gains = each(lambda field: self.try_time_constants(self.by_value(field), variances[field])[0], fields)
-        ranked = sorted(zip(gains, fields, strict=True), reverse=True)
-        queue = [(field, variances[field]) for gain, field in ranked if gain > self.least_gain / 4]
-        parts: list[Part] = []
-        for trial, (field, variance) in enumerate(queue):
+        of_bias = self.add_part(0, variances.pop(0))
+        parts = [of_bias] if of_bias else []
+        queue = self.ranked(variances) + [0] * len(parts)
+        for trial, field in enumerate(queue):
             if trial == MAX_TRIALS or len(parts) == MAX_PARTS - 1:
                 break
-            if new := self.add_part(field, variance):
+            if new := self.add_part(field, variances.pop(field, FIRST_VARIANCE)):
                 parts.append(new)
-                queue.append((field, FIRST_VARIANCE))
+                queue.append(field)
         if not any(part.field == 0 and 1 / part.rate > SLOW * self.span for part in parts):
             parts.append(Part(0, BIAS_VARIANCE, 1 / (BIAS_TIME_CONSTANT * self.span)))
         return parts

@@ -153,10 +153,12 @@ class Trainer:
             passing.replace([])
             return
         logits = (facts["live_logit"][timed] + rows.sampling).astype(np.float32)
-        slots = examples.slots[examples.starts[timed, None] + np.arange(min(features.fixed, MAX_PASSING_FIELDS))]
-        columns = [at for at, field in enumerate(features.fields, 1) if not (field.parts or field.real_valued)]
-        search = PassingSearch(slots, rows._replace(x=rows.x[:, :0]).take(timed), logits, facts["learned_at"][timed])
-        passing.replace(search.select([0, *(at for at in columns if at < slots.shape[1])], passing.parts.values()))
+        fixed = enumerate(features.fields[: min(features.fixed - 1, MAX_PASSING_FIELDS)], 1)
+        fields = [0, *(at for at, field in fixed if not (field.parts or field.real_valued))]
+        slots = dict(zip(fields, examples.single_slots(np.array(fields)).take(timed, 1), strict=True))
+        timed_rows = rows._replace(x=rows.x[:, :0]).take(timed)
+        search = PassingSearch(slots, timed_rows, logits, facts["learned_at"][timed])
+        passing.replace(search.select(passing.parts.values()))
         self.set_forgetting()
 
     def set_forgetting(self) -> None:
