@@ -82,6 +82,8 @@ class Model:
         if len(batch):
             self.before_change = None
         genuine = self.source_rates.without_weight(batch, run) if self.source_rates else batch
+        if self.features.weight_scale:
+            genuine = self.features.weight_scale.rescaled(genuine, run)
         examples = self.features.learn(genuine, run, room)
         if self.horizon:
             self.horizon.note(examples, run)

@@ -30,7 +30,7 @@ CLOCK = record_type(
     "elapsed",  # the clock's reading: the seconds, or the rows, that the log has covered
     "step",  # the moving average of the steps by which `latest` has advanced
     "rows",  # that have been learned
-    "waiting",  # how many times the incomplete block has
+    "waiting",  # the number of rows in the incomplete block
     "leaping",  # for how many blocks in a row the median has been a leap away
 )
 
@@ -94,6 +94,7 @@ def default_age(state: Array, horizon: tuple[float, float]) -> float:
 
 @inline
 def move_to(state: Array, median: float) -> None:
+    """Set the clock to a block's median time, unless that is a leap which is not yet confirmed."""
     clock = state[0]
     step = median - clock.latest
     longest_step = max(LEAP_SECONDS, LEAP_SHARE * clock.elapsed)

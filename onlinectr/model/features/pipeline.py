@@ -19,6 +19,7 @@ from onlinectr.model.features.prior import PriorLogit
 from onlinectr.model.features.scaling import Scaled
 from onlinectr.model.features.transform import Columns, Draft, ModelField, Transform, time_column
 from onlinectr.model.features.weekday import Weekday
+from onlinectr.model.features.weight_scale import WeightScale
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES, copy_masked
@@ -86,6 +87,7 @@ class Features:
         self.real_valued = any(field.real_valued for field in self.fields)
         self.prior = PriorLogit(schema)
         self.clock = Clock(schema.time is not None, options.horizon_span) if options.mixed else None
+        self.weight_scale = WeightScale() if schema.weight and not schema.sparse else None
         self.decay = Decay(*span(options.half_life)) if options.half_life else None
         if self.decay and self.decay.timed:
             time_column(schema, "--half-life as a duration")
@@ -124,6 +126,10 @@ class Features:
     def inherit(self, old: "Features") -> None:
         """Take over another's state, and the crosses that it found, for the fields that both have."""
         self.prior.tally[:] = old.prior.tally
+        if self.weight_scale and old.weight_scale:
+            self.weight_scale.extremes[:] = old.weight_scale.extremes
+        elif self.weight_scale:
+            self.weight_scale.extremes[:] = 1, 1  # the weight of each row so far
         if self.clock and old.clock:
             self.clock.state[:] = old.clock.state
         if self.decay and old.decay:
@@ -159,6 +165,7 @@ class Features:
 
     def arrays(self) -> dict[str, Array]:
         own = {"base": self.prior.tally} | ({"clock": self.decay.clock} if self.decay else {})
+        own |= self.weight_scale.arrays() if self.weight_scale else {}
         own |= self.clock.arrays() if self.clock else {}
         return own | {name: array for transform in self.transforms for name, array in transform.arrays().items()}
 

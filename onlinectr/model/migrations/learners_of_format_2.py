@@ -64,4 +64,9 @@ def extend_training(description: dict[str, Any], tensors: dict[str, Array]) -> N
     tensors["state.training.snapshot.reading"] = np.zeros(2)
 
 
-STEPS = state_origin, add_drift, replace_level, extend_training
+def keep_weights(description: dict[str, Any], tensors: dict[str, Array]) -> None:
+    """The model has taken its rows' weights as they are, and goes on doing so."""
+    tensors["features.weight_extremes"] = np.ones((1, 2))
+
+
+STEPS = keep_weights, state_origin, add_drift, replace_level, extend_training

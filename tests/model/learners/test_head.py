@@ -282,7 +282,7 @@ def test_the_number_of_cores_changes_no_bit(monkeypatch):
     for count in 1, 3:
         for module in cores, cross_search:
             monkeypatch.setattr(module, "usable_cores", lambda count=count: count)
-        model = Model(schema_of(6), learner="all,sgd")
+        model = Model(schema_of(6), learner="all,sgd,knn,constant", window=64)
         results.append((model.learn(parity(4000, [0, 2, 5])).probabilities.tobytes(), model.state()))
     assert results[0] == results[1]
 

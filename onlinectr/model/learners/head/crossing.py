@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,11 +15,14 @@ from onlinectr.model.learners.head.cross_search import CrossSearch, FoundCross, 
 from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
 from onlinectr.model.learners.head.sample import RowSample
+from onlinectr.model.learners.head.schedule import LONG_LOG
 from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor
 from onlinectr.model.learners.members import Members
 
 EAGER = 0.5  # the share of the usual gain that `--learner all` asks of a cross: doubtful ones help together
 STAYING_SHARE = 2 / 3  # of the gain that admits a cross, which it needs in order to be kept
+FEW_VALUES = 0.01  # of a field, as a share of the sample's rows: few enough for the sample to show each one's mean
+MIN_INTERACTION = 1.0  # nats
 SEEDS = 2**32
 
 
@@ -36,6 +40,8 @@ def revise_crosses(
     rows_ago = sample.facts["position"][-1] - sample.facts["position"]
     shares_since_found = [float(np.mean(rows_ago < (seen - cross.seed) % SEEDS)) for cross in features.found]
     dropped = useless(head, fit, shares_since_found, STAYING_SHARE * least_gain / fit.dispersion)
+    if seen >= LONG_LOG:  # in a shorter one, such a cross costs little time and often lowers the loss
+        dropped += [cross for cross in additive(head, batch, rows, fit) if cross not in dropped]
     if dropped:
         rows, fit = rearrange(head, [cross for cross in features.found if cross not in dropped], rows, fit)
         fit = regression.fit(rows, fit, head.centre, head.input_kinds())
@@ -76,7 +82,7 @@ def removal(head: Head, cross: int, share_since_found: float) -> Array:
 
     Its inputs' coefficients must be 0, but for its term's, which must cancel what the learners' shares give it. The
     other learners are not back-filled. So their terms match AdPredictor's only once they have had the cross for
-    nearly all of the sample.
+    nearly all of the sample, which is why that share is raised to a high power.
     """
     members = head.members
     constraints = np.zeros((INPUTS, len(head.coefficients)))
@@ -111,6 +117,31 @@ def useless(head: Head, fit: HeadFit, shares_since_found: list[float], least_gai
         _, b, covariance = constrained(b, covariance, left.pop(weakest))
         dropped.append(weakest)
     return dropped
+
+
+def additive(head: Head, batch: Batch, rows: TrainingRows, fit: HeadFit) -> Iterator[Cross]:
+    """The crosses, of fields with few values, that add nothing to the main effects of their parts.
+
+    A cross that was admitted by chance soon takes over a share of its parts' weights, and then looks indispensable. So
+    its terms are judged without their mean for each value of each part.
+    """
+    members = head.members
+    g, h = (rows.recency * own for own in rows.residuals(rows.logits(fit.coefficients)))
+    by_shares = logit_per_term(members) * fit.coefficients[1 : 1 + members.width].sum()
+    for at, cross in enumerate(members.features.found):
+        if cross.parts[-1] >= batch.hashes.shape[1]:
+            continue
+        values = [np.unique(batch.hashes[:, part], return_inverse=True)[1] for part in cross.parts]
+        if max(own.max() for own in values) > FEW_VALUES * len(batch):
+            continue
+        columns = columns_of(head, at)
+        interaction = times(rows.x[:, columns], fit.coefficients[columns]) + by_shares * rows.x[:, columns[0]]
+        for own in values:
+            means = np.bincount(own, h * interaction) / (np.bincount(own, h) + 1e-9)
+            interaction = interaction - means[own]
+        loss_without = (g * interaction + h * interaction**2 / 2).sum()
+        if loss_without < MIN_INTERACTION:
+            yield cross
 
 
 def rearrange(head: Head, crosses: list[Cross], rows: TrainingRows, fit: HeadFit) -> tuple[TrainingRows, HeadFit]:

@@ -22,10 +22,14 @@ from onlinectr.model.learners.linear.counting import CountingAdPredictor
 
 STRENGTH = 2.0  # of the first variance, in degrees of freedom
 STEPS = 2
-LEAST_SHARE, GREATEST_VARIANCE = 1 / 30, 0.5  # the first is a share of the first variance
-DAMPING = 0.2  # of a step in the mean: many fields of rare values would otherwise each make up for the same error
-MEAN_STRENGTH = 3.0  # of the mean so far, in values
+LEAST_SHARE = 1 / 30  # a variance never falls below this share of the one that its field started with
+GREATEST_VARIANCE = 0.5
+# A step in the mean is between Newton's (0) and that of expectation-maximisation (1). With Newton's, each of many
+# fields of rare values would make up for the same error in full.
+DAMPING = 0.2
+MEAN_STRENGTH = 1.0  # how many values the mean so far counts as
 RECENT_ROWS = 2**12  # of the sample, from which the means are estimated
+TOLERANCE = 0.2  # that is taken off each step, since a mean that moves by chance only disturbs the head's inputs
 MAX_FIELDS = 512  # later ones keep their first prior
 MAX_VALUES = 2**12  # of a field that are read
 
@@ -73,7 +77,8 @@ def estimate_means(core: CountingAdPredictor, sample: RowSample) -> None:
     means = core.drift["prior_mean"]
     deviations, gamma = values.posteriors(means, 1 / core.precisions)
     certainties = values.sum_by_field(gamma + DAMPING * (1 - gamma), len(means))
-    means += values.sum_by_field(deviations, len(means)) / (certainties + MEAN_STRENGTH)
+    steps = values.sum_by_field(deviations, len(means)) / (certainties + MEAN_STRENGTH)
+    means += steps - steps.clip(-TOLERANCE, TOLERANCE)
 
 
 def estimate_variances(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> None:

@@ -5,6 +5,8 @@ old. And "never seen" means "brand new" a minute after a checkpoint, but "of any
 term and novelty each get a second coefficient, which counts by the row's freshness (`linear/counting.py`).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from onlinectr.batch import Array
@@ -17,35 +19,59 @@ FRESH_AGE = 0.02  # as a share of the log: at this age a row's freshness is one 
 AGED_INPUTS = {"fresh_term": "term", "fresh_novelty": "novelty"}  # by the name of their second coefficient
 
 
-def fit_with_freshness(head: Head, rows: TrainingRows, start: HeadFit, ages: Array) -> tuple[TrainingRows, HeadFit]:
-    """Fit both kinds of coefficient together, and set the second ones.
+class AgedInput(NamedTuple):
+    name: str  # of its second coefficient
+    fields: Array  # that share the coefficient
+    column: int  # of the input, in the regression
+    kind: int  # of the second coefficient
 
-    Returns the rows with those coefficients' effect among their offsets, and the fit of the others.
+
+def aged_inputs(head: Head) -> list[AgedInput]:
+    members, groups = head.members, head.members.groups()
+    if not members.core or members.options.fresh:
+        return []
+    aged = []
+    for group in sorted({groups[part.field] for part in head.passing.parts.values() if part.field}):
+        fields = 1 + np.flatnonzero(groups[1:] == group)
+        for name, input_name in AGED_INPUTS.items():
+            kind = INPUT_NAMES.index(input_name)
+            aged.append(AgedInput(name, fields, head.first_column(group) + kind, INPUTS + kind))
+    return aged
+
+
+def fit_with_ages(head: Head, rows: TrainingRows, start: HeadFit, ages: Array) -> tuple[TrainingRows, HeadFit]:
+    """Fit all the coefficients together, and set the second ones.
+
+    Returns the rows with the second coefficients' effects among their offsets, and the fit of the others.
     """
-    members, kinds = head.members, head.input_kinds()
-    core, clock, groups = members.core, members.features.clock, members.groups()
-    drifting = {groups[part.field]: part.field for part in head.passing.parts.values() if part.field}
-    for name in AGED_INPUTS if core else ():
-        core.drift[name] *= np.isin(groups, list(drifting))  # type: ignore[union-attr]
-    if not (core and clock and drifting) or members.options.fresh:
-        return rows, regression.fit(rows, start, head.centre, kinds)
+    core, clock, aged = head.members.core, head.members.features.clock, aged_inputs(head)
+    if not (core and clock and aged):
+        set_second_coefficients(head, [], np.empty(0))
+        return rows, regression.fit(rows, start, head.centre, head.input_kinds())
 
     core.fresh_age[0] = max(FRESH_AGE * clock.elapsed, 1)
-    aged = [(group, name, INPUT_NAMES.index(AGED_INPUTS[name])) for group in sorted(drifting) for name in AGED_INPUTS]
-    columns = [head.first_column(group) + kind for group, _, kind in aged]
-    aged_x = rows.x[:, columns] * core.freshness(ages).astype(np.float32)[:, None]
+    freshness = core.freshness(ages).astype(np.float32)
+    extra = rows._replace(x=rows.x[:, [one.column for one in aged]] * freshness[:, None])
     joint_start = start._replace(
-        coefficients=np.append(start.coefficients, [core.drift[name][drifting[group]] for group, name, _ in aged]),
+        coefficients=np.append(start.coefficients, [core.drift[one.name][one.fields[0]] for one in aged]),
         precisions=np.append(start.precisions, np.full(len(aged), regression.PRECISION)),
     )
-    joint_kinds = np.append(kinds, [INPUTS + kind for _, _, kind in aged])
-    joint = regression.fit(rows._replace(x=np.hstack([rows.x, aged_x])), joint_start, head.centre, joint_kinds)
+    kinds = np.append(head.input_kinds(), [one.kind for one in aged])
+    joint = regression.fit(rows._replace(x=np.hstack([rows.x, extra.x])), joint_start, head.centre, kinds)
 
     width = rows.x.shape[1]
-    for (group, name, _), coefficient in zip(aged, joint.coefficients[width:], strict=True):
-        core.drift[name][1:][groups[1:] == group] = coefficient
+    set_second_coefficients(head, aged, joint.coefficients[width:])
     assert joint.covariance is not None
-    rest = HeadFit(
-        joint.coefficients[:width], joint.precisions[:width], joint.dispersion, joint.covariance[:width, :width]
-    )
-    return rows._replace(offsets=rows._replace(x=aged_x).logits(joint.coefficients[width:])), rest
+    covariance = joint.covariance[:width, :width]
+    others = HeadFit(joint.coefficients[:width], joint.precisions[:width], joint.dispersion, covariance)
+    return rows._replace(offsets=extra.logits(joint.coefficients[width:])), others
+
+
+def set_second_coefficients(head: Head, aged: list[AgedInput], coefficients: Array) -> None:
+    """Those of the other fields become 0."""
+    if core := head.members.core:
+        drift = core.drift.copy()
+        drift[list(AGED_INPUTS)] = 0
+        for one, coefficient in zip(aged, coefficients, strict=True):
+            drift[one.name][one.fields] = coefficient
+        core.drift[:] = drift

@@ -3,6 +3,7 @@
 A few fields have one, and so does the bias. A value's passing part is an Ornstein-Uhlenbeck process with the
 field's variance s and time constant tau. A Kalman filter tracks it, from the residuals of the lasting model, as a mean
 b and a variance v. A slot holds b, the explained variance e = s - v as a share of s, and the time of the last update.
+That time is rounded to a quarter of tau, so that a model file doesn't say just when a user was last seen.
 
 After a time t, with k = exp(-t / tau), b has become k b and e has become k^2 e. A row's logit z then gains
 
@@ -35,6 +36,7 @@ from onlinectr.support.records import as_numbers, record_type
 MAX_PARTS = 8
 MAX_BITS = 18  # of a part's table: only the values of the last few time constants need slots of their own
 FADED = 14.0  # time constants, after which nothing is left
+TICKS = 4  # in a time constant
 ONE = as_pairs(zeros(1, 2))  # tells `interpolate` that all lanes are the same
 F32: Any = np.float32
 
@@ -78,6 +80,12 @@ class PassingParts:
             self.slots[at] = 0
         entries[np.flatnonzero(entries["variance"] == 0)[: len(unmatched)]] = unmatched
         self.entries[:] = entries
+
+    def forget_faded(self, elapsed: float) -> None:
+        """Empty the slots of which nothing is left at this reading of the clock."""
+        for at, part in self.parts.items():
+            slots = self.slots[at]
+            slots[(slots["time"] < elapsed - FADED / max(part.rate, 1e-30)) & (slots["explained"] > 0)] = 0
 
     def inherit(self, old: "PassingParts", new_indices: Array) -> None:
         """`new_indices` has each old field's new index, or -1 for one that is dropped."""
@@ -126,10 +134,16 @@ class PassingParts:
 @inline
 def remaining(time_constants: float) -> float:
     """The share k that is left after so many time constants. Most rows come so soon that a series will do."""
-    if time_constants < F32(1 / 64):
+    if time_constants < F32(1 / 7):
         x = max(time_constants, F32(0))
-        return F32(1) - x * (F32(1) - x * (F32(1 / 2) - x * F32(1 / 6)))
+        return F32(1) - x * (F32(1) - x * (F32(1 / 2) - x * (F32(1 / 6) - x * F32(1 / 24))))
     return math.exp(-time_constants) if time_constants < F32(FADED) else F32(0)
+
+
+@inline
+def rounded_time(time: float, rate: float) -> float:
+    ticks_per_unit = rate * F32(TICKS)
+    return np.rint(time * ticks_per_unit) / ticks_per_unit if rate > 0 else F32(0)
 
 
 @kernel
@@ -150,11 +164,12 @@ def add_and_learn(table: Array, parts: Array, examples: Examples, weights: Array
             k = remaining((timing.scored_at[r] - slot.time) * part.rate)
             scored += k * (slot.mean + k * slot.explained * part.variance * curve)
             if weights[r] > 0:
-                if timing.learned_at[r] != timing.scored_at[r]:
-                    k = remaining((timing.learned_at[r] - slot.time) * part.rate)
-                slot.mean *= k
-                slot.explained *= k * k
-                slot.time = max(slot.time, timing.learned_at[r])
+                now = max(slot.time, rounded_time(timing.learned_at[r], part.rate))
+                if now > slot.time:
+                    k = remaining((now - slot.time) * part.rate)
+                    slot.mean *= k
+                    slot.explained *= k * k
+                    slot.time = now
                 learned += slot.mean + slot.explained * part.variance * curve
                 variance += part.variance * (F32(1) - slot.explained)
         logits[r] = lasting + scored

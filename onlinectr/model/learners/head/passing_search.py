@@ -19,14 +19,15 @@ from onlinectr.native.vectors import LANES, load, splat, store
 from onlinectr.support.cores import each
 from onlinectr.support.records import record_type
 
-TIME_CONSTANTS = np.geomspace(1e-3, 0.5, LANES - 1)  # that are tried, as shares of the sample's span
+TIME_CONSTANTS = np.geomspace(1e-3, 0.15, LANES - 1)  # that are tried, as shares of the sample's span
 VARIANCES = 2.5 ** np.arange(1.0 - LANES, 1)
 FIRST_VARIANCE = 0.03  # with which time constants are compared
 BIAS_VARIANCE, BIAS_TIME_CONSTANT = 0.01, 0.04  # unless a slow part is found: they keep a fresh model calibrated
 SLOW = 0.01  # a part is slow if its time constant is longer than this share of the log
 MIN_GAIN, MIN_SHARE = 6.0, 2e-4  # that a part must save: in nats, and as a share of the loss
 TEMPERATURE = 3.0  # nats: settings are averaged with weights exp(gain / TEMPERATURE)
-BLOCK_SHARES = np.array([1] * 20 + [10]) / 400  # of the rows: many short blocks, then a long one, and so on
+# The lengths of the blocks, as shares of the rows. The pattern repeats, so that both young and older rows are scored.
+BLOCK_SHARES = np.array([1] * 20 + [10]) / 400
 SHORTEST_BLOCK = 16  # rows
 MAX_TRIALS = 20  # of fields, after each has been screened
 SUM_ROWS = 256  # over which float32 is enough for the loss
@@ -76,7 +77,10 @@ class PassingSearch:
         self.rows["block"] = np.searchsorted(block_ends, np.arange(len(times)))
 
     def by_value(self, field: int) -> Array:
-        """Each row's slot above its index, sorted. A value that has only one row can gain nothing, and is left out."""
+        """The rows grouped by value, as sorted keys whose high half is a slot and whose low half is a row's index.
+
+        A value that has only one row can gain nothing, and is left out.
+        """
         slots = self.slots[field]
         keys = np.sort(slots.astype(np.uint64) << 32 | np.arange(len(slots), dtype=np.uint64))
         repeats = np.diff(keys >> 32) == 0
@@ -102,6 +106,8 @@ class PassingSearch:
         gain, time_constant, without = self.try_time_constants(keys, variance)
         if gain < self.least_gain / 4:
             return None
+        if field == 0:  # it also holds what sets a fresh model's level apart from an old one's, which mustn't linger
+            time_constant = min(time_constant, BIAS_TIME_CONSTANT)
         result = self.run(keys, VARIANCES, time_constant)
         best = result.losses.argmin()
         if without - result.losses[best] < self.least_gain:

@@ -18,7 +18,7 @@ from onlinectr.model.features.examples import Examples
 from onlinectr.model.learners.head import regression
 from onlinectr.model.learners.head.crossing import revise_crosses
 from onlinectr.model.learners.head.field_priors import estimate_means, estimate_variances
-from onlinectr.model.learners.head.freshness import fit_with_freshness
+from onlinectr.model.learners.head.freshness import fit_with_ages
 from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.passing_search import SLOW, PassingSearch
 from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
@@ -32,11 +32,11 @@ from onlinectr.native.replay import Run, call
 from onlinectr.support.records import as_numbers
 
 CHUNK = 4096  # rows that the snapshot scores at a time
-RECENCY = 0.25  # a row counts by this power of its position, as a share of the log
+RECENCY = 0.2  # a row counts by this power of its position, as a share of the log
 RECENT_CLICKS = 100  # in a log with so few, the rows count about equally
 SHARE_PRECISION = 1.0  # of the prior of the intercept and the shares
 MAX_PASSING_FIELDS = 128  # that are tried for a passing part
-DRIFTING_PRECISION = 30.0  # over a slow part's variance: where its field's lasting weights' precision levels off
+DRIFT_RATIO = 30.0  # a slow passing part's variance, over the least variance of its field's lasting weights
 
 
 class Trainer:
@@ -113,14 +113,16 @@ class Trainer:
         others *= other_scale
 
         last = facts["position"][-1]
-        head_start = RECENT_CLICKS * last / (clicks.sum() + 1)
-        recency = ((facts["position"] + head_start) / (last + head_start)) ** RECENCY
+        added_rows = RECENT_CLICKS * last / (clicks.sum() + 1)  # those in which so many clicks come
+        recency = ((facts["position"] + added_rows) / (last + added_rows)) ** RECENCY
         sampling = math.log(click_scale / other_scale)
         offsets = self.features.prior.current() + facts["level"] + sampling
         offsets, clicks, others, recency = np.array([offsets, clicks, others, recency], np.float32)
         return TrainingRows(self.sample.inputs, offsets, clicks, others, recency, sampling)
 
     def refit(self, seen: int) -> None:
+        """Fit the head to the sample, with the searches that are due after so many rows."""
+        self.head.passing.forget_faded(self.clock.elapsed)
         core, progress, rows = self.members.core, self.progress, self.training_rows()
         is_searching = seen >= progress["next_search"]
         if is_searching:
@@ -133,7 +135,7 @@ class Trainer:
                 self.choose_passing_parts(examples, rows)
 
         start = HeadFit(self.head.coefficients, self.precisions, progress["dispersion"])
-        rows, fit = fit_with_freshness(self.head, rows, start, self.sample.facts["age"])
+        rows, fit = fit_with_ages(self.head, rows, start, self.sample.facts["age"])
         self.head.coefficients = fit.coefficients
         written = np.empty(0, np.uint32)
         if core and is_searching:
@@ -162,15 +164,19 @@ class Trainer:
         self.set_forgetting()
 
     def set_forgetting(self) -> None:
-        """Let the lasting weights of a slowly drifting field move, so that the other fields don't take up its drift."""
+        """Cap the precision of the lasting weights in each field that has a slow passing part.
+
+        They can then follow the field's drift, which the other fields' weights would otherwise take up. The cap rises
+        as the sample thins, so that a log with more rows in the same time forgets no sooner.
+        """
         core = self.members.core
         if not core:
             return
         forgetting = np.zeros(len(core.drift))
-        ceiling = DRIFTING_PRECISION / self.sample.tally["click_rate"][0]  # a longer log has as long a memory in time
+        ratio = DRIFT_RATIO / self.sample.tally["click_rate"][0]
         for part in self.head.passing.parts.values():
             if part.field and 1 / part.rate > SLOW * self.clock.elapsed:
-                forgetting[part.field] = max(forgetting[part.field], part.variance / ceiling)
+                forgetting[part.field] = max(forgetting[part.field], part.variance / ratio)
         core.drift["forgetting"] = forgetting
 
     def search(self, rows: TrainingRows, fit: HeadFit, seen: int) -> tuple[HeadFit, Array]:

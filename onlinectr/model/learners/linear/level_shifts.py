@@ -27,7 +27,9 @@ BLOCK = 16  # rows between tests
 LEAST_SIZE, SWINGS = 0.6, 5.0  # of the shift that the tests look for: in logits, and in usual swings
 THRESHOLD = 12.0  # nats
 LIMIT = 12.0  # of a level
-AGILE = 200.0  # the greatest precision of a level that isn't lasting, so that it moves back before the weights can
+# The greatest precision of a level that isn't lasting. It goes by about so many clicks, and so moves back sooner than
+# the weights can.
+MEMORY = 200.0
 NEGLIGIBLE = 0.1  # a level that comes so near to 0 has ended
 LEEWAY = 1.5  # the greatest level, over the change in the logit of the plain click rate
 # The usual swings are measured in windows of rows. Each has this much variance, which is about its number of clicks,
@@ -52,7 +54,7 @@ LEVEL = record_type(
     "dispersion",  # the rows' squared residuals over their variance: above 1 where rows are heavy
     "swing",  # the variance, beyond chance, of a window's click rate around the predictions, in logits
     "size",  # of the shift that the tests look for
-    "allowance",  # what a unit of variance takes off their log-likelihood ratios
+    "allowance",  # the CUSUM's allowance: e^size - 1 - size for each unit of variance
 )
 # Sums over a run of rows. `expected` is that of the predictions, `variance` that of p (1 - p), and `squares` that of
 # the squared residuals.
@@ -112,12 +114,13 @@ def log_odds(clicks: float, weight: float, smoothing: float) -> float:
 
 @inline
 def end_window(state: Array, runs: Array) -> None:
+    """Update the usual swing and the dispersion, and from them the size of shift to look for."""
     own, window = state[0], runs[OPEN_WINDOW]
     residual = window.clicks - window.expected
     by_chance = window.squares / window.variance**2
     swing = (residual / window.variance) ** 2 - by_chance
     dispersion = window.squares / window.variance
-    if own.windows >= FIRST_WINDOWS:  # one shift must not pass for the usual
+    if own.windows >= FIRST_WINDOWS:  # capped at about three standard deviations, so that a shift isn't usual
         swing = min(swing, 9 * max(own.swing, 0.0) + 8 * own.dispersion / window.variance)
         dispersion = min(dispersion, 3 * max(own.dispersion, 1.0))
     own.windows += 1
@@ -142,6 +145,7 @@ def begin_level(state: Array, runs: Array, which: int, dispersion: float) -> Non
 
 @inline
 def bound_level(state: Array, runs: Array, dispersion: float) -> None:
+    """Keep the level within what the plain click rate shows, and end a shift that has come to nothing."""
     own, shifted, unshifted = state[0], runs[SHIFTED], runs[UNSHIFTED]
     change = log_odds(shifted.clicks, shifted.weight, dispersion) - log_odds(unshifted.clicks, unshifted.weight, 1.0)
     bound = max(-LIMIT, min(LEEWAY * change, LIMIT))
@@ -152,6 +156,7 @@ def bound_level(state: Array, runs: Array, dispersion: float) -> None:
 
 @inline
 def update_forecast(state: Array, time: float, timed: bool) -> None:
+    """Set the half-life and the lasting level by how long the current level has held."""
     own = state[0]
     held = max(time - own.start_time, 0.0)
     share_of_log = 1 - own.start_row / own.rows
@@ -163,18 +168,19 @@ def update_forecast(state: Array, time: float, timed: bool) -> None:
         maturity = share_of_log / LASTING_UNTIMED
     lasting_share = 1 - 1 / (1 + maturity * maturity * maturity * maturity)
     own.lasting = own.lasting_before + lasting_share * (own.level - own.lasting_before)
-    own.precision = min(own.precision, AGILE * (1 + maturity * maturity))
+    own.precision = min(own.precision, MEMORY * (1 + maturity * maturity))
 
 
 @inline
 def end_block(state: Array, runs: Array, time: float, timed: bool) -> None:
+    """Let a level in progress follow the block's residuals, and then add them to the window and to both tests."""
     own, block = state[0], runs[OPEN_BLOCK]
     residual = block.clicks - block.expected
     dispersion = max(own.dispersion, 1.0)
     if own.precision > 0:
         own.precision += block.variance / dispersion
         own.level += max(-1.0, min(residual / dispersion / own.precision, 1.0))
-        add_run(runs, SHIFTED, OPEN_BLOCK, 1 - min(block.variance / dispersion / AGILE, 1.0))
+        add_run(runs, SHIFTED, OPEN_BLOCK, 1 - min(block.variance / dispersion / MEMORY, 1.0))
     else:
         add_run(runs, UNSHIFTED, OPEN_BLOCK, 1.0)
     for which in range(OPEN_WINDOW, FALL + 1):
