@@ -44,7 +44,7 @@ SLOT = record_type(F32, "mean", "explained", "time")
 PART = record_type(F32, "field", "variance", "rate")  # an entry that is not in use has a variance of 0
 
 
-class Part(NamedTuple):
+class PassingPart(NamedTuple):
     field: int  # its index among the features' names, which is also its place in a row; the bias is 0
     variance: float
     rate: float  # 1 / tau
@@ -58,12 +58,12 @@ class PassingParts:
         self.entries = np.zeros(MAX_PARTS, PART)
 
     @property
-    def parts(self) -> dict[int, Part]:
+    def parts(self) -> dict[int, PassingPart]:
         """Those in use, by the index of their entry."""
         entries = enumerate(self.entries.tolist())
-        return {at: Part(int(field), variance, rate) for at, (field, variance, rate) in entries if variance > 0}
+        return {at: PassingPart(int(field), variance, rate) for at, (field, variance, rate) in entries if variance > 0}
 
-    def replace(self, parts: Sequence[Part]) -> None:
+    def replace(self, parts: Sequence[PassingPart]) -> None:
         """A new part goes on from the old one of its field whose rate is nearest. Any other starts empty."""
         old = self.parts
         entries = np.zeros(MAX_PARTS, PART)

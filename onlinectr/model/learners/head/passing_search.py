@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.model.learners.head.passing import FADED, MAX_PARTS, Part
+from onlinectr.model.learners.head.passing import FADED, MAX_PARTS, PassingPart
 from onlinectr.model.learners.head.regression import TrainingRows
 from onlinectr.model.learners.maths import LIMIT, clip, exp, log_ratio, sigmoid
 from onlinectr.native.jit import U64, kernel
@@ -100,7 +100,7 @@ class PassingSearch:
         *losses, without = self.run(keys, variances, np.append(TIME_CONSTANTS, 1)).losses
         return without - min(losses), average(TIME_CONSTANTS, np.array(losses)), without
 
-    def add_part(self, field: int, variance: float) -> Part | None:
+    def add_part(self, field: int, variance: float) -> PassingPart | None:
         """The field's best part, if it gains enough. The rows' logits then include it."""
         keys = self.by_value(field)
         gain, time_constant, without = self.try_time_constants(keys, variance)
@@ -115,7 +115,7 @@ class PassingSearch:
         rows = keys.astype(np.uint32)
         self.rows["live_logit"][rows] += result.live[:, best]
         self.rows["frozen_logit"][rows] += result.frozen[:, best]
-        return Part(field, average(VARIANCES, result.losses), 1 / (time_constant * self.span))
+        return PassingPart(field, average(VARIANCES, result.losses), 1 / (time_constant * self.span))
 
     def ranked(self, variances: dict[int, float]) -> list[int]:
         """The fields that promise a gain with these variances, the best first."""
@@ -124,7 +124,7 @@ class PassingSearch:
         best_first = sorted(zip(gains, fields, strict=True), reverse=True)
         return [field for gain, field in best_first if gain > self.least_gain / 4]
 
-    def select(self, old: Iterable[Part]) -> list[Part]:
+    def select(self, old: Iterable[PassingPart]) -> list[PassingPart]:
         """The bias goes first, or every field would seem to gain by it. A field that gets a part may get another."""
         variances = dict.fromkeys(self.slots, FIRST_VARIANCE)
         for part in old:
@@ -139,7 +139,7 @@ class PassingSearch:
                 parts.append(new)
                 queue.append(field)
         if not any(part.field == 0 and 1 / part.rate > SLOW * self.span for part in parts):
-            parts.append(Part(0, BIAS_VARIANCE, 1 / (BIAS_TIME_CONSTANT * self.span)))
+            parts.append(PassingPart(0, BIAS_VARIANCE, 1 / (BIAS_TIME_CONSTANT * self.span)))
         return parts
 
 
