@@ -21,7 +21,7 @@ from onlinectr.logs.encoding.values import MISSING_WORDS
 from onlinectr.logs.hashing import hash_of
 from onlinectr.model import store
 from onlinectr.model.export.onnx_export import as_onnx
-from onlinectr.model.learners.head.passing import Part
+from onlinectr.model.learners.head.passing import PassingPart
 from onlinectr.model.source_rates import SourceRates
 from tests.conftest import ROOT
 from tests.model.export.onnx_scoring import columns_of, session_of, worst_gap
@@ -87,7 +87,7 @@ def test_the_parts_that_fade_with_age_and_the_rates_of_sources(rows, tmp_path):
     onlinectr.fit(rows, **ROLES, bits=14).save(tmp_path / "m")
     model = store.load(tmp_path / "m")
     head, core, draw = model.ensemble.head, model.ensemble.members.core, np.random.default_rng(0)
-    head.passing.replace([Part(0, 0.3, 1e-5), Part(1, 0.5, 1e-4), Part(3, 0.2, 1e-6)])
+    head.passing.replace([PassingPart(0, 0.3, 1e-5), PassingPart(1, 0.5, 1e-4), PassingPart(3, 0.2, 1e-6)])
     head.passing.table[:] = draw.random(head.passing.table.shape) * [1, 1, model.features.clock.elapsed]
     for name in "prior_mean", "fresh_term", "fresh_novelty":
         core.drift[name][1:] = draw.normal(0, 0.1, len(core.drift) - 1)
