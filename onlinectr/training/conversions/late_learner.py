@@ -2,9 +2,8 @@
 
 Each row is checked at a few ages (`CheckAges`). A row that has converted is learned as a success at the next check. So
 by any age, the model has seen the share F of the successes that `DelayModel` estimates. It must see the same share of
-the failures, or young campaigns would look bad. Each row therefore draws a number u from 0 to 1, and is learned as a
-failure at the check k with F[k - 1] <= u < F[k], unless it has converted by then. It still may, so its weight is the
-chance that it never will:
+the failures, or young campaigns would look bad. At check k, a row that hasn't converted is therefore learned as a
+failure with the probability F[k] - F[k - 1]. It may still convert, so its weight is the chance that it never will:
 
     weight = (1 - p) / (1 - p F)
 
@@ -12,8 +11,8 @@ where p is the prediction that was made when the row came. At each check the exp
 the ratio p : (1 - p), nothing has to be undone, and a row is learned about once. On simulated logs this does as well as
 a discrete-time hazard, which learns a row at every check and needs a sum over the checks to predict.
 
-While F is being learned, a row may be a failure twice or never. To make up for that at its later checks would keep the
-totals right, but would unbalance those checks, and the model follows the latest rows.
+Each check draws anew. If a row could be a failure only once, any row that came a second time would be a success, and
+the model would learn that from a column such as the user's id, which tells it that it has seen the row before.
 
 The checks are made whenever the log's time passes a tick, so the result depends on the two logs alone.
 """
@@ -30,6 +29,7 @@ import numpy as np
 from onlinectr.batch import Array, Batch, concatenated
 from onlinectr.logs.columns.masking import rearranged
 from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.learners.head.sample import random_number
 from onlinectr.model.model import Model
 from onlinectr.model.restoring import kept_whole
 from onlinectr.native.jit import kernel
@@ -38,7 +38,7 @@ from onlinectr.training.conversions.feed_guard import FeedGuard
 from onlinectr.training.conversions.late_labels import Conversions
 
 ROUND_ROWS = 1 << 16  # of a cohort, at most, that are checked before the model learns
-GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples are spread more evenly than random numbers
+MOST_CHECKS = 64  # of a row; their ages double, so no wait has more
 
 
 class Checked(NamedTuple):
@@ -49,14 +49,15 @@ class Checked(NamedTuple):
 
 
 @kernel
-def check_rows(flags: Array, first_row: int, shares: tuple[Array, Array], scored: Array, out: Checked) -> None:
+def check_rows(
+    flags: Array, first_row: int, check: int, shares: tuple[Array, Array], scored: Array, out: Checked
+) -> None:
     """`flags` marks the rows that have been learned as successes. `shares` has F at the last check, and at this one."""
     before, now = shares
     for row in range(len(flags)):
-        multiple = (first_row + row) * GOLDEN
-        u = multiple - math.floor(multiple)
+        is_drawn = random_number((first_row + row) * MOST_CHECKS + check) < now[row] - before[row]
         p = scored[row, 0]
-        out.weights[row] = ((before[row] <= u) & (u < now[row])) * (1 - p) / (1 - p * now[row])
+        out.weights[row] = is_drawn * (1 - p) / (1 - p * now[row])
         if out.converted[row]:
             out.weights[row] = not flags[row]
             flags[row] = 1
@@ -160,7 +161,8 @@ class LateLearner:
             weights = np.empty(len(rows), np.float32)
             flags = cohort.flags[piece.offset : piece.offset + len(rows)]
             shares = delays.shares(rows, fields, cohort.check - 1), delays.shares(rows, fields, cohort.check)
-            check_rows(flags, cohort.first_row + piece.offset, shares, piece.scored, Checked(converted, weights))
+            first_row = cohort.first_row + piece.offset
+            check_rows(flags, first_row, cohort.check, shares, piece.scored, Checked(converted, weights))
 
             successes = np.flatnonzero(converted)
             converted_hashes.append(rows.hashes.take(successes, axis=0))

@@ -8,6 +8,7 @@ import pytest
 
 import onlinectr
 from onlinectr.model import store
+from onlinectr.model.model import Model
 from tests.simulators.brokers import MockCluster
 from tests.simulators.conversions import DAY, HOUR, START, clicks, with_delays, write_logs
 
@@ -179,6 +180,22 @@ def test_lost_conversions_are_not_learned_as_failures(cli, table, joined):
     assert "stopped matching" in guarded.err
     assert guarded.json["guard"]["paused"]
     assert calibration("guarded", table) > 1.3 * calibration("unguarded", table)
+
+
+def test_a_row_that_comes_again_is_no_likelier_to_be_a_success(table, monkeypatch):
+    lessons, update = [], Model.update
+
+    def recorded(model, rows):
+        lessons.append(pd.DataFrame({"line": rows.lines, "label": rows.labels, "weight": rows.weights}))
+        return update(model, rows)
+
+    monkeypatch.setattr(Model, "update", recorded)
+    rows = table.drop(columns=["truth", "converts"])
+    onlinectr.fit(rows, converted_at="converted_at", wait="4h", learner="ftrl", bits=14)
+    learned = pd.concat(lessons)
+    again = learned.line.duplicated()
+    first, second = (np.average(part.label, weights=part.weight) for part in (learned[~again], learned[again]))
+    assert second == pytest.approx(first, rel=0.15)
 
 
 def test_a_table_that_was_cut_short_teaches_no_false_failures(cli, table):
