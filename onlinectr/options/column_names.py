@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from onlinectr.schema import normalise
+from onlinectr.schema import Schema, normalise
 
 LABELS = (
     *("click", "clicked", "isclick", "isclicked", "hasclick", "hasclicked", "wasclicked", "clickflag", "clk", "label"),
@@ -17,6 +17,11 @@ TIMES = (
 IMPRESSIONS = ("impressions", "impression", "imps", "impr")
 WEIGHTS = ("sampleweight", "rowweight", "importanceweight")  # but "weight" alone may be a product's
 IDS = ("id", "rowid", "impressionid", "impid", "bidid", "requestid", "auctionid", "eventid", "instanceid", "clickid")
+# Such a column may have a row's id, or a user's. It stays a feature, and duplicates are known by it while it is unique.
+POSSIBLE_ID = re.compile(
+    r"[ug]uid|(log|record|row|entry|message|msg|trace|transaction|txn|unique|req|request|event|imp|impression|bid"
+    r"|auction|click|view|display)(id|uid|[ug]uid|key)"
+)
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 
@@ -50,6 +55,11 @@ def find_names(candidates: Iterable[str], names: Iterable[str]) -> list[str]:
     """The normalised names that match a candidate, ignoring punctuation and a type, in the candidates' order."""
     bare = {_bare(name): name for name in sorted(names, reverse=True)}
     return [bare[candidate] for candidate in candidates if candidate in bare]
+
+
+def row_key(schema: Schema) -> str | None:
+    """The column by which a duplicate row is known."""
+    return schema.id or next((name for name in schema.features if POSSIBLE_ID.fullmatch(_bare(name))), None)
 
 
 @functools.lru_cache(4096)  # each file of a folder has the same names

@@ -203,3 +203,25 @@ def test_conversions_are_learned_once(fit):
         table = log.drop(columns="click").assign(converted_at=converted[log.impression_id].array)
         assert fit(table, model, "--converted-at", "converted_at", "--wait", "1h").status == 0
     assert predictions("resent") == predictions("clean")
+
+
+@pytest.mark.parametrize("options", [(), ("--holdout-last", 500)], ids=str)
+@pytest.mark.parametrize("name", ["uuid", "log_id", "Event-UUID"])
+def test_a_column_that_may_be_the_id_shows_duplicates_and_stays_a_feature(fit, name, options):
+    result = fit(RESENT.rename(columns={"impression_id": name}), "m", *options)
+    assert result.json["duplicates"] == 300
+    assert name in result.json["columns"]["categorical"] or name.lower() in result.json["columns"]["categorical"]
+
+
+@pytest.mark.parametrize("change", [("--ignore", "price"), ("--categorical", "slot")], ids=str)
+def test_rows_are_known_after_a_change_of_columns(fit, change):
+    fit(CLEAN[:2000], "m")
+    wider = CLEAN.assign(slot=CLEAN.index % 3)
+    assert fit(wider[1000:], "m", "--resume", *change).json["rows"]["trained"] == 1000
+    assert fit(wider[500:], "m", "--resume").json["rows"]["trained"] == 0
+
+
+def test_ids_that_start_again_after_a_change_of_columns_are_new_rows(fit):
+    fit(CLEAN, "m")
+    later = log_of(3000, 1).assign(impression_id=CLEAN.impression_id)
+    assert fit(later, "m", "--resume", "--ignore", "price").json["rows"]["trained"] == 3000

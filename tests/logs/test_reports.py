@@ -137,3 +137,15 @@ def test_the_subtotals_of_small_groups_are_left_out(fit, size, subtotal):
 def test_a_total_may_include_rows_that_the_report_omits(fit):
     assert learned(fit(ROWS + "Total,,2000,50\n")) == (40, 39)
     assert learned(fit(ROWS + "total,Brand,2000,50\n")) == (41, 89)
+
+
+@pytest.mark.parametrize("step", [None, 200])
+@pytest.mark.parametrize("grand", ["", ",,1980,54\n"])
+@pytest.mark.parametrize("name", ["", "Total", "(All)"])
+def test_subtotals_above_their_groups_are_left_out(name, grand, step):
+    sizes = 4, 1, 7, 6
+    groups = ["".join(f"term {n},c{group},110,3\n" for n in range(size)) for group, size in enumerate(sizes)]
+    groups[2] = groups[2].replace("term 3", "")  # a real row with a blank cell
+    heads = [f"{name},c{group},{110 * size},{3 * size}\n" for group, size in enumerate(sizes)]
+    report = grand + "".join(head + rows for head, rows in zip(heads, groups, strict=True))
+    assert read(REPORT + report, impressions="impr.", step=step).weights == [110] * 18

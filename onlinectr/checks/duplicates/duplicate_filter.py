@@ -18,6 +18,7 @@ from onlinectr.checks.duplicates.replays import Replays, ReplayState
 from onlinectr.logs.encoding.fingerprints import DUPLICATE
 from onlinectr.model.steps import Step
 from onlinectr.native.replay import Recording
+from onlinectr.options.column_names import row_key
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring, stored, to_json
@@ -36,11 +37,13 @@ class DuplicateState:
     kept: bool = stored("kept", False)  # whether the last run had --keep-duplicates
     uniqueness: Uniqueness = stored("uniqueness", Uniqueness)
     replays: ReplayState = stored("replays", ReplayState)
+    features: list[str] = stored("features", list)  # the columns that the last run's fingerprints covered
 
 
 class DuplicateFilter(Check):
     def __init__(self, schema: Schema, saved: Saved, config: Config) -> None:
         self.schema, self.config = schema, config
+        self.key = row_key(schema)
         self.skipped = self.reported = 0
         self.warns = True
         with restoring("the model's record of its latest rows"):
@@ -50,9 +53,18 @@ class DuplicateFilter(Check):
             # Rows that are held out and never learned must be new to a later run.
             learns_all = config.validation.learn_holdout and not config.validation.holdout_day
             self.learned = None if learns_all or not config.validation.holds_out else _restored(WINDOW, saved, IDS)
+        self._follow_columns()
         self.at_start = saved if config.has_holdout or config.noise.noise_out else Saved()  # for a later pass
-        may_screen = schema.id and not (self.state.kept or config.following.follow or config.joining.key)
+        may_screen = self.key and not (self.state.kept or config.following.follow or config.joining.key)
         self.screen = RepeatScreen(self.ids.ring) if may_screen else None
+
+    def _follow_columns(self) -> None:
+        """After a change of columns, a row that comes again has other features than it had."""
+        features = list(self.schema.features)
+        if self.state.features != features and self.state.uniqueness.holds:
+            for ring in filter(None, (self.ids.ring, self.learned)):
+                ring.forget_features()
+        self.state.features = features
 
     def mark(self, batch: Batch) -> Batch:
         """For a source that holds rows back, as a join does: check them as they are read. `route` then only obeys."""
@@ -98,9 +110,9 @@ class DuplicateFilter(Check):
             rows = rows * (batch.weights > 0)  # a report lists idle keywords day after day
         if self.screen and self.screen.is_clear:
             self.ids.ring.append(rows)
-        elif self.schema.id:
+        elif self.key:
             repeats = self.ids.repeats(rows, batch.labels)
-        if self.schema.time and self.warns and not (self.schema.id and self.state.uniqueness.holds):
+        if self.schema.time and self.warns and not (self.key and self.state.uniqueness.holds):
             self.replays.watch(batch, rows)
         return repeats
 
@@ -111,7 +123,7 @@ class DuplicateFilter(Check):
             log.warning(
                 "%s, line %d: a row with the same %s and the same cells has come before. Such rows are skipped, "
                 "unless --keep-duplicates is given",
-                *(batch.source, batch.lines[rows[0]], self.schema.title(self.schema.id or "")),
+                *(batch.source, batch.lines[rows[0]], self.schema.title(self.key or "")),
             )
             self.reported = 1
         if self.config.following.follow and self.skipped >= 10 * self.reported > 0:
@@ -125,14 +137,14 @@ class DuplicateFilter(Check):
 
     def trained(self, step: Step) -> None:
         batch = step.routed.batch
-        if self.learned and batch.fingerprints is not None and self.schema.id and not self.config.joining.key:
+        if self.learned and batch.fingerprints is not None and self.key and not self.config.joining.key:
             learned = step.routed.mask(Status.TRAINED)
             if self.config.validation.learn_holdout:
                 learned |= step.routed.mask(Status.HELD_OUT)
             self.learned.append(batch.fingerprints[learned])
 
     def record(self, row: Batch, run: Recording) -> RecordedCheck:
-        if self.state.kept or not self.schema.id or row.fingerprints is None:
+        if self.state.kept or not self.key or row.fingerprints is None:
             return RecordedCheck()
         self.screen = None  # its sample would lack these rows
         check = OneRowCheck(self.ids, row.fingerprints, row.labels, run)

@@ -6,6 +6,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.checks.duplicates import index
+from onlinectr.logs.encoding.fingerprints import FEATURE_MASK
 from onlinectr.model.learners.contract import zeros
 from onlinectr.native.jit import U32, U64
 from onlinectr.support.saved import fixed_name
@@ -42,6 +43,11 @@ class FingerprintRing:
             room = self.ring[self.written % len(self.ring) :][: len(rows)]
             room[:], rows = rows[: len(room)], rows[len(room) :]
             self.counter += len(room)
+
+    def forget_features(self) -> None:
+        """From now on, know the rows so far by their id, label and time alone."""
+        self.ring[: self.written] &= ~FEATURE_MASK
+        self._room_until, self._names = -1, {}
 
     def look_up_and_add(self, rows: Array) -> Array:
         """What each row is, as in `index.py`. Those that the ring lacks are added."""

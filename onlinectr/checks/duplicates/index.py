@@ -11,7 +11,7 @@ has lost its group. If not, it moves to the next bucket. So a search goes on onl
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.logs.encoding.fingerprints import CELL_MASK, GOLDEN
+from onlinectr.logs.encoding.fingerprints import CELL_MASK, FEATURE_MASK, GOLDEN
 from onlinectr.native.buckets import BUCKET, has_tag
 from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
@@ -106,7 +106,7 @@ def _find(ring: Array, table: Array, written: int, row: U64) -> tuple[int, U64]:
     first, slot = _look_up(ring, table, written, row & ~CELL_MASK, ~CELL_MASK)
     if not first:
         return NEW, slot
-    if first == row:
+    if (first == row) | (first == row & ~FEATURE_MASK):  # the latter is from before a change of columns
         return REPEAT_OF_SHARED_ID if table[slot] & SHARED else REPEAT, slot
     same, _ = _look_up(ring, table, written, row, ~U64(0))
     return REPEAT_OF_SHARED_ID if same else OTHER_CELLS, slot

@@ -1,5 +1,6 @@
 """Leaves out what ad platforms add to a report's table: totals, which would count its clicks twice, and a footer."""
 
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -24,7 +25,7 @@ MOST_WAITING = 100_000  # rows that are held back while the first may prove to b
 
 def without_totals(batches: Iterable[Batch]) -> Iterator[Batch]:
     """One aggregated log's rows of data."""
-    return filter(len, map(Totals().without, _without_summary(batches)))
+    return filter(len, map(Totals().without, _without_summary(_without_group_heads(batches))))
 
 
 class Totals:
@@ -121,6 +122,61 @@ def _says_only_total(cells: list[bytes]) -> bool:
     return len(words) == 1 and bool(NAMED_TOTAL.match(words[0])) and any(map(BLANK.fullmatch, cells))
 
 
+def _without_group_heads(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Leave out subtotals that stand above their groups. Rows wait until the first group shows whether they do."""
+    batches = filter(len, batches)
+    if (first := next(batches, None)) is None:
+        return
+    waiting = [first]
+    heads = 0 if first.counts is None else _leading_heads(cells_of(first))
+    if heads:
+        subtotal = SummaryRow(first[heads - 1 :])
+        yield from subtotal.wait_for(batches, waiting)
+    rows: Iterator[Batch] = itertools.chain(waiting, batches)
+    if heads and subtotal.is_total:
+        log.info("%s, line %d: totals above their rows are left out", first.source, first.lines[0])
+        rows = map(Groups(cells_of(first), heads).without_heads, rows)
+    yield from rows
+
+
+def _marks(cells: Cells, row: int) -> frozenset[int]:
+    """The columns that the row may sum over."""
+    own = enumerate(_row(cells, row))
+    return frozenset(column for column, cell in own if BLANK.fullmatch(cell) or TOTAL_WORD.search(cell))
+
+
+def _leading_heads(cells: Cells) -> int:
+    """How many of the first rows may be totals, each of fewer columns than the one above it."""
+    if _headings_in(_row(cells, 0)):  # `Totals` goes by those
+        return 0
+    row = 0
+    while row + 1 < len(cells.starts) and _marks(cells, row) > _marks(cells, row + 1):
+        row += 1
+    return row
+
+
+class Groups:
+    """Follows a log in which each group starts with its subtotal, and ends when its rows add up to that."""
+
+    def __init__(self, cells: Cells, heads: int) -> None:
+        self.columns = _marks(cells, heads - 1) - _marks(cells, heads)  # that every subtotal sums over
+        self.remaining = 0.0  # impressions of the latest group
+        self.above: frozenset[int] = frozenset()  # the marks of the row above, if that was a subtotal
+
+    def without_heads(self, batch: Batch) -> Batch:
+        if batch.counts is None:
+            return batch
+        cells, impressions = cells_of(batch), batch.counts[:, 1].tolist()
+        kept = np.ones(len(batch), bool)
+        for row, own in enumerate(impressions):
+            marks = _marks(cells, row) if self.remaining <= 0 or self.above else frozenset()
+            if self.columns <= marks and (marks < self.above or not self.above):
+                kept[row], self.remaining, self.above = False, own, marks
+            else:
+                self.remaining, self.above = self.remaining - own, frozenset()
+        return batch[kept]
+
+
 def _without_summary(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Leave out a first row that is the total of those below it. Rows wait until their sums reach its counts."""
     batches = filter(len, batches)
@@ -131,13 +187,7 @@ def _without_summary(batches: Iterable[Batch]) -> Iterator[Batch]:
         yield from batches
         return
     summary, waiting = SummaryRow(first), [first]
-    try:
-        while summary.is_total is None and summary.below.rows < MOST_WAITING and (batch := next(batches, None)):
-            summary.add(batch)
-            waiting.append(batch)
-    except DataError:  # as at the end of a followed file
-        yield from waiting
-        raise
+    yield from summary.wait_for(batches, waiting)
     too_many = summary.is_total is None and summary.below.rows >= MOST_WAITING
     if left_out := bool(summary.is_total or (too_many and NAMED_TOTAL.match(summary.cells[0]))):
         log.info("%s, line %d: a row of totals is left out", first.source, first.lines[0])
@@ -161,6 +211,16 @@ class SummaryRow:
         self.counts, self.cells, self.below = first.counts[0], _row(cells_of(first), 0), Sums()
         self.is_total: bool | None = None if self.counts[1] > 2 else False  # None until those rows reach its counts
         self.add(first[1:])
+
+    def wait_for(self, batches: Iterator[Batch], waiting: list[Batch]) -> Iterator[Batch]:
+        """Add batches to `waiting` until they decide it. They are yielded only if the log ends with an error."""
+        try:
+            while self.is_total is None and self.below.rows < MOST_WAITING and (batch := next(batches, None)):
+                self.add(batch)
+                waiting.append(batch)
+        except DataError:  # as at the end of a followed file
+            yield from waiting
+            raise
 
     def add(self, batch: Batch) -> None:
         if self.is_total is None and batch.counts is not None:

@@ -40,6 +40,7 @@ from onlinectr.logs.formats.tolerant import locate
 from onlinectr.logs.hashing import hash_of, seed_of
 from onlinectr.logs.reading.extra_columns import baselines_in, with_defaults
 from onlinectr.native.replay import Run, call
+from onlinectr.options.column_names import row_key
 from onlinectr.schema import Field, Schema
 from onlinectr.support.wording import listed, quoted
 
@@ -84,9 +85,10 @@ class EncodingPlan:
                 raise DataError(f"{missing}. Its columns are {listed(format.titles)}")
         steps = _steps(schema, labelled, format.weight)
         # Without an id, fingerprints serve only to notice that the time goes back over the same rows.
-        fingerprinted = schema.fingerprinted and (schema.id in place if schema.id else bool(schema.time))
-        if fingerprinted and schema.id:
-            steps.append((ID, schema.id, 0, 0, 0, 0, 0))
+        key = row_key(schema)
+        fingerprinted = schema.fingerprinted and (key in place if key else bool(schema.time))
+        if fingerprinted and key:
+            steps.append((ID, key, 0, 0, 0, 0, 0))
         needed = {column for _, column, *_ in steps}.union(schema.multi, [schema.label] * labelled)
         if absent := sorted(needed - set(place)):
             raise DataError(
@@ -154,7 +156,8 @@ class EncodingPlan:
         list_errors = np.zeros(rows, np.int8)
         lists = lists_in(cells, self.lists, list_errors, run, room) if len(self.lists) else None
         if lists and self.fingerprinted:
-            run(add_items, lists.starts, lists.hashes, lists.values, bool(self.schema.id), out.fingerprints)
+            has_id = bool(row_key(self.schema))
+            run(add_items, lists.starts, lists.hashes, lists.values, has_id, out.fingerprints)
         return out, with_tokens(lists, cells, out.hashes, self.text, run) if len(self.text) else lists, list_errors
 
     def errors(self, cells: Cells, out: Encoded, list_errors: Array) -> dict[int, str]:

@@ -12,6 +12,7 @@ from onlinectr.logs.sources.logs import Log
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Tally
 from onlinectr.model.steps import OnProgress, Progress
+from onlinectr.options.column_names import row_key
 from onlinectr.options.config import Config
 from onlinectr.options.learning import Learning
 from onlinectr.support.routing import Routed, Status
@@ -64,7 +65,8 @@ class TrainingStream:
 
     def hold_out_last_tenth(self) -> None:
         schema = self.model.schema  # duplicates are known by all their cells
-        bare = Model(self.model.layout, schema if schema.id else schema.without_categories(), Learning(("constant",)))
+        schema = schema if row_key(schema) else schema.without_categories()
+        bare = Model(self.model.layout, schema, Learning(("constant",)))
         stream = self.with_progress("counting rows", self.loop.replay_input(self.reread(bare)))
         rows = sum(routed.count(Status.TRAINED) for routed in stream)
         if rows < 10:

@@ -48,8 +48,8 @@ def test_each_check_teaches_the_true_rate(p):
     random, rows = np.random.default_rng(0), 400_000
     arrives = np.where(random.random(rows) < p, random.random(rows), np.inf)  # the share by which it has
     flags, scored = np.zeros(rows, np.uint8), np.full((rows, 3), p, np.float32)
-    for before, share in (0.0, 0.2), (0.2, 0.5), (0.5, 1.0):
+    for check, (before, share) in enumerate([(0.0, 0.2), (0.2, 0.5), (0.5, 1.0)]):
         out = Checked(arrives <= share, np.empty(rows, np.float32))
-        check_rows(flags, 0, (np.full(rows, before), np.full(rows, share)), scored, out)
+        check_rows(flags, 0, check, (np.full(rows, before), np.full(rows, share)), scored, out)
         assert np.average(out.converted, weights=out.weights) == pytest.approx(p, rel=0.05)
     assert np.array_equal(flags, arrives <= 1)
