@@ -4,7 +4,8 @@ The high bits hash the row's id, and the low `CELL_BITS` everything that is lear
 column, the high bits hash the latter too. In one with ids, only the lowest `FEATURE_BITS` depend on the features, so
 that a row can be known by the rest once the model's columns have changed.
 
-A row whose id is missing has the fingerprint 0. The encoder makes them a tile at a time, while the rows are in the cache.
+A row whose id is missing has the fingerprint 0. The encoder makes them a tile at a time, while the rows are in
+the cache.
 """
 
 import numpy as np
