@@ -1,15 +1,16 @@
 """The rows of a table that a model hasn't learned, in time order, and the position that a checkpoint stores."""
 
+import copy
 import datetime
 import logging
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from onlinectr.batch import Place
-from onlinectr.logs.lake.versions import Commit, LakeTable, Version
+from onlinectr.logs.lake.versions import Commit, FileMerge, LakeTable, Version
 from onlinectr.options.column_names import TIME_LIKE, TIMES, find_names
 from onlinectr.schema import normalise
 from onlinectr.support.notes import stored
@@ -32,6 +33,7 @@ class TablePosition:
     version: Version = stored("version")
     unfinished: bool = stored("unfinished", True)
     rows: dict[str, int] = stored("rows", dict)  # by file, for those that have been begun beyond that, or ALL_ROWS
+    merges: dict[str, FileMerge] = stored("merges", dict)  # what those keys of `rows` stand for that are no one file
 
 
 class Backlog:
@@ -39,7 +41,7 @@ class Backlog:
 
     def __init__(self, table: LakeTable, position: TablePosition | None, time: str | None) -> None:
         self.table, self.time = table, time
-        self.position = replace(position, rows=dict(position.rows)) if position else TablePosition(table.version)
+        self.position = copy.deepcopy(position) if position else TablePosition(table.version)
         self._listed = self.position.version
         self._commits: deque[Commit] = deque()  # those that aren't wholly learned
         self._checked = 0  # files of the oldest commit that are known to be learned
@@ -53,6 +55,8 @@ class Backlog:
         if self.position.unfinished and not self._began:
             commits.insert(0, Commit(self._listed, table.files_at(self._listed)))
         files = [file for commit in commits for file in commit.appended if rows.get(file.key) != ALL_ROWS]
+        if not self._began:
+            files = with_merges(files, self.position.merges.values())
         self._warn_of([commit.change for commit in commits if commit.change])
         self._commits += commits
         self._listed, self._began = commits[-1].version if commits else self._listed, True
@@ -62,7 +66,13 @@ class Backlog:
 
     def advance(self, file: "TableFile", rows: int) -> None:
         """Record that a file's first rows have been learned, or ALL_ROWS."""
-        self.position.rows[file.key] = rows
+        position = self.position
+        position.rows[file.key] = rows
+        if file.merge:
+            position.merges[file.key] = file.merge
+        if file.merge and rows == ALL_ROWS:
+            del position.rows[file.key], position.merges[file.key]
+            position.rows.update(dict.fromkeys(file.merge.files, ALL_ROWS))
         self.advances += 1
         self._move_on()
 
@@ -90,15 +100,26 @@ class Backlog:
             )
 
 
+def with_merges(files: Sequence["TableFile"], merges: Iterable[FileMerge]) -> list["TableFile"]:
+    """The files, merged again as they were by the run that began them."""
+    from onlinectr.logs.lake.merged_files import MergedFiles  # which needs pyarrow
+
+    alone = {file.key: file for file in files}
+    merged = [MergedFiles.of([alone.pop(key) for key in merge.files], merge.time) for merge in merges]
+    return [*merged, *alone.values()]
+
+
 def by_time(files: Sequence["TableFile"], stated: str | None = None) -> list["TableFile"]:
     """The files by their earliest times, if the table's statistics or partitions have one for each."""
+    from onlinectr.logs.lake.merged_files import merged_where_overlapping  # which needs pyarrow
+
     titles = {normalise(title): title for file in files[:1] for title in (*file.columns.names, *file.partition.values)}
     guesses = find_names(TIMES, titles) + sorted(filter(TIME_LIKE.fullmatch, titles))
     for name in filter(titles.get, [normalise(stated or ""), *guesses]):
         bounds: list[Any] = [file.bounds(titles[name]) for file in files]
         if all(one and all(is_time(value, name == normalise(stated or "")) for value in one) for one in bounds):
             order = sorted(range(len(files)), key=lambda at: (bounds[at], files[at].partition.seconds))
-            return [files[at] for at in order]
+            return merged_where_overlapping([files[at] for at in order], titles[name])
     return sorted(files, key=lambda file: (file.partition.date or "", file.partition.seconds))
 
 

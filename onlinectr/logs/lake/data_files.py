@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from onlinectr.errors import DataError
 from onlinectr.logs.formats.arrow import Arrow, Records
 from onlinectr.logs.formats.blocks import rows_per_block
 from onlinectr.logs.formats.parquet import Parquet
 from onlinectr.logs.formats.tables import DecodedLog, Table
-from onlinectr.logs.lake.versions import AFTER_EXPIRY, LakeTable
+from onlinectr.logs.lake.versions import AFTER_EXPIRY, FileMerge, LakeTable
 from onlinectr.logs.sources.logs import read_errors
 from onlinectr.logs.sources.urls import filesystem, open_url
 
@@ -37,6 +38,7 @@ class TableFile(DecodedLog):
     columns: pa.Schema  # the table's. One that the file lacks is empty
     bounds: Callable[[str], Bounds | None]  # of a column, if the table has statistics of it
     most_rows: float = math.inf  # for a sample
+    merge: FileMerge | None = None  # if it stands for several files
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"lake": None, "bounds": None}  # a cluster's worker needs only the file
@@ -59,6 +61,14 @@ class TableFile(DecodedLog):
         blocks = self._blocks(batches, rows_per_block(len(format.titles)))
         stack.callback(blocks.close)
         return Table(format, lambda _: self._wanted(next(blocks, None)))
+
+    def batches(self, stack: contextlib.ExitStack, rows: int) -> Iterator[pa.RecordBatch]:
+        """All the file's rows, so many at a time unless they have to be converted."""
+        with self._errors():
+            if (batches := self.converted(stack)) is None:
+                options = {"pre_buffer": False, "buffer_size": 1 << 16, "page_checksum_verification": True}
+                batches = pq.ParquetFile(self.stored(stack), **options).iter_batches(rows, use_threads=False)
+            yield from batches
 
     def stored(self, stack: contextlib.ExitStack) -> Any:
         """The file, open for random access."""

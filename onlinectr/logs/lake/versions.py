@@ -21,6 +21,14 @@ class Version:
     snapshot: str = stored("snapshot", "")  # Iceberg's snapshot id; empty before the first snapshot
 
 
+@dataclass(frozen=True)
+class FileMerge:
+    """Files that are read as one log, in the order of a column."""
+
+    time: str = stored("time")
+    files: tuple[str, ...] = stored("files")  # their keys
+
+
 class Commit(NamedTuple):
     """A step from one version to a later one. A compaction has neither files nor a change."""
 

@@ -8,6 +8,7 @@ import threading
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -18,12 +19,14 @@ from pyroaring import BitMap64
 
 import onlinectr
 from onlinectr.errors import DataError
-from onlinectr.logs.lake.backlog import ALL_ROWS, Backlog
+from onlinectr.logs.formats import blocks
+from onlinectr.logs.lake.backlog import ALL_ROWS, Backlog, TablePosition
 from onlinectr.logs.lake.table_folders import table_at
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import logs_at
 from onlinectr.options.reading import Layout, Roles
-from tests.simulators.lakes import WRITERS, DeltaWriter, IcebergWriter, changes, impressions
+from onlinectr.support.notes import from_json, to_json
+from tests.simulators.lakes import START, WRITERS, DeltaWriter, IcebergWriter, changes, impressions
 
 each_format = pytest.mark.parametrize("kind", WRITERS)
 
@@ -82,6 +85,53 @@ def test_files_are_read_in_time_order_and_from_the_saved_row(tmp_path, kind):
     writer.compact()
     writer.append(impressions(40, 50))
     assert learn_all(Backlog(table_at(writer.path), backlog.position, None)) == list(range(13, 50))
+
+
+@each_format
+def test_partitions_of_one_period_are_merged_by_time_and_go_on_from_the_saved_row(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_LINES", 7)
+    writer = WRITERS[kind](tmp_path, partitioned=True)
+    for start in 40, 0:
+        writer.append(impressions(start, start + 40))
+    assert ids(logs_at([writer.path])) == list(range(80))
+    backlog = Backlog(table_at(writer.path), None, None)
+    backlog.advance(backlog.new_files()[0], 25)
+    writer.add_column()
+    writer.append(impressions(0, 10))
+    saved = from_json(TablePosition, to_json(backlog.position))
+    backlog = Backlog(table_at(writer.path), saved, None)
+    assert sorted(learn_all(backlog)) == [*range(10), *range(25, 80)]
+    assert not backlog.position.rows and not backlog.position.merges
+
+
+@pytest.mark.parametrize("spelling", [pa.int64(), pa.timestamp("s"), pa.string()])
+def test_the_order_of_merged_files_does_not_depend_on_the_buffers(tmp_path, spelling, monkeypatch):
+    """With equal, missing and stray times, since a restart finds its place by counting rows."""
+    draw, rows = np.random.default_rng(0), np.arange(300)
+    seconds = pa.array(START + rows // 20 + 5 * (draw.random(300) < 0.02), mask=draw.random(300) < 0.1)
+    times = seconds if spelling == pa.int64() else seconds.cast(pa.timestamp("s")).cast(spelling)
+    table = pa.table({"id": rows, "ts": times, "site": draw.integers(4, size=300), "click": rows % 2})
+    write_deltalake(tmp_path, table, partition_by=["site"])
+    orders = []
+    for buffered in 1, 8, 1000:
+        monkeypatch.setattr(blocks, "BLOCK_LINES", buffered)
+        orders.append(ids(logs_at([str(tmp_path)])))
+    assert orders[0] == orders[1] == orders[2] and sorted(orders[0]) == list(rows)
+    assert np.corrcoef(orders[0], rows)[0, 1] > 0.8
+
+
+def test_merged_files_may_store_their_columns_differently(tmp_path):
+    writer = DeltaWriter(tmp_path)
+    rows = impressions(0, 30)
+    rows = rows.append_column("user", pa.array([{"age": row, "tags": ["a"]} for row in range(30)]))
+    for first in range(3):
+        write_deltalake(writer.path, rows.take(np.arange(first, 30, 3)), mode="append", schema_mode="merge")
+    first, second, _ = Path(writer.path).glob("*.parquet")
+    stored = pq.read_table(first)
+    pq.write_table(stored.set_column(3, "ad", stored["ad"].cast(pa.string()).dictionary_encode()), first)
+    pq.write_table(pq.read_table(second), second, use_deprecated_int96_timestamps=True, store_schema=False)
+    expected = [(b"%d" % row, b"a%d" % (row * 7919 % 13)) for row in range(30)]
+    assert cells(logs_at([writer.path]), "user.age", "ad") == expected
 
 
 @each_format

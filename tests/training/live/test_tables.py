@@ -67,7 +67,7 @@ def test_resume_and_follow_share_the_position(cli, tmp_path, kind):
 
 @pytest.mark.parametrize("more", [(), ("--cluster", "local")])
 def test_held_out_rows_are_learned_by_the_next_run(cli, tmp_path, more):
-    writer = WRITERS["iceberg" if more else "delta"](tmp_path)
+    writer = WRITERS["iceberg" if more else "delta"](tmp_path, partitioned=True)
     for start in 200, 0, 100:
         writer.append(impressions(start, start + 100))
     assert resume(cli, writer.path, "--holdout-last", 130).json["rows"]["trained"] == 170
@@ -109,3 +109,12 @@ def test_a_table_of_clicks(cli, tmp_path, follow):
     summary = (catch_up(cli, *words, log=shown.path) if follow else resume(cli, shown.path, *words)).json
     trained = summary["rows"]["trained"]
     assert trained > (6000 if follow else 19_800) and summary["progressive"]["clicks"] == -(-trained // 5)
+
+
+def test_tables_whose_partitions_cover_the_same_hours_are_joined(cli, tmp_path):
+    shown, clicked = (DeltaWriter(tmp_path / name, partitioned=True) for name in ("shown", "clicked"))
+    rows = impressions(0, 50_000).take(np.arange(0, 50_000, 7))
+    shown.append(rows)
+    clicked.append(rows.filter(pa.array(np.arange(len(rows)) % 3 == 0)))
+    join = resume(cli, shown.path, "--clicks", clicked.path, "--join-on", "id").json["join"]
+    assert join["matched"] == join["clicks"] == len(rows) // 3
