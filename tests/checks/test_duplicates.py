@@ -184,6 +184,12 @@ def test_a_stretch_is_skipped_from_its_first_row_although_only_a_sample_is_looke
     assert onlinectr.fit(["1.csv", "2.csv", "3.csv"], learner="ftrl", bits=10).progressive["rows"] == 3000
 
 
+def test_the_default_model_looks_up_every_row(monkeypatch):
+    monkeypatch.setattr(repeat_screen, "FIRST_ROWS", 0)
+    monkeypatch.setattr(repeat_screen, "SMALL", 0)
+    assert onlinectr.fit(pd.concat([CLEAN, CLEAN[:1]]), bits=10).progressive["rows"] == 3000
+
+
 def test_full_segments_are_written_once_and_removed_when_no_checkpoint_needs_them(tmp_path):
     model = onlinectr.fit(CLEAN, learner="ftrl", bits=10)
     model._online.loop.duplicates.ids.ring.append(fingerprints(SEGMENT, 0))

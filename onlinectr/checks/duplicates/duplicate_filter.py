@@ -55,8 +55,8 @@ class DuplicateFilter(Check):
             self.learned = None if learns_all or not config.validation.holds_out else _restored(WINDOW, saved, IDS)
         self._follow_columns()
         self.at_start = saved if config.has_holdout or config.noise.noise_out else Saved()  # for a later pass
-        may_screen = self.key and not (self.state.kept or config.following.follow or config.joining.key)
-        self.screen = RepeatScreen(self.ids.ring) if may_screen else None
+        looks_up_all = config.learning.mixed or config.following.follow or config.joining.key
+        self.screen = RepeatScreen(self.ids.ring) if self.key and not (self.state.kept or looks_up_all) else None
 
     def _follow_columns(self) -> None:
         """After a change of columns, a row that comes again has other features than it had."""

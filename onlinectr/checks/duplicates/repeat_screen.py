@@ -1,4 +1,4 @@
-"""Spares a long log that has no repeats the cost of looking up every row, which is a tenth of FTRL's time.
+"""Spares a lone linear learner the cost of looking up every row of a clean log, which is over a tenth of its time.
 
 The log's rows are only written down, until a sample of them shows a repeat. The sample runs one batch ahead, so that
 the start of a resent stretch is looked up too, however few of its rows are in that batch.
