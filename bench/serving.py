@@ -31,6 +31,7 @@ from bench.harness import onlinectr as command
 CANDIDATES, REQUESTS = 200, 500  # different requests, so that the tables' slots aren't all in the cache
 AD = ["banner_pos", *(f"C{n}" for n in range(14, 22))]
 RELOAD_SECONDS = 3
+TURNS = 10
 PACE = 1000  # requests a second
 
 
@@ -63,8 +64,8 @@ class Client:
 def serving(model: Path | str, *words: object) -> Iterator[tuple[int, int]]:
     """Yields the port and the process's id."""
     words = command("serve", "--model", model, "--port", 0, *words)
-    said = Path(str(model).rpartition("=")[2]).with_name("messages")
-    with said.open("w") as err, subprocess.Popen(list(map(str, words)), stderr=err) as process:
+    with tempfile.NamedTemporaryFile() as err, subprocess.Popen(list(map(str, words)), stderr=err) as process:
+        said = Path(err.name)
         try:
             while not (found := re.search(r"http://\S+:(\d+)\n", said.read_text())):
                 assert process.poll() is None, said.read_text()
@@ -99,8 +100,8 @@ def reloading(live: Path, checkpoints: Sequence[Path], seconds: float = RELOAD_S
         thread.join()
 
 
-def timed(port: int, bodies: list[dict], seconds: float, pace: int | None = None) -> list[str]:
-    """Microseconds. At a fixed `pace`, a request is timed from when it was due, so a stall counts against many."""
+def request_seconds(port: int, bodies: list[dict], seconds: float, pace: int | None = None) -> list[float]:
+    """At a fixed `pace`, a request is timed from when it was due, so a stall counts against many."""
     client, times = Client(port), []
     texts, began = itertools.cycle([posted(orjson.dumps(body)) for body in bodies]), time.perf_counter()
     while (start := time.perf_counter()) < began + seconds:
@@ -110,7 +111,12 @@ def timed(port: int, bodies: list[dict], seconds: float, pace: int | None = None
             start = due if due < start else time.perf_counter()
         assert client.ask(next(texts))[0] == 200
         times.append(time.perf_counter() - start)
-    median, *tail = np.percentile(times, [50, 99, 99.9, 100]) * 1e6
+    return times
+
+
+def timed(port: int, bodies: list[dict], seconds: float, pace: int | None = None) -> list[str]:
+    """Microseconds."""
+    median, *tail = np.percentile(request_seconds(port, bodies, seconds, pace), [50, 99, 99.9, 100]) * 1e6
     return [f"{value:,.0f}" for value in (median, *tail)] + [f"{tail[0] / median:.1f}"]
 
 
@@ -146,12 +152,16 @@ def latency(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
 
 
 def named(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
-    """One unnamed model, and then two in each request."""
-    rows = []
-    for title, first, more in ("one", live, []), ("two", f"a={live}", ["--model", f"b={checkpoints[0]}"]):
-        with serving(first, *more) as (port, _):
-            rows.append([title, *timed(port, requests(), seconds / 4)])
-    table(["models, 200 candidates, microseconds", "median", "99%", "99.9%", "most", "99% over median"], rows)
+    """One unnamed model, and two in each request. They take turns, so that a slow spell of the machine hits both."""
+    bodies, medians = requests(), {"one": [], "two": []}
+    with serving(live) as (one, _), serving(f"a={live}", "--model", f"b={checkpoints[0]}") as (two, _):
+        for _ in range(TURNS):
+            for port, own in zip((one, two), medians.values(), strict=True):
+                own.append(statistics.median(request_seconds(port, bodies, seconds / 4 / TURNS)))
+    one, two = (statistics.median(own) * 1e6 for own in medians.values())
+    table(
+        ["200 candidates: one model, µs", "two models, µs", "ratio"], [[f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}"]]
+    )
 
 
 def load(live: Path, checkpoints: Sequence[Path], seconds: float) -> None:
