@@ -30,7 +30,8 @@ class TopicSource(FollowedLog):
         self.followed = FollowedTopic(settings, replace(position, titles=titles or position.titles))
 
     def version(self) -> object:
-        return self.followed.first_rows() and [self.followed.active]
+        self.followed.first_rows()  # which asks the brokers
+        return self.followed.position.offsets and [self.followed.active]
 
     def first_rows(self) -> list[Log]:
         return self.followed.first_rows()

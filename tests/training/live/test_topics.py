@@ -96,6 +96,10 @@ def test_a_topic_of_clicks(cli, cluster):
         assert catch_up(cli, *words, log=urls[0]).json["progressive"] == summary["progressive"]
 
 
+def test_an_empty_topic_is_not_called_missing(cli, cluster):
+    assert "has no row to train on" in cli("fit", "--follow", cluster.topic("empty"), "--idle-exit", 0).err
+
+
 def test_refusals(cli, cluster, monkeypatch):
     monkeypatch.setattr(topic, "REQUEST_SECONDS", 0.3)
     url = cluster.topic("t")
