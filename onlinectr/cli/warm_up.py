@@ -42,6 +42,7 @@ COMMANDS = (
     "predict --model default.model log.csv --uncertainty --explore",
     "eval --model default.model log.csv --against ftrl.model --by time#hour",
     "inspect --model default.model log.csv",
+    "fit log.csv --bits 12 --learner ftrl --weight price",
     "fit split.csv --bits 12 --learner ftrl",
     "inspect --model ftrl.model log.csv --explain 2",
     "export --model default.model",

@@ -1,7 +1,8 @@
 """A model: its schema, features and learners, and its progressive metrics."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -12,18 +13,21 @@ from onlinectr.model.features.crosses import without_columns
 from onlinectr.model.features.horizon import Horizon
 from onlinectr.model.features.pipeline import NEW, Features, Origin
 from onlinectr.model.features.transform import time_column
-from onlinectr.model.learners.ensemble import Ensemble, Scores
+from onlinectr.model.learners.ensemble import Ensemble
 from onlinectr.model.learners.inheriting import inherit
 from onlinectr.model.scorecard import Scorecard
+from onlinectr.model.scores import Scores
 from onlinectr.model.source_rates import SourceRates
 from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
+from onlinectr.support.cores import CallQueue, usable_cores
 from onlinectr.support.records import as_numbers
 
 LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
 STATE = "state."  # before the names of the arrays that go in MODEL.state
+PARALLEL_FEATURES = 2**16  # in a batch, from which a second thread pays
 SMALL_ARRAY = 2**14  # elements; larger arrays are tables, in which any mix of old and new rows is valid
 
 
@@ -31,6 +35,9 @@ class Model:
     """`predict` and `step` can be recorded, and repeated on new rows in the same arrays (`native/replay.py`).
 
     A recording gives `room`, the most features that a row's lists may add. It holds while `revision` stays the same.
+
+    A model with a head learns large batches in two stages. The caller's thread runs AdPredictor, and goes on to the
+    next batch while the rest is done in the `background`. Whatever then reads the learners or the scores waits for that.
     """
 
     def __init__(self, layout: Layout, schema: Schema, options: Learning, origin: Origin = NEW) -> None:
@@ -38,15 +45,26 @@ class Model:
         self.schema = schema
         self.options = options
         self.features = Features(schema, options, origin)
-        self.ensemble = Ensemble(options, self.features)
+        self.background = CallQueue()
+        self._ensemble = Ensemble(options, self.features)
         self.horizon = Horizon(options.horizon_span, self.features.slots) if options.mixed or options.count else None
         if self.horizon and self.horizon.timed:
             time_column(schema, "--horizon as a duration")
         self.source_rates = SourceRates(schema)
-        self.progressive = Scorecard(self.ensemble.names)
+        self._progressive = Scorecard(self.ensemble.names)
         self.revision, self.changing = 0, self.features.changing
         self.before_change: Model | None = None  # what is saved in its place until it learns: see `resuming.py`
         self.before_refit: dict[str, Array] | None = None  # while the head is refitted: arrays to fall back on
+
+    @property
+    def ensemble(self) -> Ensemble:
+        self.background.finish()
+        return self._ensemble
+
+    @property
+    def progressive(self) -> Scorecard:
+        self.background.finish()
+        return self._progressive
 
     @property
     def base_rate(self) -> float:
@@ -60,25 +78,29 @@ class Model:
         tables = (table for name, table in arrays.items() if name.endswith(LINEAR_TABLES))
         return next(tables, np.zeros((0, 1), np.float32))
 
-    def learn(self, batch: Batch) -> Scores:
-        """Score each row, then learn from it."""
-        scores = self.update(batch)
-        self.progressive.add(batch, scores.probabilities, scores.members)
-        return scores
-
-    def update(self, batch: Batch) -> Scores:
-        """`learn`, without adding to the progressive metrics."""
+    def learn(self, batch: Batch, measured: bool = True) -> Scores:
+        """Score each row, then learn from it. If it is `measured`, its score counts in the progressive metrics."""
         parts, rest = [], masked(batch, self.schema)
         while self.horizon and (rows := self.horizon.advance(rest)):
-            parts.append(self.step(rest[:rows]))
+            parts.append(self.learn_in_stages(rest[:rows], measured))
             self.end_epoch()
             rest = rest[rows:]
         if len(rest) or not parts:
-            parts.append(self.step(rest))
+            parts.append(self.learn_in_stages(rest, measured))
         return Scores.concatenated(parts)
 
-    def step(self, batch: Batch, run: Run = call, room: int = 0) -> Scores:
-        """The part of `learn` for rows of one epoch, which the horizon has counted."""
+    def learn_in_stages(self, batch: Batch, measured: bool) -> Scores:
+        is_large = len(batch) * self.features.size >= PARALLEL_FEATURES
+        if not (is_large and self._ensemble.head and usable_cores() > 1):
+            self.background.finish()
+            return self.step(batch, call, call, measured=measured)
+        calls: list[Callable[[], object]] = []
+        scores = self.step(batch, call, lambda *one: calls.append(functools.partial(*one)), measured=measured)
+        scores.filled = self.background.submit(calls)
+        return scores
+
+    def step(self, batch: Batch, run: Run, later: Run, room: int = 0, measured: bool = True) -> Scores:
+        """The part of `learn` for rows of one epoch, which the horizon has counted. `later` takes the second stage."""
         if len(batch):
             self.before_change = None
         genuine = self.source_rates.without_weight(batch, run) if self.source_rates else batch
@@ -87,9 +109,11 @@ class Model:
         examples = self.features.learn(genuine, run, room)
         if self.horizon:
             self.horizon.note(examples, run)
-        scores = self.ensemble.learn(genuine, examples, run)
+        scores = self._ensemble.learn(genuine, examples, run, later)
         if self.source_rates:
-            self.source_rates.learn(batch, scores.probabilities, run)
+            self.source_rates.learn(batch, scores.probabilities, later)
+        if measured:
+            self._progressive.add(batch, scores.probabilities, scores.members, later)
         return scores
 
     def end_epoch(self) -> None:
@@ -136,10 +160,11 @@ class Model:
 
     def adopt(self, new: "Model") -> None:
         """Take another model's parts, in one step for the threads that predict. The metrics and sources stay."""
+        self.background.finish()
         with self.changing:
             new.features.changing = self.changing
             self.schema, self.options = new.schema, new.options
-            self.features, self.ensemble, self.horizon = new.features, new.ensemble, new.horizon
+            self.features, self._ensemble, self.horizon = new.features, new.ensemble, new.horizon
             self.source_rates = SourceRates(new.schema, self.source_rates.sources)
             self.revision += 1
 

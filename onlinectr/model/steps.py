@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from onlinectr.batch import Array, Batch
 from onlinectr.logs.sources.logs import Log
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Scorecard, Tally
+from onlinectr.model.scores import Scores
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import Component
 

@@ -3,17 +3,17 @@
 import contextlib
 import functools
 import math
-import operator
 import os
-import queue
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path, PurePath
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MOST_PENDING = 3
 
 
 @functools.cache
@@ -57,22 +57,31 @@ def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -
         wait([one for one in futures if not one.cancel()])
 
 
-def pipeline(first: Callable[[T], R], second: Callable[[T, R], object], items: Sequence[T]) -> None:
-    """Give each item to `first`, and then with that result to `second`, which follows on another thread if it can."""
-    results: queue.SimpleQueue[tuple[T, R] | None] = queue.SimpleQueue()
+class CallQueue:
+    """Makes lists of calls in order, on another thread. The caller goes on, but never gets far ahead."""
 
-    def lead() -> None:
-        try:
-            for item in items:
-                results.put((item, first(item)))
-        finally:
-            results.put(None)
+    def __init__(self) -> None:
+        self.pending: deque[Future[None]] = deque(maxlen=MOST_PENDING)
 
-    def follow() -> None:
-        while result := results.get():
-            second(*result)
+    def submit(self, calls: Sequence[Callable[[], object]]) -> Future[None]:
+        """An error ends all the later calls too."""
+        if len(self.pending) == MOST_PENDING:
+            self.pending[0].result()
+        previous = self.pending[-1] if self.pending else None
 
-    each(operator.call, [lead, follow], at_once=len(items) > 1)
+        def make_calls() -> None:
+            if previous:
+                previous.result()
+            for call in calls:
+                call()
+
+        self.pending.append(helpers(os.getpid()).submit(make_calls))
+        return self.pending[-1]
+
+    def finish(self) -> None:
+        """Wait for all the calls so far. Any thread may, except from within one of them."""
+        for future in tuple(self.pending):
+            future.result()
 
 
 def pieces(length: int, count: int) -> list[slice]:

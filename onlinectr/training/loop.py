@@ -18,9 +18,9 @@ from onlinectr.checks.leaks.leak_filter import LeakFilter
 from onlinectr.checks.skipping import SkippedTimes
 from onlinectr.errors import DataError
 from onlinectr.model import store
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.restoring import kept_whole
+from onlinectr.model.scores import Scores
 from onlinectr.model.steps import Callback, FrozenLabels, Step, Summary
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema

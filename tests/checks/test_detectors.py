@@ -4,7 +4,7 @@ import pytest
 from onlinectr.batch import Batch
 from onlinectr.checks.noise.flags import NoiseDetector
 from onlinectr.checks.noise.unlikely_rows import RowFlags
-from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.scores import Scores
 from onlinectr.schema import Schema
 
 

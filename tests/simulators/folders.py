@@ -75,11 +75,16 @@ class FolderTrial:
             assert "error:" not in errors and "warning:" not in errors, errors
 
     def check(self, command: Callable[..., str]) -> None:
-        """Compare the predictions made while learning, and then those of each model for its own form of the rows."""
+        """A folder's rows have the hour in their time. The one file's have only the date, which is all one to FTRL."""
         self.follow()
+        self.compare(command, ("part.csv.gz", "part.parquet", "followed"))
+        self.compare(command, ("one.csv", "part.csv.gz"), "--learner", "ftrl", "--overwrite")
+
+    def compare(self, command: Callable[..., str], names: tuple[str, ...], *options: str) -> None:
+        """Compare the predictions made while learning, and then those of each model for its own form of the rows."""
         results = set()
-        for name in ("one.csv", "part.csv.gz", "part.parquet", "followed"):
-            command(*self.fit(name), *["--follow", "--idle-exit", 0] * (name == "followed"))
+        for name in names:
+            command(*self.fit(name), *options, *["--follow", "--idle-exit", 0] * (name == "followed"))
             frozen = command("predict", "--model", self.folder / f"{name}.model", self.folder / name)
             results.add(((self.folder / f"{name}.out").read_bytes(), frozen))
             assert len(results) == 1 and frozen, f"{name} gives other predictions"

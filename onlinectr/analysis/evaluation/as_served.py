@@ -19,8 +19,8 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.logs.columns.masking import rearranged
 from onlinectr.logs.reading.served_values import served_row, with_served_values
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
+from onlinectr.model.scores import Scores
 from onlinectr.model.steps import RankingScores, Step
 from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import inline, kernel
@@ -73,7 +73,7 @@ class AsServed:
             rest = rest[size:]
         if not scores:
             return Step(routed, rows, learn(rows))
-        joined = Scores(*(np.concatenate(arrays, axis=-1) for arrays in zip(*scores, strict=True)))
+        joined = Scores.concatenated(scores)
         return self.with_effects(Step(routed, rows, joined), *np.hstack(logits))
 
     def with_effects(self, step: Step, logged: Array, served: Array) -> Step:

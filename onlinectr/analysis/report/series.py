@@ -10,8 +10,8 @@ from onlinectr.analysis.report.page_content import Clicks, Curve, Differences, L
 from onlinectr.analysis.report.timeline import Timeline
 from onlinectr.batch import Array, Batch
 from onlinectr.logs.columns.keys import MISSING, hours
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.scorecard import Tally, constant_loss
+from onlinectr.model.scores import Scores
 
 MAX_WINDOWS, MIN_WINDOWS = 60, 6
 MAX_PERIODS = 400

@@ -15,7 +15,7 @@ from onlinectr.checks.noise.reference import SampledRows, sample_size
 from onlinectr.checks.noise.sources import Source, SourceCounter, SourceIndex, proved
 from onlinectr.checks.noise.stretches import Stretch, noise_among
 from onlinectr.checks.noise.unlikely_rows import RowFlags, trials
-from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.scores import Scores
 from onlinectr.model.steps import Step
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Status

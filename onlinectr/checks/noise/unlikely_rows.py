@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.scores import Scores
 from onlinectr.native.jit import I64, U64, inline, kernel
 from onlinectr.schema import Schema
 

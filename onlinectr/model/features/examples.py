@@ -9,8 +9,6 @@ from onlinectr.model.features.clock import Timing
 from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, window
 
-BY_ROW = "starts", "sizes", "numbers", "labels", "weights", "prior_logits", "scales"  # the arrays of `Examples`
-
 
 class FieldFeatures(NamedTuple):
     """The features that one field gives some rows."""
@@ -45,13 +43,6 @@ class Examples(NamedTuple):
     @property
     def rows(self) -> int:
         return len(self.sizes)
-
-    def part(self, rows: slice) -> "Examples":
-        """Some of the rows, for a learner. They keep their places in `slots`."""
-        if rows == slice(0, self.rows):
-            return self
-        by_row = {name: getattr(self, name)[rows] for name in BY_ROW}
-        return self._replace(**by_row, timing=Timing(*(array[rows] for array in self.timing)))
 
     def frozen(self) -> "Examples":
         """The same rows with weight 0, from which nothing is learned."""

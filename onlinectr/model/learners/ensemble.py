@@ -1,8 +1,5 @@
 """The learners that the options ask for as one model: one alone, or any number under a head."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from onlinectr.batch import Array, Batch
@@ -12,21 +9,12 @@ from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.trainer import Trainer
 from onlinectr.model.learners.maths import sigmoid
 from onlinectr.model.learners.members import Members, Outputs
+from onlinectr.model.scores import Scores
 from onlinectr.native.bytes import scratch
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
 from onlinectr.native.vectors import LANES, load, store
 from onlinectr.options.learning import Learning
-
-
-class Scores(NamedTuple):
-    probabilities: Array  # float32 [rows], strictly between 0 and 1
-    members: Array  # float32 [len(Ensemble.names), rows]: each learner's own, or the model's if it is the only one
-    variance: Array  # float32 [rows]: the variance of the logit
-
-    @classmethod
-    def concatenated(cls, parts: Sequence["Scores"]) -> "Scores":
-        return parts[0] if len(parts) == 1 else cls(*(np.concatenate(own, -1) for own in zip(*parts, strict=True)))
 
 
 class Ensemble:
@@ -38,24 +26,24 @@ class Ensemble:
         self.boosted = bool(self.head and self.head.boosting)
         self.repeating = False  # whether the rows have been learned before, and so can't train the head
 
-    def learn(self, batch: Batch, examples: Examples, run: Run = call) -> Scores:
-        """Score each row, then learn from it."""
+    def learn(self, batch: Batch, examples: Examples, run: Run, later: Run) -> Scores:
+        """Score each row, then learn from it. `later` takes the calls that the next rows' core needn't wait for."""
         if self.members.core:
             self.members.core.counting = not self.repeating
         if self.trainer and not self.repeating:
-            outputs, logits = self.trainer.learn(batch, examples, run)
+            outputs, logits = self.trainer.learn(batch, examples, run, later)
         else:
-            outputs, logits = self.lasting_logits(examples, run, learn=True)
-        return self.scores(examples, outputs, logits, examples.weights, run)
+            outputs, logits = self.lasting_logits(examples, run, later, learn=True)
+        return self.scores(examples, outputs, logits, examples.weights, later)
 
     def predict(self, examples: Examples, run: Run = call) -> Scores:
-        outputs, logits = self.lasting_logits(examples, run, learn=False)
+        outputs, logits = self.lasting_logits(examples, run, run, learn=False)
         return self.scores(examples, outputs, logits, np.zeros(examples.rows, np.float32), run)
 
-    def lasting_logits(self, examples: Examples, run: Run, *, learn: bool) -> tuple[Outputs, Array]:
+    def lasting_logits(self, examples: Examples, run: Run, later: Run, *, learn: bool) -> tuple[Outputs, Array]:
         """The learners' outputs, and the model's logits without the passing parts."""
-        outputs = self.members.score(examples, run, learn=learn, inputs=self.boosted)
-        return outputs, self.head.lasting_logits(examples, outputs, run) if self.head else outputs.logits.ravel()
+        outputs = self.members.score(examples, run, later, learn=learn, inputs=self.boosted)
+        return outputs, self.head.lasting_logits(examples, outputs, later) if self.head else outputs.logits.ravel()
 
     def scores(self, examples: Examples, outputs: Outputs, logits: Array, weights: Array, run: Run) -> Scores:
         """The logits become the probabilities, in place. The passing parts learn each row by its weight."""

@@ -31,9 +31,9 @@ def inherit(new: Ensemble, old: Ensemble) -> None:
 
     rows = old.trainer.sample.batch(slice(-PROBE_ROWS, None)) if old.trainer else None
     examples = [own.apply(probe(own, features, before, rows)) for own in (before, features)]
-    wanted = old.members.score(examples[0], call, learn=False).logits
+    wanted = old.members.score(examples[0], call, call, learn=False).logits
     for _ in range(SHIFTS):
-        changes = (wanted - new.members.score(examples[1], call, learn=False).logits).mean(0)
+        changes = (wanted - new.members.score(examples[1], call, call, learn=False).logits).mean(0)
         for name, learner in new.members.learners.items():
             if isinstance(linear := getattr(learner, "linear", learner), TableLearner):
                 linear.shift(changes[new.members.columns[name]])

@@ -12,9 +12,8 @@ from onlinectr.model.features.pipeline import Features
 from onlinectr.model.learners.contract import Learner, Prediction
 from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor, ForHead
 from onlinectr.native.jit import U64, kernel
-from onlinectr.native.replay import Run, call
+from onlinectr.native.replay import Run
 from onlinectr.options.learning import Learning
-from onlinectr.support.cores import pieces, pipeline
 
 # Each learner's constructor, which is imported only by a run that uses it, and the options that not all learners use.
 LEARNERS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -32,8 +31,6 @@ FACTORISED = ("fm", "ffm", "deepfm")  # they add to the logit of a linear learne
 DEFAULT = ("ftrl", CORE)
 ALL = (*DEFAULT, "ffm")
 MAX_GROUPS = 64  # of stated fields, in the head: past that, fields share their coefficients
-PARALLEL_FEATURES = 2**16  # in a batch, from which a second thread pays
-PIECES = 4  # into which such a batch is cut
 NO_GROUPS = np.empty(0, np.int64)
 
 
@@ -101,41 +98,29 @@ class Members:
     def group_count(self) -> int:
         return min(self.features.stated, MAX_GROUPS) + len(self.features.found) if self.core else 0
 
-    def score(self, examples: Examples, run: Run, *, learn: bool, inputs: bool = False) -> Outputs:
+    def score(self, examples: Examples, run: Run, later: Run, *, learn: bool, inputs: bool = False) -> Outputs:
         """Each learner's logits from before it has seen the row.
 
         The core goes first, since the others learn at the level that it finds. Their logits are then moved to the
-        level that it forecasts. In a large batch, they follow it on a second thread.
+        level that it forecasts. `later` takes all the calls but the core's.
         """
         if not self.options.mixed:
             return self.score_alone(examples, run, learn)
         for_head = self.room_for_head(examples, inputs)
+        predictions: dict[str, Prediction] = {}
+        if self.core:
+            predictions[CORE] = self.core.score(examples, run, for_head, learning=learn)
+        for name, learner in self.learners.items():
+            if name not in predictions:
+                priors = predictions[self.base].logits[:, 0] if name in self.stacked else for_head.live_priors
+                own = examples._replace(prior_logits=priors)
+                predictions[name] = learner.learn(own, later) if learn else learner.predict(own, later)
+
         logits = np.empty((examples.rows, self.width), np.float32)
-        variance = np.empty(examples.rows, np.float32)
-
-        def score_with(name: str, rows: slice, base: Prediction | None) -> Prediction:
-            learner, own, priors = self.learners[name], examples.part(rows), for_head.priors[rows]
-            if isinstance(learner, CountingAdPredictor):
-                prediction = learner.score(own, run, for_head.part(rows), learning=learn)
-            else:
-                own = own._replace(prior_logits=base.logits[:, 0] if base else for_head.live_priors[rows])
-                prediction = learner.learn(own, run) if learn else learner.predict(own, run)
-            learned_at = priors if name in self.on_core else for_head.live_priors[rows]
-            run(copy_logits, prediction.logits, learned_at, priors, logits[rows], self.columns[name].start)
-            if name == self.variance_source:
-                run(np.copyto, variance[rows], prediction.variance)
-            return prediction
-
-        def score_core(rows: slice) -> dict[str, Prediction]:
-            return {CORE: score_with(CORE, rows, None)} if self.core else {}
-
-        def score_others(rows: slice, predictions: dict[str, Prediction]) -> None:
-            for name in self.learners:
-                if name not in predictions:
-                    predictions[name] = score_with(name, rows, predictions[self.base] if name in self.stacked else None)
-
-        is_large = run is call and self.core and len(self.learners) > 1 and len(examples.slots) >= PARALLEL_FEATURES
-        pipeline(score_core, score_others, pieces(examples.rows, PIECES if is_large else 1))
+        for name, prediction in predictions.items():
+            learned_at = for_head.priors if name in self.on_core else for_head.live_priors
+            later(copy_logits, prediction.logits, learned_at, for_head.priors, logits, self.columns[name].start)
+        variance = predictions[self.variance_source].variance
         all_inputs = for_head.inputs.reshape(len(for_head.inputs), self.group_count() * INPUTS)
         return Outputs(logits, variance, for_head.priors, for_head.live_priors, for_head.effects, all_inputs)
 

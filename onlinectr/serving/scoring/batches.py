@@ -8,8 +8,8 @@ import numpy as np
 
 from onlinectr.batch import Batch, Lists
 from onlinectr.model.features.pipeline import RowTooLong
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
+from onlinectr.model.scores import Scores
 from onlinectr.native.replay import Recording
 
 FIRST_ROOM = 1 << 10

@@ -13,8 +13,8 @@ from onlinectr.logs.reading.prefetch import prefetched
 from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.logs import Log
 from onlinectr.model import store
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
+from onlinectr.model.scores import Scores
 from onlinectr.model.steps import Scorer
 from onlinectr.training.cluster.connection import connect, shared
 from onlinectr.training.cluster.tasks import Chunk, Job, Piece, SharedModel, next_chunk

@@ -16,8 +16,8 @@ from onlinectr.logs.reading.reader import Reader
 from onlinectr.logs.sources.excerpt import Fingerprint
 from onlinectr.logs.sources.logs import Log
 from onlinectr.model import store
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
+from onlinectr.model.scores import Scores
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
 from onlinectr.support.routing import Routed, Status

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch, concatenated
-from onlinectr.model.learners.ensemble import Scores
+from onlinectr.model.scores import Scores
 from onlinectr.support.notes import stored
 from onlinectr.support.spool import Spool
 from onlinectr.training.join.journal import Trim, Waiting

@@ -14,9 +14,9 @@ from onlinectr.checks.check import Check
 from onlinectr.checks.leaks.leak_filter import refuse_leaks
 from onlinectr.errors import DataError
 from onlinectr.logs.outputs.stored_text import with_cells
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import Scorecard
+from onlinectr.model.scores import Scores
 from onlinectr.model.steps import Step, Summary
 from onlinectr.options.config import Config
 from onlinectr.support.routing import Routed, Status

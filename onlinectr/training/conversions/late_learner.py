@@ -192,4 +192,4 @@ class LateLearner:
         order = places.argsort(kind="stable")
         rows = concatenated([rearranged(lesson.rows, self.model.schema) for lesson in lessons])[order]
         with kept_whole(self.model):
-            self.model.update(replace(rows, times=(tick + places[order]) * self.schedule.tick))
+            self.model.learn(replace(rows, times=(tick + places[order]) * self.schedule.tick), measured=False)

@@ -10,8 +10,8 @@ import numpy as np
 from onlinectr.batch import Batch
 from onlinectr.logs.outputs.stored_text import for_storage
 from onlinectr.model.checkpoints import kept_descriptions
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
+from onlinectr.model.scores import Scores
 from onlinectr.options.config import Config
 from onlinectr.support.notes import from_json, restoring, stored, to_json
 from onlinectr.support.saved import Component, Saved, SavedComponents

@@ -19,9 +19,9 @@ from onlinectr.logs.columns.masking import rearranged
 from onlinectr.logs.sources.logs import Log
 from onlinectr.logs.sources.rereading import rereadable
 from onlinectr.model import store
-from onlinectr.model.learners.ensemble import Scores
 from onlinectr.model.model import Model
 from onlinectr.model.scorecard import add_confusion, count
+from onlinectr.model.scores import Scores
 from onlinectr.model.steps import Callback, FrozenLabels, OnProgress, Progress, Step, Summary, assess, score
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema

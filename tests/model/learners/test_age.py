@@ -77,7 +77,7 @@ def test_the_default_s_update_agrees_with_plain_assumed_density_filtering():
     members = Members(model.options, model.features)
     members.core.drift["prior_mean"][1:] = 0.1, -0.2, 0.05, 0
     examples = model.features.learn(batch)
-    logits = members.score(examples, call, learn=True).logits[:, members.columns["adpredictor"]].ravel()
+    logits = members.score(examples, call, call, learn=True).logits[:, members.columns["adpredictor"]].ravel()
 
     def cdf(t):
         return math.erfc(-t / math.sqrt(2)) / 2

@@ -84,7 +84,7 @@ def test_the_click_statistics_agree_with_the_naive_reference():
     model, batch = Model(RICH, half_life="300"), rich(500)
     members = Members(model.options, model.features)
     examples = model.features.learn(batch)
-    inputs = members.score(examples, call, learn=True, inputs=True).inputs.reshape(500, -1, 3)
+    inputs = members.score(examples, call, call, learn=True, inputs=True).inputs.reshape(500, -1, 3)
     _, values, fields = examples.expanded()
     places = [slice(start, start + size) for start, size in zip(examples.starts, examples.sizes, strict=True)]
     rows = [list(zip(fields[own], examples.slots[own], values[own], strict=True)) for own in places]
@@ -103,7 +103,7 @@ def test_a_sampled_rows_inputs_are_those_from_the_start_of_its_epoch(horizon):
     earlier = Model(horizon=horizon, auto_crosses=0, bits=18)
     earlier.learn(batch[:start])
     outputs = earlier.ensemble.members.score(
-        earlier.features.apply(batch[position - 1 : position]), call, learn=False, inputs=True
+        earlier.features.apply(batch[position - 1 : position]), call, call, learn=False, inputs=True
     )
     assert position - start == (100 if horizon else pytest.approx(0.15 * start, abs=1))
     np.testing.assert_allclose(own.inputs[at, 3:], outputs.inputs[0], rtol=2**-8, atol=1e-6)

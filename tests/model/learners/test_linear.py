@@ -28,7 +28,7 @@ def run(request):
         return (
             model,
             examples,
-            model.ensemble.learn(batch, examples),
+            model.ensemble.learn(batch, examples, call, call),
             list(zip(runs, batch.labels.tolist(), strict=True)),
         )
 

@@ -55,16 +55,16 @@ class Trainer:
         self.state = np.array([(1, 0, FIRST_SEARCH, FIRST_SEARCH, FIRST_SEARCH)], PROGRESS)
         self.progress = self.state[0]
 
-    def learn(self, batch: Batch, examples: Examples, run: Run) -> tuple[Outputs, Array]:
+    def learn(self, batch: Batch, examples: Examples, run: Run, later: Run) -> tuple[Outputs, Array]:
         """Let the learners learn the rows, and sample them. Returns their outputs, and the head's lasting logits."""
         places = self.sample.add(batch, run)
         if not self.fresh:
             self.snapshot.prepare()
-        outputs = self.members.score(examples, run, learn=True, inputs=self.fresh or bool(self.head.boosting))
+        outputs = self.members.score(examples, run, later, learn=True, inputs=self.fresh or bool(self.head.boosting))
         if self.fresh:
-            run(self.add_fresh_inputs, outputs, places)
-        logits = self.head.lasting_logits(examples, outputs, run)
-        run(note_live_scores, self.sample.storage.facts, places, examples, outputs.live_priors, logits)
+            later(self.add_fresh_inputs, outputs, places)
+        logits = self.head.lasting_logits(examples, outputs, later)
+        later(note_live_scores, self.sample.storage.facts, places, examples, outputs.live_priors, logits)
         return outputs, logits
 
     def add_fresh_inputs(self, outputs: Outputs, places: Array) -> None:
@@ -81,7 +81,7 @@ class Trainer:
             examples = self.features.apply(self.sample.batch(rows))
             examples.prior_logits[:] = self.snapshot.prior_logit
             examples.timing.ages[:] = facts["age"]
-            outputs = self.snapshot.members.score(examples, call, learn=False, inputs=True)
+            outputs = self.snapshot.members.score(examples, call, call, learn=False, inputs=True)
             self.sample.add_inputs(design_matrix(outputs, slice(None)))
 
     def end_epoch(self, slots: Array | slice, rows: int, longest_epoch: float) -> bool:

@@ -98,9 +98,6 @@ class ForHead(NamedTuple):
         priors, live_priors, effects = np.empty((3, rows), np.float32)
         return cls(priors, live_priors, effects, np.empty((0, 0, INPUTS), np.float32), np.empty(0, np.int64))
 
-    def part(self, rows: slice) -> "ForHead":
-        return ForHead(self.priors[rows], self.live_priors[rows], self.effects[rows], self.inputs[rows], self.groups)
-
 
 class CountingAdPredictor(AdPredictor):
     settings = 1
