@@ -32,8 +32,8 @@ from onlinectr.options.reading import Layout, Roles
 from onlinectr.schema import Schema, normalise
 from onlinectr.support.cores import usable_cores
 
-LOOK_AHEAD = 4  # batches, beside one for each thread
-HUNGRY = 2  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
+LOOK_AHEAD = 8  # batches, beside one for each thread
+HUNGRY = 1  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
 MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 
 Piece = tuple[Table, Log, Any]  # a table with one of its blocks, or with None just after its header

@@ -29,7 +29,7 @@ GREATEST_VARIANCE = 0.5
 DAMPING = 0.2
 MEAN_STRENGTH = 1.0  # how many values the mean so far counts as
 RECENT_ROWS = 2**12  # of the sample, from which the means are estimated
-TOLERANCE = 0.2  # that is taken off each step, since a mean that moves by chance only disturbs the head's inputs
+TOLERANCE = 0.05  # that is taken off each step, since a mean that moves by chance only disturbs the head's inputs
 MAX_FIELDS = 512  # later ones keep their first prior
 MAX_VALUES = 2**12  # of a field that are read
 

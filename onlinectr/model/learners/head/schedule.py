@@ -1,14 +1,29 @@
 """When the head's training does each of its jobs. Each comes again when the log has grown by some factor."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from onlinectr.support.records import record_type
 
 USUAL_FIELDS = 24
 FIRST_SEARCH = 500  # rows
-MEANS_GROWTH = 1.1
 SHORT_LOG, LONG_LOG = 2**16, 2**20  # in rows of the usual width: the sample is full after the first
 LONGEST_BETWEEN_FITS, LONGEST_BETWEEN_SEARCHES = 2**23, 2**25  # rows
+
+
+class Growth(NamedTuple):
+    """The factor by which a log of each length grows before a job comes again."""
+
+    short: float
+    medium: float
+    long: float
+
+
+FITS = Growth(1.1, 1.4, 2)
+MEANS = Growth(1.1, 1.1, 1.1)
+SEARCHES = Growth(1.3, 1.9, 3.9)
+PASSING_SEARCHES = Growth(1.9, 1.9, 3.9)
 
 PROGRESS = record_type(
     np.float64,
@@ -29,18 +44,18 @@ class Schedule:
     def next_fit(self, rows: int) -> float:
         if rows < 2**10:
             return rows * 2
-        return min(rows * self.growth(rows, 1.1, 1.4, 2), rows + LONGEST_BETWEEN_FITS)
+        return min(self.grown(rows, FITS), rows + LONGEST_BETWEEN_FITS)
 
     def next_means(self, rows: int) -> float:
-        return min(rows * MEANS_GROWTH, rows + LONG_LOG)
+        return min(self.grown(rows, MEANS), rows + LONG_LOG)
 
     def next_search(self, rows: int) -> float:
-        return min(rows * self.growth(rows, 1.3, 1.9, 3.9), rows + LONGEST_BETWEEN_SEARCHES)
+        return min(self.grown(rows, SEARCHES), rows + LONGEST_BETWEEN_SEARCHES)
 
     def next_passing_search(self, rows: int) -> float:
-        return min(rows * self.growth(rows, 1.9, 1.9, 3.9), rows + LONGEST_BETWEEN_SEARCHES)
+        return min(self.grown(rows, PASSING_SEARCHES), rows + LONGEST_BETWEEN_SEARCHES)
 
-    def growth(self, rows: int, short: float, medium: float, long: float) -> float:
+    def grown(self, rows: int, growth: Growth) -> float:
         if rows * self.cost < SHORT_LOG:
-            return short
-        return medium if rows * self.cost < LONG_LOG else long
+            return rows * growth.short
+        return rows * (growth.medium if rows * self.cost < LONG_LOG else growth.long)
