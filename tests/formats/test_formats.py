@@ -1,4 +1,5 @@
 import io
+import math
 import pickle
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import onlinectr
+from onlinectr.model.migrations.learners_of_format_2 import state_origin
 from onlinectr.model.store import FORMAT
 from tests.formats.make import run
 from tests.formats.make_pickles import predictions, simulated
@@ -55,3 +57,9 @@ def test_a_released_pickle_predicts_as_it_did_and_learns_on(path):
 
 def test_every_earlier_format_has_its_models():
     assert all(list(HERE.glob(f"{number}/*.safetensors")) for number in range(1, FORMAT))
+
+
+def test_the_beta_that_format_2_marked_by_its_last_bit_is_again_as_it_was_typed():
+    description, tensors = {"options": {"beta": math.nextafter(0.7, 2)}}, {}
+    state_origin(description, tensors)
+    assert description["options"]["beta"] == 0.7 and tensors["origin"][1] == 0

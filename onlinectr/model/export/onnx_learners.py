@@ -57,7 +57,7 @@ def counting_probit(member: Entry, weights: GraphWeights, rows: RowContext) -> M
         d, e = map(found.by_field, member["fresh_coefficients"].T)
         r = 1 / (found["precisions"] + found.by_field(prior))
         mean = r * (found["weights"] + found.by_field(prior * mu))
-        deviation = found.times(mean - found.by_field(mu))
+        deviation = found.times(mean - found.by_field(member["centres"]))
         ratio = found.times(found["ratios"], lambda x: x.clip(-1, 1))
         novelty = found.times(found["novelties"], lambda x: abs(x).minimum(1))
         effect = a * deviation + b * ratio + c * novelty

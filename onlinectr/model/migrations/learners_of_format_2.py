@@ -31,6 +31,7 @@ def add_drift(description: dict[str, Any], tensors: dict[str, Array]) -> None:
     for name in [name for name in tensors if name.startswith("learners.") and name.endswith(".params")]:
         owner = name.removesuffix("params")
         tensors[owner + "drift"] = np.zeros_like(tensors[name])
+        tensors[owner + "centres"] = np.zeros(tensors[name].size // 4, np.float32)
         tensors[owner + "fresh_age"] = np.ones(1, np.float32)
         tensors[owner + "level"] = np.zeros((1, 13))
         tensors[owner + "level_runs"] = np.zeros((6, 8))

@@ -140,7 +140,8 @@ class Scorer:
                     if "coefficients" in member:
                         (a, b, c), (d, e), u = member["coefficients"][at], member["fresh_coefficients"][at], clip(x, 1)
                         freshness = 1 / (1 + age / member["fresh_age"])
-                        logit += (a + d * freshness) * (term - x * prior_mean) + b * u * member["ratios"].get(slot, 0)
+                        logit += (a + d * freshness) * (term - x * member["centres"][at])
+                        logit += b * u * member["ratios"].get(slot, 0)
                         logit += (c + e * freshness) * abs(u) * member["novelties"].get(slot, 1)
                 if "coefficients" in member:
                     own += base / (6.48 + 0.385 * base * base) ** 0.25

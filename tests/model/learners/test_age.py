@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from onlinectr.model.features.clock import Clock
+from onlinectr.model.learners.head.field_priors import centre_terms
 from onlinectr.model.learners.head.passing import TICKS, PassingPart
 from onlinectr.model.learners.head.schedule import LONG_LOG
+from onlinectr.model.learners.linear.counting import INPUTS
 from onlinectr.model.learners.members import Members
 from onlinectr.native.replay import call
 from onlinectr.schema import Schema
@@ -102,6 +104,18 @@ def test_each_field_gets_the_variance_of_its_weights():
     model.learn(plain(60_000, effects=(0, 1.2, 0.3, 0), sizes=(100, 100, 100, 100)))
     _, none, wide, narrow, _ = 1 / model.ensemble.members.core.precisions
     assert wide > 5 * narrow > 10 * none
+
+
+def test_weights_that_drift_against_each_other_leave_the_head_s_inputs_centred():
+    model, batch = Model(auto_crosses=0), plain(20_000)
+    model.learn(batch)
+    core, examples = model.ensemble.members.core, model.features.apply(batch)
+    for field, change in (1, 0.5), (2, -0.5):
+        slots = np.unique(examples.of_field(field).slots)
+        core.table[slots, 0] += change * (core.table[slots, 1] + core.precisions[field])
+    centre_terms(core, model.ensemble.trainer.sample)
+    inputs = model.ensemble.members.score(examples, call, call, learn=False, inputs=True).inputs
+    assert abs(inputs[:, ::INPUTS].mean(0)).max() < 0.03
 
 
 def test_a_value_s_passing_part_is_used_while_fresh_and_fades():

@@ -7,6 +7,7 @@ import pytest
 import vowpalwabbit
 
 from onlinectr.model.learners.linear.ftrl import Ftrl, Setting
+from onlinectr.native.replay import call
 from tests.model.learners import naive
 from tests.model.learners.made import PLAIN, RICH, Model, log_loss, plain, rich
 

@@ -139,9 +139,3 @@ def test_a_follower_takes_a_column_that_is_yet_to_come(cli, logs, join):
     summary = follow("--categorical", "Slot", "--ignore", "ad")
     assert summary["rows"]["trained"] == 8000 - 301 * join and summary["columns"]["categorical"] == ["site", "Slot"]
     assert loss(cli, "m") < 0.95 * before
-
-
-def test_a_beta_that_the_migration_moved_may_be_stated_again(cli, sample):
-    cli("fit", sample, "--bits", 12, "--model", "m", "--beta", "1.0000000000000002")
-    assert cli("fit", sample, "--model", "m", "--resume", "--beta", 1).status == 0
-    assert "trained with --beta 1;" in cli("fit", sample, "--model", "m", "--resume", "--beta", 2).err

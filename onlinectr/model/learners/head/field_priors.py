@@ -11,6 +11,7 @@ over the field's values. The table doesn't say which slots are a field's, so the
 weighted by the inverse of its chance to be there.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,7 @@ GREATEST_VARIANCE = 0.5
 # fields of rare values would make up for the same error in full.
 DAMPING = 0.2
 MEAN_STRENGTH = 1.0  # how many values the mean so far counts as
-RECENT_ROWS = 2**12  # of the sample, from which the means are estimated
-TOLERANCE = 0.05  # that is taken off each step, since a mean that moves by chance only disturbs the head's inputs
+ROWS_READ = 2**12  # of the sample, from which the means and the centres are estimated
 MAX_FIELDS = 512  # later ones keep their first prior
 MAX_VALUES = 2**12  # of a field that are read
 
@@ -51,10 +51,14 @@ class FieldValues(NamedTuple):
         return np.bincount(self.fields, self.weights * numbers, fields)
 
 
+def estimated_fields(core: CountingAdPredictor) -> Array:
+    listed = enumerate(core.features.fields[:MAX_FIELDS], 1)
+    return np.array([at for at, field in listed if not (field.multi_valued or field.real_valued)], np.int64)
+
+
 def field_values(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> FieldValues:
     """Those in some of the sample's rows."""
-    listed = enumerate(core.features.fields[:MAX_FIELDS], 1)
-    fields = np.array([at for at, field in listed if not (field.multi_valued or field.real_valued)], np.int64)
+    fields = estimated_fields(core)
     slots = examples.single_slots(fields)
     slots.sort()
     is_new = np.ones(slots.shape, bool)
@@ -73,12 +77,24 @@ def field_values(core: CountingAdPredictor, examples: Examples, sample: RowSampl
 
 def estimate_means(core: CountingAdPredictor, sample: RowSample) -> None:
     """From the latest rows, since the weights of a field can drift together while those of others make up for it."""
-    values = field_values(core, core.features.apply(sample.batch(slice(-RECENT_ROWS, None))), sample)
+    values = field_values(core, core.features.apply(sample.batch(slice(-ROWS_READ, None))), sample)
     means = core.drift["prior_mean"]
     deviations, gamma = values.posteriors(means, 1 / core.precisions)
     certainties = values.sum_by_field(gamma + DAMPING * (1 - gamma), len(means))
-    steps = values.sum_by_field(deviations, len(means)) / (certainties + MEAN_STRENGTH)
-    means += steps - steps.clip(-TOLERANCE, TOLERANCE)
+    means += values.sum_by_field(deviations, len(means)) / (certainties + MEAN_STRENGTH)
+
+
+def centre_terms(core: CountingAdPredictor, sample: RowSample) -> None:
+    """Set each field's centre to its mean weight over rows from the whole sample.
+
+    One field's weights can all rise while another's fall, with no effect on AdPredictor's sum. The head has a
+    coefficient for each field, and would take that drift for a change in the click rate.
+    """
+    batch = sample.batch(np.arange(0, len(sample), math.ceil(len(sample) / ROWS_READ)))
+    fields = estimated_fields(core)
+    slots = core.features.apply(batch).single_slots(fields)
+    weights, _ = core.posterior(slots, fields[:, None])
+    core.centres[fields] = np.average(weights, axis=1, weights=batch.weights)
 
 
 def estimate_variances(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> None:

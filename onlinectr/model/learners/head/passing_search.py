@@ -22,7 +22,7 @@ from onlinectr.support.records import record_type
 TIME_CONSTANTS = np.geomspace(1e-3, 0.15, LANES - 1)  # that are tried, as shares of the sample's span
 VARIANCES = 2.5 ** np.arange(1.0 - LANES, 1)
 FIRST_VARIANCE = 0.03  # with which time constants are compared
-BIAS_VARIANCE, BIAS_TIME_CONSTANT = 0.01, 0.04  # unless a slow part is found: they keep a fresh model calibrated
+BIAS_VARIANCE, BIAS_TIME_CONSTANT = 0.02, 0.015  # unless a slow part is found: they keep a fresh model calibrated
 SLOW = 0.01  # a part is slow if its time constant is longer than this share of the log
 MIN_GAIN, MIN_SHARE = 6.0, 2e-4  # that a part must save: in nats, and as a share of the loss
 TEMPERATURE = 3.0  # nats: settings are averaged with weights exp(gain / TEMPERATURE)

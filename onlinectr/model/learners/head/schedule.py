@@ -21,9 +21,9 @@ class Growth(NamedTuple):
 
 
 FITS = Growth(1.1, 1.4, 2)
-MEANS = Growth(1.1, 1.1, 1.1)
-SEARCHES = Growth(1.3, 1.9, 3.9)
-PASSING_SEARCHES = Growth(1.9, 1.9, 3.9)
+MEANS = Growth(1.1, 1.2, 1.2)
+SEARCHES = Growth(1.3, 2.2, 3.9)
+PASSING_SEARCHES = Growth(2, 2, 3.9)
 
 PROGRESS = record_type(
     np.float64,

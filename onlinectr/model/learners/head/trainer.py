@@ -17,7 +17,7 @@ from onlinectr.model.features.crosses import MAX_PARTS, Cross
 from onlinectr.model.features.examples import Examples
 from onlinectr.model.learners.head import regression
 from onlinectr.model.learners.head.crossing import revise_crosses
-from onlinectr.model.learners.head.field_priors import estimate_means, estimate_variances
+from onlinectr.model.learners.head.field_priors import centre_terms, estimate_means, estimate_variances
 from onlinectr.model.learners.head.freshness import fit_with_ages
 from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.passing_search import SLOW, PassingSearch
@@ -90,6 +90,7 @@ class Trainer:
         if self.members.core and len(self.sample) and rows >= self.progress["next_means"]:
             self.progress["next_means"] = self.schedule.next_means(rows)
             estimate_means(self.members.core, self.sample)
+            centre_terms(self.members.core, self.sample)
         if not self.fresh:
             self.snapshot.renew(slots)
         self.sample.start_epoch()

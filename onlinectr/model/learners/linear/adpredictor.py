@@ -72,7 +72,8 @@ class AdPredictor(TableLearner):
 
     def posterior(self, slots: Array, fields: Array) -> tuple[Array, Array]:
         """The means and variances of some features' weights, in probit units."""
-        nu, tau = (self.table[slots, :2] / self.scale).T
+        numbers = self.table.take(slots, 0) / self.scale
+        nu, tau = numbers[..., 0], numbers[..., 1]
         r = 1 / (tau + self.precisions.take(fields, mode="clip"))
         return nu * r, r
 

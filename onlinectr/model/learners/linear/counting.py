@@ -4,10 +4,11 @@ A slot holds AdPredictor's nu and tau, then the value's clicks k and non-clicks 
 the precision lambda, so a weight's mean is w = (nu + lambda mu) r, with r = 1 / (tau + lambda). With c the log's own
 click rate, a feature gives the head three inputs:
 
-    term = x (w - mu)   log-odds ratio = ln((1 + k / c) / (1 + m / (1 - c)))   novelty = 1 / (1 + k + m)
+    term = x (w - centre)   log-odds ratio = ln((1 + k / c) / (1 + m / (1 - c)))   novelty = 1 / (1 + k + m)
 
-The second is that of the value's click rate, smoothed by one impression, against the log's. The kernel multiplies the
-inputs by the head's coefficients, of which some count only by the row's freshness, 1 / (1 + age / fresh_age).
+A field's centre is its mean weight over the log's rows. The second input is that of the value's click rate, smoothed by
+one impression, against the log's. The kernel multiplies the inputs by the head's coefficients, of which some count only
+by the row's freshness, 1 / (1 + age / fresh_age).
 """
 
 import inspect
@@ -67,7 +68,7 @@ DRIFT = record_type(
 NU, TAU, R, CLICKS, OTHERS, TERM, RATIO, NOVELTY = range(0, 8 * LANES, LANES)
 PRECISION, PER_TERM, PER_RATIO, PER_NOVELTY = range(8 * LANES, 12 * LANES, LANES)
 PRIOR_NU, FORGETTING, PER_FRESH_TERM, PER_FRESH_NOVELTY = range(12 * LANES, 16 * LANES, LANES)
-PRIOR_MEAN, SCRATCH = 16 * LANES, 17 * LANES
+CENTRE, SCRATCH = 16 * LANES, 17 * LANES
 
 
 class CountingState(NamedTuple):
@@ -76,6 +77,8 @@ class CountingState(NamedTuple):
     scale: Array
     params: Array  # float32 [fields, 4]: the numbers of PARAMS
     drift: Array  # and those of DRIFT
+    centres: Array  # float32 [fields]
+    fixed: int  # how many features each row starts with that are of the same fields
     fresh_age: Array  # float32 [1]
     totals: Array  # float64 [2]: the rows learned, and their weight
     level: Array  # this and the next are the state of `LevelShifts`
@@ -108,6 +111,7 @@ class CountingAdPredictor(AdPredictor):
         self.scale = np.ones(1, np.float32)
         self.totals = np.zeros(2)
         self.params, self.drift = np.zeros(0, PARAMS), np.zeros(0, DRIFT)
+        self.centres = zeros(0)
         self.fresh_age = np.ones(1, np.float32)
         self.shifts = LevelShifts()
         self.counting = True  # off in later passes over the same rows
@@ -128,16 +132,18 @@ class CountingAdPredictor(AdPredictor):
     def reorder(self, sources: Array) -> None:
         """Give each field the state of the field that had this index before, or a new state for -1."""
         params, drift = np.zeros(len(sources), PARAMS), np.zeros(len(sources), DRIFT)
+        centres = zeros(len(sources))
         params["precision"] = self.first_precisions()
         kept = sources >= 0
         params[kept] = self.params[sources[kept]]
         drift[kept] = self.drift[sources[kept]]
-        self.params, self.drift = params, drift
+        centres[kept] = self.centres[sources[kept]]
+        self.params, self.drift, self.centres = params, drift, centres
 
     def inherit(self, old: Self) -> None:
-        self.params, self.drift = old.params, old.drift
+        self.params, self.drift, self.centres = old.params, old.drift, old.centres
         self.reorder(self.features.sources(old.features))
-        copy_arrays(self, old, "params", "drift")
+        copy_arrays(self, old, "params", "drift", "centres")
 
     def learn(self, examples: Examples, run: Run = call, for_head: ForHead | None = None) -> Prediction:
         return self.score(examples, run, for_head, learning=True)
@@ -152,6 +158,8 @@ class CountingAdPredictor(AdPredictor):
             scale=self.scale,
             params=as_numbers(self.params),
             drift=as_numbers(self.drift),
+            centres=self.centres,
+            fixed=self.features.fixed,
             fresh_age=self.fresh_age,
             totals=self.totals,
             level=self.shifts.state,
@@ -169,7 +177,7 @@ class CountingAdPredictor(AdPredictor):
     def arrays(self) -> dict[str, Array]:
         by_field = {"params": as_numbers(self.params).ravel(), "drift": as_numbers(self.drift).ravel()}
         own = {"table": self.table, "scale": self.scale, "totals": self.totals, "fresh_age": self.fresh_age}
-        return own | by_field | self.shifts.arrays()
+        return own | by_field | {"centres": self.centres} | self.shifts.arrays()
 
     def priors(self, examples: Examples) -> Array:
         """Each row's prior logit, plus the level that is forecast for its age."""
@@ -207,7 +215,7 @@ class CountingAdPredictor(AdPredictor):
         means, _ = self.posterior(slots, fields)
         ratios, novelties = self.statistics(slots)
         units = values.clip(-1, 1)
-        terms = (means - self.drift["prior_mean"][fields]) * values
+        terms = (means - self.centres[fields]) * values
         return np.stack([terms, ratios * units, novelties * abs(units)], 1)
 
     def freshness(self, ages: Array) -> Array:
@@ -229,6 +237,7 @@ class CountingAdPredictor(AdPredictor):
         drift = self.drift[1:]
         yield entry | {
             "prior_means": drift["prior_mean"].copy(),
+            "centres": self.centres[1:].copy(),
             "coefficients": as_numbers(self.params)[1:, 1:].copy(),
             "fresh_coefficients": np.stack([drift["fresh_term"], drift["fresh_novelty"]], 1),
             "fresh_age": self.fresh_age[0],
@@ -244,9 +253,9 @@ def probit(logit: Vector) -> Vector:
 
 
 @inline
-def spread_fields(state: CountingState, fields: Array, scratch: Array) -> None:
-    """Put each feature's field's numbers in its lane."""
-    for j in range(0, len(fields), LANES):
+def spread_fields(state: CountingState, fields: Array, first: int, scratch: Array) -> None:
+    """Put each feature's field's numbers in its lane, from the `first` feature on."""
+    for j in range(first // LANES * LANES, len(fields), LANES):
         at = j * (SCRATCH // LANES)
         precision, per_term, per_ratio, per_novelty = gather(state.params, fields, j)
         prior_mean, forgetting, per_fresh_term, per_fresh_novelty = gather(state.drift, fields, j)
@@ -254,7 +263,8 @@ def spread_fields(state: CountingState, fields: Array, scratch: Array) -> None:
         store(scratch, at + PER_TERM, per_term)
         store(scratch, at + PER_RATIO, per_ratio)
         store(scratch, at + PER_NOVELTY, per_novelty)
-        store(scratch, at + PRIOR_MEAN, prior_mean)
+        for i in range(LANES):
+            scratch[U64(at + CENTRE + i)] = state.centres[U64(fields[U64(j + i)])]
         store(scratch, at + PRIOR_NU, precision * prior_mean)
         store(scratch, at + FORGETTING, forgetting + 1 / CEILING)
         store(scratch, at + PER_FRESH_TERM, per_fresh_term)
@@ -279,7 +289,7 @@ def score(state: CountingState, slots: Array, values: Array, scratch: Array) -> 
         store(scratch, at + R, r)
         store(scratch, at + CLICKS, k)
         store(scratch, at + OTHERS, m)
-        store(scratch, at + TERM, term - x * load(scratch, at + PRIOR_MEAN))
+        store(scratch, at + TERM, term - x * load(scratch, at + CENTRE))
     return fold(state.one, mean), fold(state.one, variance) * scale
 
 
@@ -369,7 +379,7 @@ def score_and_learn(
         slots, values, fields = row(examples, r)
         label, weight = examples.labels[r], examples.weights[r]
         if examples.step or r == 0:
-            spread_fields(state, fields, scratch)
+            spread_fields(state, fields, state.fixed if r else 0, scratch)
         prior = for_head.priors[r] = examples.prior_logits[r] + forecast(state.level, timing.ages[r])
         live_prior = for_head.live_priors[r] = examples.prior_logits[r] + np.float32(state.level[0].level)
         if prior != last_prior:
