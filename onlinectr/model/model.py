@@ -37,7 +37,7 @@ class Model:
     A recording gives `room`, the most features that a row's lists may add. It holds while `revision` stays the same.
 
     A model with a head learns large batches in two stages. The caller's thread runs AdPredictor, and goes on to the
-    next batch while the rest is done in the `background`. Whatever then reads the learners or the scores waits for that.
+    next batch while the rest is done in the `background`. Whatever reads the learners or the scores then waits.
     """
 
     def __init__(self, layout: Layout, schema: Schema, options: Learning, origin: Origin = NEW) -> None:

@@ -79,7 +79,7 @@ def terms_of(model: Model, examples: Examples) -> tuple[Array, Array]:
         terms += members.core.effects(examples)
     terms[examples.starts] += (1 - sum(map(sum, shares.values()))) * priors + ensemble.intercept()
     if ensemble.head:
-        _, lasting = ensemble.lasting_logits(examples, call, learn=False)
+        _, lasting = ensemble.lasting_logits(examples, call, call, learn=False)
         for field, passing in ensemble.head.passing.terms(examples, lasting):
             terms[examples.starts + field] += passing
     return terms, deviations

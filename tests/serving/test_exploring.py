@@ -10,7 +10,7 @@ def test_ranking_by_the_samples_earns_more_clicks_where_new_ads_keep_arriving():
 
 
 def test_a_new_user_moves_known_ads_together_and_a_new_ad_by_itself():
-    rows = [{"click": int(n % 7 == 0), "user": f"u{n % 50}", "ad": f"a{n % 2}"} for n in range(5000)]
+    rows = [{"click": int(n % 7 < n % 5), "user": f"u{n % 50}", "ad": f"a{n % 2}"} for n in range(5000)]
     model, ads = onlinectr.fit(rows, bits=16), [{"ad": "a0"}, {"ad": "a1"}, {"ad": "new"}]
     draws = [model.explore({"user": "new"}, ads, seed) for seed in range(1000)]
     logits = np.array([np.log(one.samples / (1 - one.samples)) for one in draws]).T

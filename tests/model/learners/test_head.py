@@ -8,8 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 from onlinectr.batch import Batch, Lists
 from onlinectr.errors import ModelError
+from onlinectr.model import model as whole_model
 from onlinectr.model import store
-from onlinectr.model.learners import algebra, members
+from onlinectr.model.learners import algebra
 from onlinectr.model.learners.head import boosting, cross_search, crossing, regression, sample, snapshot
 from onlinectr.model.learners.members import Members
 from onlinectr.native.replay import call
@@ -274,16 +275,18 @@ def test_the_number_of_cores_changes_no_bit(monkeypatch):
         (algebra, "SIZE"),
         (cross_search, "CELLS"),
         (snapshot, "SLOTS"),
-        (members, "FEATURES"),
+        (whole_model, "FEATURES"),
         (boosting, "ROWS"),
     ):
         monkeypatch.setattr(module, f"PARALLEL_{name}", 1)
     results = []
     for count in 1, 3:
-        for module in cores, cross_search:
+        for module in cores, cross_search, whole_model:
             monkeypatch.setattr(module, "usable_cores", lambda count=count: count)
         model = Model(schema_of(6), learner="all,sgd,knn,constant", window=64)
-        results.append((model.learn(parity(4000, [0, 2, 5])).probabilities.tobytes(), model.state()))
+        rows = parity(4000, [0, 2, 5])
+        scores = [model.learn(rows[start : start + 50]) for start in range(0, len(rows), 50)]
+        results.append((model.state(), [array.tobytes() for own in scores for array in own]))
     assert results[0] == results[1]
 
 

@@ -31,13 +31,14 @@ class WithOwnLinear:
         self.names = [*features.names[: self.fixed], *names, *features.names[self.fixed : 1 + features.stated]]
         self.linear.params = self.linear.params[-1:].repeat(len(self.names))
         self.linear.drift = self.linear.drift[-1:].repeat(len(self.names))
+        self.linear.centres = np.zeros(len(self.names), np.float32)
         self.counts = np.zeros((features.slots, 1), np.uint8)
         bins = [(count + 1).bit_length() for count in range(MAX_COUNT)]
         slots = [[hash_of(name, bin) % (features.slots - 2) for bin in bins] + [features.slots - 1] for name in names]
         self.slots = np.array(slots, np.uint32).reshape(-1, MAX_COUNT + 1)
 
     def inherit(self, old: Self) -> None:
-        copy_arrays(self, old, "linear.params", "linear.drift")
+        copy_arrays(self, old, "linear.params", "linear.drift", "linear.centres")
         known = dict(zip(old.names, old.linear.params, strict=True))
         self.linear.params[:] = [known.get(*one) for one in zip(self.names, self.linear.params, strict=True)]
 
