@@ -95,7 +95,11 @@ class Model:
             self.background.finish()
             return self.step(batch, call, call, measured=measured)
         calls: list[Callable[[], object]] = []
-        scores = self.step(batch, call, lambda *one: calls.append(functools.partial(*one)), measured=measured)
+
+        def later(function: Callable[..., object], *arguments: object) -> None:
+            calls.append(functools.partial(function, *arguments))
+
+        scores = self.step(batch, call, later, measured=measured)
         scores.filled = self.background.submit(calls)
         return scores
 
