@@ -30,6 +30,7 @@ TEMPERATURE = 3.0  # nats: settings are averaged with weights exp(gain / TEMPERA
 BLOCK_SHARES = np.array([1] * 20 + [10]) / 400
 SHORTEST_BLOCK = 16  # rows
 MAX_TRIALS = 20  # of fields, after each has been screened
+SCREENING = 2**20  # fields times rows
 SUM_ROWS = 256  # over which float32 is enough for the loss
 
 ROW = record_type(
@@ -76,13 +77,13 @@ class PassingSearch:
         self.rows["time"] = times
         self.rows["block"] = np.searchsorted(block_ends, np.arange(len(times)))
 
-    def by_value(self, field: int) -> Array:
+    def by_value(self, field: int, first_row: int = 0) -> Array:
         """The rows grouped by value, as sorted keys whose high half is a slot and whose low half is a row's index.
 
         A value that has only one row can gain nothing, and is left out.
         """
-        slots = self.slots[field]
-        keys = np.sort(slots.astype(np.uint64) << 32 | np.arange(len(slots), dtype=np.uint64))
+        slots = self.slots[field][first_row:]
+        keys = np.sort(slots.astype(np.uint64) << 32 | np.arange(first_row, len(self.rows), dtype=np.uint64))
         repeats = np.diff(keys >> 32) == 0
         return keys[np.append(repeats, False) | np.append(False, repeats)]
 
@@ -118,9 +119,16 @@ class PassingSearch:
         return PassingPart(field, average(VARIANCES, result.losses), 1 / (time_constant * self.span))
 
     def ranked(self, variances: dict[int, float]) -> list[int]:
-        """The fields that promise a gain with these variances, the best first."""
+        """The fields that promise a gain with these variances, the best first. Many are tried on the latest rows."""
         fields = list(variances)
-        gains = each(lambda field: self.try_time_constants(self.by_value(field), variances[field])[0], fields)
+        share = min(SCREENING / max(len(fields) * len(self.rows), 1), 1)
+        first_row = int((1 - share) * len(self.rows))
+
+        def estimated_gain(field: int) -> float:
+            gain, _, _ = self.try_time_constants(self.by_value(field, first_row), variances[field])
+            return gain / share
+
+        gains = each(estimated_gain, fields)
         best_first = sorted(zip(gains, fields, strict=True), reverse=True)
         return [field for gain, field in best_first if gain > self.least_gain / 4]
 

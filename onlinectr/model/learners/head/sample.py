@@ -23,6 +23,7 @@ LARGEST = 6e4  # of an input
 WINDOW = 2**25  # rows
 FULLNESS = 0.97  # that the sampling rates aim for, so that chance seldom fills the sample early
 NOT_DRAWN = -1
+CHUNK = 4096  # rows whose inputs are worked on at a time
 
 FACTS = record_type(
     np.float64,
@@ -78,8 +79,7 @@ class RowSample:
             *Lists.unfilled(self.capacity, MAX_ITEMS if schema.lists else 0).arrays(),
         )
         self.tally = np.zeros(1, TALLY)
-        self.width = width
-        self.blocks: list[Array] = []  # of the inputs: float32, rounded to the 16 bits that are saved
+        self.clear_inputs(width)
 
     def __len__(self) -> int:
         return int(self.tally["kept"][0])
@@ -93,15 +93,13 @@ class RowSample:
         return float(self.tally["seen"][0])
 
     @property
-    def scored(self) -> int:
-        """How many rows have their inputs."""
-        return sum(map(len, self.blocks))
-
-    @property
     def inputs(self) -> Array:
-        if len(self.blocks) != 1:
-            self.blocks = [np.concatenate([np.empty((0, self.width), np.float32), *self.blocks])]
-        return self.blocks[0]
+        """float32, rounded to the 16 bits that are saved."""
+        return self.input_storage[: self.scored]
+
+    def clear_inputs(self, width: int) -> None:
+        self.input_storage = np.empty((self.capacity, width), np.float32)
+        self.scored = 0  # how many rows have their inputs
 
     def add(self, batch: Batch, run: Run) -> Array:
         """Take the rows that are drawn. Returns each row's index in the sample, or NOT_DRAWN."""
@@ -112,14 +110,14 @@ class RowSample:
 
     def add_inputs(self, inputs: Array) -> None:
         """Give the next rows their inputs."""
-        if len(inputs):
-            self.blocks.append(rounded(inputs.clip(-LARGEST, LARGEST, out=inputs)))
-        if len(self.blocks) > 256:
-            self.blocks = [self.inputs]
+        stored = self.input_storage[self.scored : self.scored + len(inputs)]
+        inputs.clip(-LARGEST, LARGEST, out=stored)
+        round_to_bfloat16(stored)
+        self.scored += len(inputs)
 
     def set_inputs(self, inputs: Array) -> None:
-        self.blocks = [rounded(inputs)]
-        self.width = inputs.shape[1]
+        self.clear_inputs(inputs.shape[1])
+        self.add_inputs(inputs)
 
     def start_epoch(self) -> None:
         self.tally["epoch"] = self.tally["seen"]
@@ -170,8 +168,10 @@ class RowSample:
         kept += storage.lists(len(self))[rows].arrays()
         for array, own in zip(storage, kept, strict=True):
             array[: len(own)] = own
-        self.tally["kept"] = len(rows)
-        self.blocks = [self.inputs.take(rows, 0)]
+        for start in range(0, len(rows), CHUNK):  # in place, since fresh memory is slow
+            chunk = rows[start : start + CHUNK]
+            self.input_storage[start : start + len(chunk)] = self.input_storage.take(chunk, 0)
+        self.tally["kept"] = self.scored = len(rows)
 
     def used(self) -> dict[str, Array]:
         """The parts of the storage that hold rows, as flat arrays of numbers."""
@@ -192,21 +192,21 @@ class RowSample:
         self.storage.item_starts[: len(starts)] = starts
         for name, array in self.used().items():
             array[:] = saved[name].reshape(array.shape)
-        self.set_inputs(np.left_shift(saved["inputs"], 16, dtype=np.uint32).view(np.float32).reshape(-1, width))
+        inputs = np.left_shift(saved["inputs"], 16, dtype=np.uint32).view(np.float32).reshape(-1, width)
+        if not np.isfinite(inputs).all():
+            raise ValueError("its sample of rows has an input that is not a number")
+        self.set_inputs(inputs)
         rows_fit = self.scored <= len(self) <= self.capacity
         items_fit = starts[0] == 0 and (np.diff(starts) >= 0).all() and starts[-1] <= len(self.storage.item_hashes)
         if not (rows_fit and items_fit and (saved["item_columns"] < lists).all()):
             raise ValueError("its sample of rows is out of range")
-        if not np.isfinite(self.inputs).all():
-            raise ValueError("its sample of rows has an input that is not a number")
 
 
-def rounded(numbers: Array) -> Array:
-    """Round float32 numbers to bfloat16, in place. numpy's own float16 takes ten times as long."""
+def round_to_bfloat16(numbers: Array) -> None:
+    """Round float32 numbers in place. numpy's own float16 takes ten times as long."""
     bits = numbers.view(np.uint32)
     bits += 0x8000
     bits &= 0xFFFF0000
-    return numbers
 
 
 @inline

@@ -22,7 +22,7 @@ from onlinectr.model.learners.head.freshness import fit_with_ages
 from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.passing_search import SLOW, PassingSearch
 from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
-from onlinectr.model.learners.head.sample import NOT_DRAWN, RowSample
+from onlinectr.model.learners.head.sample import CHUNK, NOT_DRAWN, RowSample
 from onlinectr.model.learners.head.schedule import FIRST_SEARCH, PROGRESS, Schedule
 from onlinectr.model.learners.head.snapshot import Snapshot
 from onlinectr.model.learners.maths import LIMIT
@@ -31,7 +31,6 @@ from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
 from onlinectr.support.records import as_numbers
 
-CHUNK = 4096  # rows that the snapshot scores at a time
 RECENCY = 0.2  # a row counts by this power of its position, as a share of the log
 RECENT_CLICKS = 100  # in a log with so few, the rows count about equally
 SHARE_PRECISION = 1.0  # of the prior of the intercept and the shares
@@ -234,7 +233,7 @@ class Trainer:
             self.sample.restore(within("sample.", saved), width, len(schema.lists))
             self.snapshot.restore(within("snapshot.", saved))
         else:
-            self.sample.width = width
+            self.sample.clear_inputs(width)
             self.progress["next_fit"] = 0  # the sampling rates are set when a fit is due
             self.snapshot.restart()
 
