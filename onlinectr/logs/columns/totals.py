@@ -135,7 +135,7 @@ def _without_group_heads(batches: Iterable[Batch]) -> Iterator[Batch]:
     rows: Iterator[Batch] = itertools.chain(waiting, batches)
     if heads and subtotal.is_total:
         log.info("%s, line %d: totals above their rows are left out", first.source, first.lines[0])
-        rows = map(Groups(cells_of(first), heads).without_heads, rows)
+        rows = map(SubtotalGroups(cells_of(first), heads).without_heads, rows)
     yield from rows
 
 
@@ -155,7 +155,7 @@ def _leading_heads(cells: Cells) -> int:
     return row
 
 
-class Groups:
+class SubtotalGroups:
     """Follows a log in which each group starts with its subtotal, and ends when its rows add up to that."""
 
     def __init__(self, cells: Cells, heads: int) -> None:

@@ -61,7 +61,7 @@ class MergedFiles(TableFile):
     def converted(self, stack: contextlib.ExitStack) -> Iterator[pa.RecordBatch]:
         block = rows_per_block(len(self.columns))
         buffered = min(block, math.ceil(BUFFERED_BLOCKS * block / len(self.files)))
-        cursors = [Cursor(self._rows_of(file, stack, buffered), self.time) for file in self.files]
+        cursors = [FileCursor(self._rows_of(file, stack, buffered), self.time) for file in self.files]
         while parts := next_parts(cursors, block):
             order = np.argsort(np.concatenate([part.times for part in parts]), kind="stable")
             yield from concatenated([part.rows for part in parts]).take(order).to_batches()
@@ -80,7 +80,7 @@ class TimedRows(NamedTuple):
     times: Array
 
 
-class Cursor:
+class FileCursor:
     """A file's next rows. Their `times` never fall: a row counts as no earlier than those before it."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch], time: str) -> None:
@@ -108,7 +108,7 @@ class Cursor:
         return [taken]
 
 
-def next_parts(cursors: Sequence[Cursor], least_rows: int) -> list[TimedRows]:
+def next_parts(cursors: Sequence[FileCursor], least_rows: int) -> list[TimedRows]:
     """Parts of the files that no unread row comes before. Those of one time are in the files' order."""
     parts: list[TimedRows] = []
     while sum(len(part.times) for part in parts) < least_rows:

@@ -183,13 +183,14 @@ def test_lost_conversions_are_not_learned_as_failures(cli, table, joined):
 
 
 def test_a_row_that_comes_again_is_no_likelier_to_be_a_success(table, monkeypatch):
-    lessons, update = [], Model.update
+    lessons, learn = [], Model.learn
 
-    def recorded(model, rows):
-        lessons.append(pd.DataFrame({"line": rows.lines, "label": rows.labels, "weight": rows.weights}))
-        return update(model, rows)
+    def recorded(model, rows, measured=True):
+        if not measured:
+            lessons.append(pd.DataFrame({"line": rows.lines, "label": rows.labels, "weight": rows.weights}))
+        return learn(model, rows, measured)
 
-    monkeypatch.setattr(Model, "update", recorded)
+    monkeypatch.setattr(Model, "learn", recorded)
     rows = table.drop(columns=["truth", "converts"])
     onlinectr.fit(rows, converted_at="converted_at", wait="4h", learner="ftrl", bits=14)
     learned = pd.concat(lessons)

@@ -62,10 +62,13 @@ def test_a_bad_row_keeps_its_line_even_without_ids(cli, model, sample):
 
 
 def test_uncertainty_is_higher_for_unseen_values(cli, model, sample):
-    header, row, *_ = rows_of(sample.read_text())
-    write("a.csv", [header, row, [*row[:3], *["unseen"] * (len(row) - 3)]])
-    titles, seen, unseen = rows_of(cli("predict", "--model", model, "a.csv", "--uncertainty").out)
-    assert titles == ["id", "click", "uncertainty"] and 0 < float(seen[2]) < float(unseen[2])
+    header, *rows = rows_of(sample.read_text())
+    write("a.csv", [header, *rows[:100], [*rows[0][:3], *["unseen"] * (len(header) - 3)]])
+    titles, *scored = rows_of(cli("predict", "--model", model, "a.csv", "--uncertainty").out)
+    *seen, unseen = (float(uncertainty) for _, _, uncertainty in scored)
+    assert titles == ["id", "click", "uncertainty"]
+    assert min(seen) > 0
+    assert sum(seen) / len(seen) < 0.8 * unseen
 
 
 def start(*words):
