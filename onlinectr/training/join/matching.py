@@ -28,15 +28,13 @@ STATE = np.dtype([(name, "f8") for name in COUNTS + GAUGES])
 # How far the click log has been read and checked, which starts afresh with another click log.
 START = {
     "last_least": np.inf,  # the previous group's watermark
-    "greatest": -np.inf,  # the latest time in this group
-    "peak": -np.inf,  # the highest watermark
-    "went_back": 0,  # the most seconds by which a whole group has been behind that
+    "out_of_order": 0,  # clicks that were read too late to label their impressions
     "first": np.inf,  # the first impression's time
     "newest": -np.inf,  # the latest impression's
     "disorder": 0,  # the seconds by which impressions have lately been behind that
     "unchecked": 0,  # the size of the heap
 }
-READING = np.dtype([(name, "f8") for name in START])
+PROGRESS = np.dtype([(name, "f8") for name in START])
 DISORDER_DECAY = 0.05  # for each second of the log
 
 
@@ -44,7 +42,7 @@ class Arrays(NamedTuple):
     table: Array
     heap: Array  # the clicks whose time the impressions haven't reached, earliest first
     state: Array
-    reading: Array
+    progress: Array
     health: Array
 
 
@@ -83,12 +81,12 @@ def put(entry: np.void, key: U64, kind: U64, value: float, state: np.void) -> No
 
 @inline
 def insert_click(arrays: Arrays, key: U64, time: float, wait: float) -> None:
-    entry, state, reading = find(arrays.table, key), arrays.state[0], arrays.reading[0]
+    entry, state, progress = find(arrays.table, key), arrays.state[0], arrays.progress[0]
     kind = entry["key"] & KINDS
     if kind == 0:
         put(entry, key, CLICK, time, state)
-        push(arrays.heap, int(reading["unchecked"]), key, time)
-        reading["unchecked"] += 1
+        push(arrays.heap, int(progress["unchecked"]), key, time)
+        progress["unchecked"] += 1
     elif kind == SHOWN:
         state["late"] += 1
         arrays.health[0]["late"] += 1
@@ -98,13 +96,15 @@ def insert_click(arrays: Arrays, key: U64, time: float, wait: float) -> None:
         if kind == CLICK:
             entry["value"] = min(entry["value"], time)
     state["clicks"] += 1
-    state["least_click"], reading["greatest"] = min(state["least_click"], time), max(reading["greatest"], time)
+    may_be_forgotten = kind == 0 and state["impressions"] > REMEMBERED and time < state["floor"]
+    if (kind == SHOWN or may_be_forgotten) and progress["first"] <= time < state["latest"]:
+        progress["out_of_order"] += 1
+    state["least_click"] = min(state["least_click"], time)
     if state["clicks"] % GROUP == 0:
         least = state["least_click"]
-        state["click_horizon"] = least if least >= reading["last_least"] else -np.inf  # or earlier clicks may follow
-        reading["went_back"] = max(reading["went_back"], reading["peak"] - reading["greatest"])
-        reading["last_least"], reading["peak"] = least, max(reading["peak"], least)
-        state["least_click"], reading["greatest"] = np.inf, -np.inf
+        state["click_horizon"] = least if least >= progress["last_least"] else -np.inf  # or earlier clicks may follow
+        progress["last_least"] = least
+        state["least_click"] = np.inf
 
 
 @inline
@@ -129,16 +129,16 @@ def label(arrays: Arrays, key: U64, time: float, wait: float) -> int:
 @inline
 def count_orphans(arrays: Arrays, time: float, wait: float) -> None:
     """Count the clicks that have no impression, now that the impressions have passed their time."""
-    reading, heap = arrays.reading[0], arrays.heap
-    elapsed = max(time - reading["newest"], 0)
-    reading["disorder"] = max(reading["disorder"] - DISORDER_DECAY * elapsed, reading["newest"] - time, 0)
-    reading["disorder"] = min(reading["disorder"], wait + DISORDER)
-    reading["first"], reading["newest"] = min(reading["first"], time), max(reading["newest"], time)
-    while reading["unchecked"] and heap[0]["value"] < reading["newest"] - reading["disorder"]:
-        if heap[0]["value"] > reading["first"] + wait:  # or its impression may be in an earlier log
+    progress, heap = arrays.progress[0], arrays.heap
+    elapsed = max(time - progress["newest"], 0)
+    progress["disorder"] = max(progress["disorder"] - DISORDER_DECAY * elapsed, progress["newest"] - time, 0)
+    progress["disorder"] = min(progress["disorder"], wait + DISORDER)
+    progress["first"], progress["newest"] = min(progress["first"], time), max(progress["newest"], time)
+    while progress["unchecked"] and heap[0]["value"] < progress["newest"] - progress["disorder"]:
+        if heap[0]["value"] > progress["first"] + wait:  # or its impression may be in an earlier log
             arrays.health[0]["orphans"] += find(arrays.table, heap[0]["key"])["key"] & KINDS == CLICK
-        pop(heap, int(reading["unchecked"]))
-        reading["unchecked"] -= 1
+        pop(heap, int(progress["unchecked"]))
+        progress["unchecked"] -= 1
 
 
 @kernel
@@ -154,7 +154,7 @@ def match(
     for row in range(len(shown.keys)):
         time = min(shown.times[row], now)
         while True:
-            if 2 * state["used"] >= len(arrays.table) or arrays.reading[0]["unchecked"] == len(arrays.heap):
+            if 2 * state["used"] >= len(arrays.table) or arrays.progress[0]["unchecked"] == len(arrays.heap):
                 return row, taken
             if not state["click_horizon"] <= time + wait + DISORDER or (all_clicks and taken == len(clicks.keys)):
                 break
@@ -187,20 +187,14 @@ class Matcher:
     def __init__(self, wait: float, guarded: bool) -> None:
         self.wait, self.guarded = float(wait), guarded  # an integer would compile `match` again
         self.table, self.heap = np.zeros(GROUP, ENTRY), np.zeros(GROUP, ENTRY)
-        self.records = {"state": np.zeros(1, STATE), "reading": np.zeros(1, READING), "health": np.zeros(1, HEALTH)}
-        self.state, self.reading, self.health = (array[0] for array in self.records.values())
+        self.records = {"state": np.zeros(1, STATE), "progress": np.zeros(1, PROGRESS), "health": np.zeros(1, HEALTH)}
+        self.state, self.progress, self.health = (array[0] for array in self.records.values())
         self.clicks = NO_EVENTS  # read, but not yet inserted
         self.rewind()
 
     @property
     def paused(self) -> bool:
         return bool(self.health["paused"])
-
-    def went_back(self) -> float:
-        """By how many seconds a group of clicks, or those after the last group, broke the allowed disorder; or 0."""
-        rest = self.reading["peak"] - self.reading["greatest"] if self.state["clicks"] % GROUP > GROUP / 10 else 0
-        back = max(self.reading["went_back"], rest)
-        return back if back > self.wait + DISORDER else 0
 
     def rewind(self) -> None:
         """Forget how far the two logs' times have come."""
@@ -210,7 +204,7 @@ class Matcher:
 
     def rewind_clicks(self) -> None:
         self.state["click_horizon"], self.state["least_click"] = -np.inf, np.inf
-        self.records["reading"][0] = tuple(START.values())
+        self.records["progress"][0] = tuple(START.values())
 
     def start_click_log(self) -> None:
         """Go on with another click log. The counts start again, with the clicks that are still unmatched."""
@@ -229,7 +223,7 @@ class Matcher:
             done, self.clicks = done + rows, self.clicks.after(taken)
             if self.paused != paused:
                 return labels[:done]
-            if self.reading["unchecked"] == len(self.heap):
+            if self.progress["unchecked"] == len(self.heap):
                 self.heap = np.tile(self.heap, 2)
             elif 2 * self.state["used"] >= len(self.table):
                 self.evict()
@@ -261,7 +255,7 @@ class Matcher:
         return {name: array.view(np.float64) for name, array in self.records.items()} | {
             "size": np.array([len(self.table)]),
             "entries": self.table.compress(self.table["key"] != 0).view(U64),
-            "heap": self.heap[: int(self.reading["unchecked"])].view(U64),
+            "heap": self.heap[: int(self.progress["unchecked"])].view(U64),
             **self.clicks._asdict(),
         }
 
@@ -276,5 +270,5 @@ class Matcher:
             if size.bit_count() != 1 or not 2 * len(entries) <= size <= 1 << 32 or entries.ndim + heap.ndim > 2:
                 raise ValueError("its table has the wrong size")
         self.fill(entries, size)
-        self.heap, self.reading["unchecked"] = np.concatenate([heap, self.heap]), len(heap)
+        self.heap, self.progress["unchecked"] = np.concatenate([heap, self.heap]), len(heap)
         self.health["paused"] *= self.guarded

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 BEHIND = "its time is over an hour behind the rows before it, too far to find its click; sort the log by time"
 AHEAD = "its time is over an hour ahead of the rows after it; correct it, or sort the log by time"
 MOST_SKIPPED = 0.05  # of the impressions, while their clicks don't match
-TOLERATED = 10  # bad rows of the click log
+MOST_OUT_OF_ORDER = 0.01  # clicks lost that way, for each that matched
+TOLERATED = 10  # rows of the click log that are bad, or out of order
 
 
 class ClickJoin(WaitingRows):
@@ -90,10 +91,11 @@ class ClickJoin(WaitingRows):
         counts = self.summary(0, ended=True)["join"]
         if self.rejected > max(TOLERATED, counts["clicks"] / 100):
             raise DataError(f"{self.rejected:,} bad rows among {counts['clicks']:,} clicks are too many")
-        if self.guarded and (back := self.matcher.went_back()):
+        lost = int(self.matcher.progress["out_of_order"])
+        if self.guarded and lost > max(TOLERATED, MOST_OUT_OF_ORDER * counts["matched"]):
             raise DataError(
-                f"the times in {name} go back by {back / 3600:,.1f} hours. It may be written newest "
-                "first, or its clock may have shifted; a join needs it in time order"
+                f"{lost:,} of the {counts['clicks']:,} clicks in {name} come too far out of time order to label their "
+                "impressions. Sort it by time, and check that its clock hasn't shifted"
             )
         if counts["clicks"] and not counts["matched"]:
             raise DataError(

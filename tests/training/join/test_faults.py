@@ -111,9 +111,17 @@ def test_clicks_that_match_only_later_fail_a_fit(cli):
 
 def test_a_click_log_that_is_newest_first(cli, sound):
     write(clicks=CLICKED[::-1])
-    result = cli("fit", LOG, *JOIN, *FIT)
-    assert result.status == 1 and "newest first" in result.err
+    assert cli("fit", LOG, *JOIN, *FIT).json["progressive"] == sound["progressive"]
     assert catch_up(cli, *JOIN, "--no-guard").json["progressive"] == sound["progressive"]
+
+
+@pytest.mark.parametrize(("one_in", "fails"), [(4, True), (20, True), (200, False)])
+def test_clicks_that_are_lost_to_their_logs_order_fail_a_fit(cli, one_in, fails):
+    first_server = [click for number, click in enumerate(CLICKED) if number % one_in]
+    write(clicks=first_server + CLICKED[::one_in])
+    result = cli("fit", LOG, *JOIN, *FIT)
+    assert result.status == fails
+    assert ("out of time order" in result.err) == fails
 
 
 def test_the_click_log_may_be_out_of_order_by_an_hour(cli):
