@@ -50,8 +50,10 @@ def look_up(table: Array, rows: Events, longest: float, delays: Array) -> None:
 class Arrivals:
     """Conversions by key. Those before `floor`, which the owner of the rows raises, can match no row any more."""
 
-    def __init__(self, wait: float) -> None:
+    def __init__(self, wait: float, tick: float) -> None:
         self.wait = wait
+        self.tick = tick
+        self.tick_ends = np.empty(0)  # of the ticks that have a conversion, in order
         self.table = np.zeros(LEAST_SLOTS, ENTRY)
         self.used = 0
         self.floor = -math.inf
@@ -62,12 +64,21 @@ class Arrivals:
     def add(self, conversions: Events) -> None:
         self.latest = np.sort(np.concatenate([self.latest, conversions.times]))[-LATEST:]
         wanted = conversions.times >= self.floor
+        self.mark_ticks(conversions.times[wanted])
         count = int(np.count_nonzero(wanted))
         if self.used + count > FULLEST * len(self.table):
             self.refill(self.entries(), room=count)
         new, doubled = insert(self.table, Events(conversions.keys[wanted], conversions.times[wanted]))
         self.used += new
         self.doubled += doubled
+
+    def mark_ticks(self, times: Array) -> None:
+        ends = (np.floor(times / self.tick) + 1) * self.tick
+        self.tick_ends = np.union1d(self.tick_ends[self.tick_ends >= self.floor], ends)
+
+    def quiet_since(self, now: float) -> float:
+        """The end of the last tick so far that had a conversion."""
+        return float(self.tick_ends[self.tick_ends <= now].max(initial=-math.inf))
 
     def delays(self, rows: Batch) -> Array:
         """The seconds until each row's conversion, or infinity if it has none within the wait, as far as is known."""

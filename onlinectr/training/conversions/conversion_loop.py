@@ -4,6 +4,7 @@ A row is scored, counted and written to `--predictions` when it comes. `LateLear
 its wait is over do the metrics, the leak test and the noise flags see it, with its first scores and its final label.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ from onlinectr.training.conversions.arrivals import LATEST
 from onlinectr.training.conversions.late_labels import CONVERSIONS, Conversions, LabelsSoFar
 from onlinectr.training.conversions.unfinished import UNFINISHED, UnfinishedRows
 from onlinectr.training.loop import LearningLoop
+
+log = logging.getLogger(__name__)
 
 LEAK_TEST_CONVERSIONS = 1000  # with fewer among the finished rows, unfinished ones are tested for leaks too
 LEAK_TEST_ROWS = 1_000_000
@@ -48,6 +51,7 @@ class ConversionLoop(LearningLoop):
         self.learner = self.unfinished.learner
         self.components.append(self.unfinished)
         self.keeps_cells = bool(config.reporting.by or config.reporting.report or config.noise.noise_out)
+        self.judges_start = not self.learner.successes  # of the conversions' log
         self.forget_estimates()
 
     def learn(self, routed: Routed) -> Step:
@@ -55,6 +59,9 @@ class ConversionLoop(LearningLoop):
         step = Step(routed, rows, self.learn_rows(rows))
         for callback in self.callbacks:
             callback.scored(step)
+        if self.judges_start and self.config.following.follow and (problem := self.learner.start.problem()):
+            log.warning("%s", problem)
+            self.judges_start = False
         return step
 
     def learn_rows(self, rows: Batch) -> Scores:
@@ -111,6 +118,8 @@ class ConversionLoop(LearningLoop):
         return LabelsSoFar(self.conversions, self.model.schema)
 
     def conclude(self) -> bool:
+        if self.judges_start and (problem := self.learner.start.problem()):
+            raise DataError(problem)
         if self.model.progressive.whole.clicks < LEAK_TEST_CONVERSIONS and self.leaks.can_restart():
             refuse_leaks(self.model, self.config.roles, self.labelled_so_far())
         self.unfinished.cut_short = bool(self.config.joining.converted_at) and self.table_is_cut_short()

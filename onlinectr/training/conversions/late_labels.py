@@ -45,7 +45,7 @@ class Conversions:
         self.learns = learns
         self.schedule = CheckAges.of(wait)
         self.tolerance = min(wait, DAY) + DISORDER  # by which a row may be out of order
-        self.arrivals = Arrivals(wait)
+        self.arrivals = Arrivals(wait, self.schedule.tick)
         self.delays = DelayModel(self.schedule)
         self.now = -np.inf  # the time that the rows have come to
         self.known_until = -np.inf  # every conversion before this time has been read, or can be
@@ -53,7 +53,9 @@ class Conversions:
             state = saved.read(ConversionState)
             self.delays.restore(saved, state.gains)
             if saved.private:
-                self.arrivals.refill(saved.private["entries"].view(ENTRY))
+                entries = saved.private["entries"].view(ENTRY)
+                self.arrivals.refill(entries)
+                self.arrivals.mark_ticks(entries["value"])
                 self.arrivals.latest = saved.private["latest"].astype(float).ravel()
             self.arrivals.doubled, self.arrivals.evicted_unused = state.doubled, state.unmatched
 

@@ -34,8 +34,9 @@ from onlinectr.model.model import Model
 from onlinectr.model.restoring import kept_whole
 from onlinectr.native.jit import kernel
 from onlinectr.training.conversions.cohorts import Cohort, CohortRows, Cohorts
-from onlinectr.training.conversions.feed_guard import FeedGuard
+from onlinectr.training.conversions.feed_guard import FeedGuard, Finding
 from onlinectr.training.conversions.late_labels import Conversions
+from onlinectr.training.conversions.late_start import LateStart
 
 ROUND_ROWS = 1 << 16  # of a cohort, at most, that are checked before the model learns
 MOST_CHECKS = 64  # of a row; their ages double, so no wait has more
@@ -93,6 +94,7 @@ class LateLearner:
         self.schedule = conversions.schedule
         self.cohorts = cohorts
         self.guard = guard
+        self.start = LateStart(len(self.schedule.ages))
         self.on_finished = on_finished
         self.tick = -math.inf  # of the newest cohort
         self.rows = 0  # that have come
@@ -177,9 +179,14 @@ class LateLearner:
         found = int(np.count_nonzero(is_recent))
         if self.guard:
             predicted = float(np.concatenate([piece.scored[:, 0] for piece in pieces]).sum(dtype=float))
-            when = str(np.datetime64(int((tick + 1) * self.schedule.tick), "s"))
-            if not self.guard.allows(cohort.check, found, predicted, sum(len(one.rows) for one in lessons), when):
+            age_before = self.schedule.ages[cohort.check - 1] if cohort.check else 0
+            start = (cohort.tick + age_before) * self.schedule.tick
+            end = (tick + 1) * self.schedule.tick
+            finding = Finding(cohort.check, found, predicted, start, end)
+            quiet_since = self.conversions.arrivals.quiet_since(end)
+            if not self.guard.allows(finding, sum(len(one.rows) for one in lessons), quiet_since):
                 return []
+            self.start.add(finding, sum(len(piece.rows) for piece in pieces))
         self.successes += found
         delays.learn(fields, cohort.check, np.concatenate(converted_hashes), is_recent)
         return lessons

@@ -182,6 +182,46 @@ def test_lost_conversions_are_not_learned_as_failures(cli, table, joined):
     assert calibration("guarded", table) > 1.3 * calibration("unguarded", table)
 
 
+@pytest.fixture(scope="module")
+def days():
+    """Three and a half days, with a wait of one."""
+    rows = clicks(8000, 3.5, campaigns=5, sites=5, logit=-1.8)
+    return with_delays(rows, "exponential", wait=DAY)
+
+
+def fit_days(cli, rows, kept, *options):
+    """`kept` selects the conversions by their times, in days."""
+    converted_at = rows.converted_at.where(kept((rows.converted_at.astype(float) - START) / DAY))
+    write_logs(rows.assign(converted_at=converted_at), ".")
+    joined = "--conversions", "conversions.csv", "--join-on", "id", *SMALL[:-1], "1d"
+    return cli("fit", "clicks.csv", *joined, "--json", *options)
+
+
+def test_conversions_that_start_late_fail_a_fit(cli, days):
+    result = fit_days(cli, days, lambda day: day > 2)
+    assert result.status == 1
+    assert "no conversion was found until 2024-03-03" in result.err
+
+
+def test_conversions_that_start_late_warn_a_follower(cli, days):
+    result = fit_days(cli, days, lambda day: day > 2, "--follow", "--idle-exit", 0, "--model", "m")
+    assert result.status == 0
+    assert result.err.count("no conversion was found until") == 1
+
+
+def test_an_outage_is_not_learned_as_failures(cli, days):
+    def kept(day):
+        return ~day.between(2.8, 3.3)
+
+    assert fit_days(cli, days, kept, "--model", "guarded").json["guard"]["pauses"] == 1
+    fit_days(cli, days, kept, "--model", "unguarded", "--no-guard")
+    assert calibration("guarded", days) > 1.05 * calibration("unguarded", days)
+
+
+def test_conversions_only_by_day_are_no_outage(cli, days):
+    assert fit_days(cli, days, lambda day: (day % 1).between(0.4, 0.75)).json["guard"]["skipped"] == 0
+
+
 def test_a_row_that_comes_again_is_no_likelier_to_be_a_success(table, monkeypatch):
     lessons, learn = [], Model.learn
 
