@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from onlinectr.analysis.report.slicing import RecentSlicer
 from onlinectr.batch import Batch
 from onlinectr.errors import DataError, OnlinectrError, OutputError, UsageError
 from onlinectr.logs.lake.table_folders import TableInFolder
@@ -26,6 +25,7 @@ from onlinectr.training.live.exporter import Exporter
 from onlinectr.training.live.file_source import FileSource
 from onlinectr.training.live.first_model import first_model
 from onlinectr.training.live.joined import LiveJoinReader
+from onlinectr.training.live.live_slicer import LiveSlicer
 from onlinectr.training.live.live_source import FollowedLog, LiveSource
 from onlinectr.training.live.opening import open_impressions
 from onlinectr.training.live.run_metrics import RunMetrics
@@ -140,7 +140,7 @@ class Service:
         self.metrics = RunMetrics(self.loop, saved, guard, config, files)
         self.comparers = comparers(model, config)  # these cover the rows since the last restart
         if config.reporting.by:
-            self.comparers.append(RecentSlicer(model, config))
+            self.comparers.append(LiveSlicer(model, config))
         self.loop.attach(source, self.metrics, self.metrics.monitor, *self.comparers)
         if self.path and config.saving.export:
             check_export(model, format_for(config.saving.export))

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -28,3 +29,19 @@ def test_the_busiest_values_get_recent_metrics(cli):
     append("live.log", rows(3000, 3100))
     shown = cli("fit", "--follow", "live.log", "--model", "m", "--idle-exit", 0, *words)
     assert shown.status == 0 and f"Recent rows by {column}" in shown.out
+
+
+def test_rows_that_lack_the_column_are_in_the_missing_slice(cli):
+    def lines(count, ending):
+        return "".join(f"{int(row % 7 == 0)},s{row % 5}{ending}\n" for row in range(count)).encode()
+
+    def rows_by_note():
+        follow = "fit", "--follow", "live.log", "--model", "m", "--idle-exit", 0, "--json"
+        last_status = cli(*follow, "--ignore", "note", "--by", "note").out.splitlines()[-1]
+        slices = json.loads(last_status)["slices"]
+        return {one["value"]: one["rows"] for one in slices["note"]}
+
+    append("live.log", b"click,site,note\n" + lines(1200, ",n") + b"click,site\n" + lines(300, ""))
+    assert rows_by_note() == {"n": 1200, "": 300}
+    append("live.log", lines(100, ""))
+    assert rows_by_note() == {"": 100}
