@@ -18,7 +18,8 @@ def row_context(inputs: GraphInputs, clock: Entry, level: Entry, base: float) ->
     shifts = inputs.graph.tensor([level["lasting"]], np.float32)
     if level["half_life"]:
         half_lives = ages / level["half_life"]
-        shifts = shifts + (level["level"] - level["lasting"]) / (half_lives * half_lives + 1)
+        squares = half_lives * half_lives
+        shifts = shifts + (level["level"] - level["lasting"]) / (squares * squares + 1)
     return RowContext(ages, shifts, shifts + base)
 
 

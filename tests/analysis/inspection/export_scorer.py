@@ -123,7 +123,7 @@ class Scorer:
         features = [(at, code % self.size, x) for at, code, x in features]
         age, base = self.age(row, parse_time), self.model["base"]
         if level := self.model.get("level"):
-            kept = 1 / (1 + (age / level["half_life"]) ** 2) if level["half_life"] else 0
+            kept = 1 / (1 + (age / level["half_life"]) ** 4) if level["half_life"] else 0
             base += level["lasting"] + kept * (level["level"] - level["lasting"])
         logit = base + self.model["intercept"]
         for member in self.model["members"]:

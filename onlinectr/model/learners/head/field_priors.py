@@ -30,6 +30,8 @@ GREATEST_VARIANCE = 0.5
 DAMPING = 0.2
 MEAN_STRENGTH = 1.0  # how many values the mean so far counts as
 ROWS_READ = 2**12  # of the sample, from which the means and the centres are estimated
+RECENT_SHARE = 0.25  # of those rows: a value that is in none of the latest no longer occurs
+FILTER_SIZE = 2**15  # places for each field
 MAX_FIELDS = 512  # later ones keep their first prior
 MAX_VALUES = 2**12  # of a field that are read
 
@@ -88,13 +90,23 @@ def centre_terms(core: CountingAdPredictor, sample: RowSample) -> None:
     """Set each field's centre to its mean weight over rows from the whole sample.
 
     One field's weights can all rise while another's fall, with no effect on AdPredictor's sum. The head has a
-    coefficient for each field, and would take that drift for a change in the click rate.
+    coefficient for each field, and would take that drift for a change in the click rate. Values that no longer occur
+    have missed the latest drift, and are left out.
     """
     batch = sample.batch(np.arange(0, len(sample), math.ceil(len(sample) / ROWS_READ)))
     fields = estimated_fields(core)
     slots = core.features.apply(batch).single_slots(fields)
     weights, _ = core.posterior(slots, fields[:, None])
-    core.centres[fields] = np.average(weights, axis=1, weights=batch.weights)
+    core.centres[fields] = np.average(weights, axis=1, weights=still_occur(slots) * batch.weights)
+
+
+def still_occur(slots: Array) -> Array:
+    """Whether each value, in [fields, rows], is in one of the latest rows. A few others pass, as in a Bloom filter."""
+    fields, rows = slots.shape
+    places = slots % FILTER_SIZE + FILTER_SIZE * np.arange(fields)[:, None]
+    is_recent = np.zeros(fields * FILTER_SIZE, bool)
+    is_recent[places[:, int(rows * (1 - RECENT_SHARE)) :]] = True
+    return is_recent.take(places)
 
 
 def estimate_variances(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> None:

@@ -22,7 +22,7 @@ from onlinectr.support.records import record_type
 TIME_CONSTANTS = np.geomspace(1e-3, 0.15, LANES - 1)  # that are tried, as shares of the sample's span
 VARIANCES = 2.5 ** np.arange(1.0 - LANES, 1)
 FIRST_VARIANCE = 0.03  # with which time constants are compared
-BIAS_VARIANCE, BIAS_TIME_CONSTANT = 0.02, 0.015  # unless a slow part is found: they keep a fresh model calibrated
+BIAS_TIME_CONSTANT = 0.015  # of the bias's slow part
 SLOW = 0.01  # a part is slow if its time constant is longer than this share of the log
 MIN_GAIN, MIN_SHARE = 6.0, 2e-4  # that a part must save: in nats, and as a share of the loss
 TEMPERATURE = 3.0  # nats: settings are averaged with weights exp(gain / TEMPERATURE)
@@ -147,8 +147,13 @@ class PassingSearch:
                 parts.append(new)
                 queue.append(field)
         if not any(part.field == 0 and 1 / part.rate > SLOW * self.span for part in parts):
-            parts.append(PassingPart(0, BIAS_VARIANCE, 1 / (BIAS_TIME_CONSTANT * self.span)))
+            parts.append(self.slow_bias_part())
         return parts
+
+    def slow_bias_part(self) -> PassingPart:
+        """It keeps a fresh model calibrated, so it needn't gain anything. A steady rate gives it little variance."""
+        losses = self.run(self.by_value(0), VARIANCES, BIAS_TIME_CONSTANT).losses
+        return PassingPart(0, average(VARIANCES, losses), 1 / (BIAS_TIME_CONSTANT * self.span))
 
 
 @kernel

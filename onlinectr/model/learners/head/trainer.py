@@ -35,7 +35,7 @@ RECENCY = 0.2  # a row counts by this power of its position, as a share of the l
 RECENT_CLICKS = 100  # in a log with so few, the rows count about equally
 SHARE_PRECISION = 1.0  # of the prior of the intercept and the shares
 MAX_PASSING_FIELDS = 128  # that are tried for a passing part
-DRIFT_RATIO = 30.0  # a slow passing part's variance, over the least variance of its field's lasting weights
+DRIFT_RATIO = 100.0  # a slow passing part's variance, over the least variance of its field's lasting weights
 
 
 class Trainer:

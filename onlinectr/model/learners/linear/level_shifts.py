@@ -10,7 +10,7 @@ A level is kept within the change in the plain click rate, or it and the weights
 
 Most shifts pass. A prediction starts from the current level, and returns with the row's age to the lasting one:
 
-    forecast = lasting + (level - lasting) / (1 + (age / half-life)^2)
+    forecast = lasting + (level - lasting) / (1 + (age / half-life)^4)
 
 The longer a level has held, the longer is its half-life, and the larger is the share of it that counts as lasting.
 """
@@ -36,7 +36,7 @@ LEEWAY = 1.5  # the greatest level, over the change in the logit of the plain cl
 # and this share of the log so far.
 WINDOW_VARIANCE, WINDOW_SHARE = 30.0, 0.004
 FIRST_WINDOWS, MOST_WINDOWS = 4, 40  # that come before the first test, and that the swings are a mean of
-HALF_LIFE_SECONDS = 7200.0  # a level's half-life is the geometric mean of this and the time that it has held
+HALF_LIFE_SECONDS = 9000.0  # a level's half-life is the geometric mean of this and the time that it has held
 LASTING_SECONDS = 2.2 * 86_400  # a level that has held this long is half lasting: a weekend is not quite enough
 LASTING_TIMED, LASTING_UNTIMED = 0.3, 0.06  # and so is one that has held for this share of the log's rows
 
@@ -85,7 +85,7 @@ def forecast(state: Array, age: float) -> np.float32:
     if own.half_life == 0:
         return np.float32(own.lasting)
     half_lives = age / own.half_life
-    return np.float32(own.lasting + (own.level - own.lasting) / (1 + half_lives * half_lives))
+    return np.float32(own.lasting + (own.level - own.lasting) / (1 + half_lives**4))
 
 
 @inline
