@@ -1,5 +1,7 @@
 """The entry point, and the process's start and end. It imports little, so that it is soon there to catch Ctrl-C."""
 
+import contextlib
+import ctypes
 import gc
 import io
 import os
@@ -7,6 +9,7 @@ import sys
 from typing import Any, NoReturn
 
 SHOW_CURSOR = b"\r\x1b[K\x1b[?25h"  # and wipe the progress bar that hid it
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class StandardStream(io.FileIO):
@@ -41,11 +44,14 @@ def unraisable(event: "sys.UnraisableHookArgs") -> None:
 
 
 def keep_freed_memory() -> None:
-    """Make glibc keep freed memory for reuse, which it does up to the size of the largest block that it has freed.
+    """Make glibc keep a batch's freed arrays for reuse, and give larger ones back to the system.
 
-    Otherwise each batch's arrays would go back to the system, and the next batch's would cost a page fault every 4 kB.
+    Otherwise each batch would cost a page fault every 4 kB, or training the head would leave the process swollen.
     """
-    bytes(31 << 20)  # glibc ignores blocks of over 32 MiB
+    with contextlib.suppress(AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 9 << 20)
+        mallopt(M_TRIM_THRESHOLD, 32 << 20)
 
 
 def main() -> NoReturn:

@@ -15,7 +15,7 @@ from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import Component
 
 Summary = dict[str, Any]  # what --json prints
-STEPS_BEHIND = 8  # by which background callbacks may lag
+STEPS_BEHIND = 5  # by which background callbacks may lag
 
 
 class RankingScores(NamedTuple):

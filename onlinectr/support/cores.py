@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path, PurePath
 from typing import TypeVar
@@ -13,7 +13,7 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-MOST_PENDING = 5
+MOST_PENDING = 3
 
 
 @functools.cache
@@ -55,6 +55,23 @@ def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -
         return results
     finally:
         wait([one for one in futures if not one.cancel()])
+
+
+def one_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """The function of each item, in order. Another thread works on the next while the caller has the last."""
+    if usable_cores() == 1:
+        yield from map(function, items)
+        return
+
+    def result(item: T, future: Future[R]) -> R:
+        return function(item) if future.cancel() else future.result()
+
+    pending: list[tuple[T, Future[R]]] = []
+    for item in items:
+        results = [result(*one) for one in pending]
+        pending = [(item, helpers(os.getpid()).submit(function, item))]
+        yield from results
+    yield from (result(*one) for one in pending)
 
 
 class CallQueue:

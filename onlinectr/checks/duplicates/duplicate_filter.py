@@ -21,6 +21,7 @@ from onlinectr.native.replay import Recording
 from onlinectr.options.column_names import row_key
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema
+from onlinectr.support.cores import one_ahead
 from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import Saved, SavedComponents
@@ -46,6 +47,7 @@ class DuplicateFilter(Check):
         self.key = row_key(schema)
         self.skipped = self.reported = 0
         self.warns = True
+        self.may_run_ahead = False  # of the learning, which it may in a run that saves only at its end
         with restoring("the model's record of its latest rows"):
             self.state = replace(saved.read(DuplicateState), kept=config.skipping.keep_duplicates)
             self.ids = RecentIds(_restored(WINDOW, saved, IDS), self.state.uniqueness)
@@ -75,11 +77,15 @@ class DuplicateFilter(Check):
         return replace(batch, fingerprints=marks)
 
     def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        for routed in self._screened(stream):
-            checked = self._skipping(routed)
-            if checked is not routed:
-                self._count(checked.batch, np.flatnonzero(checked.statuses != routed.statuses))
-            yield checked
+        if self.may_run_ahead and not self.screen:
+            return one_ahead(self._checked, stream)
+        return map(self._checked, self._screened(stream))
+
+    def _checked(self, routed: Routed) -> Routed:
+        checked = self._skipping(routed)
+        if checked is not routed:
+            self._count(checked.batch, np.flatnonzero(checked.statuses != routed.statuses))
+        return checked
 
     def again(self) -> "DuplicateFilter":
         """The check as it was before this run's first row, for another pass over the same rows."""

@@ -32,7 +32,7 @@ from onlinectr.options.reading import Layout, Roles
 from onlinectr.schema import Schema, normalise
 from onlinectr.support.cores import usable_cores
 
-LOOK_AHEAD = 8  # batches, beside one for each thread
+LOOK_AHEAD = 6  # batches, beside one for each thread
 HUNGRY = 1  # with so few blocks on their way, the consumer is about to idle, and may as well parse the next itself
 MOST_THREADS = 4  # unless more are asked for: so many outrun any learner
 

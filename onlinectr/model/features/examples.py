@@ -6,7 +6,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.model.features.clock import Timing
-from onlinectr.native.jit import inline, kernel
+from onlinectr.native.jit import inline
 from onlinectr.native.vectors import LANES, window
 
 
@@ -53,12 +53,6 @@ class Examples(NamedTuple):
         rows = np.repeat(np.arange(self.rows), np.diff(self.starts, append=len(self.slots)))
         return rows, np.resize(self.values, len(self.slots)), np.resize(self.fields, len(self.slots))
 
-    def single_slots(self, fields: Array) -> Array:
-        """The slots of some fields that give each row one feature, in rising order of field: [fields, rows]."""
-        slots = np.empty((len(fields), self.rows), np.uint32)
-        copy_single_slots(self, fields, slots)
-        return slots
-
     def of_field(self, field: int) -> FieldFeatures:
         places = np.flatnonzero((self.fields == field) & (self.values != 0))
         if not self.step:
@@ -91,14 +85,3 @@ def row(examples: Examples, r: int) -> tuple[Array, Array, Array]:
 def row_ahead(examples: Examples, r: int, ahead: int) -> tuple[Array, Array, Array]:
     """A later row, to prefetch."""
     return row(examples, min(r + ahead, len(examples.sizes) - 1))
-
-
-@kernel
-def copy_single_slots(examples: Examples, wanted: Array, out: Array) -> None:
-    for r in range(len(examples.sizes)):
-        slots, _, fields = row(examples, r)
-        found = 0
-        for j in range(len(slots)):
-            if found < len(wanted) and fields[j] == wanted[found]:
-                out[found, r] = slots[j]
-                found += 1

@@ -14,7 +14,9 @@ PARALLEL_SIZE = 2**18  # numbers, from which a second thread pays
 
 
 def times(matrix: Array, vector: Array) -> Array:
-    return np.einsum("ij,j->i", matrix, vector.astype(matrix.dtype, copy=False))
+    vector = vector.astype(matrix.dtype, copy=False)
+    halves = pieces(len(matrix), 2 if matrix.size >= 4 * PARALLEL_SIZE else 1)
+    return np.concatenate(each(lambda rows: np.einsum("ij,j->i", matrix[rows], vector), halves))
 
 
 def gram(x: Array, weights: Array) -> Array:

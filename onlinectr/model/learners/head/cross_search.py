@@ -8,7 +8,6 @@ Each block's mean weight is taken off first, so that a cross gets no credit for 
 The best candidate is taken, the residuals are updated, and the candidate is offered again with each further field.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -160,9 +159,12 @@ class CrossSearch:
 
     def extensions(self, crosses: Iterable[Parts]) -> list[Parts]:
         """Each with one more field, of another column. A cross has at most one list."""
-        longer = {tuple(sorted({*parts, field})) for parts, field in itertools.product(crosses, self.fields)}
-        distinct = (parts for parts in longer if len({self.columns[at] for at in parts}) == len(parts))
-        return sorted(parts for parts in distinct if 2 <= len(parts) <= MAX_PARTS and parts[-2] < self.single)
+        longer: set[Parts] = set()
+        for parts in crosses:
+            columns = {self.columns[at] for at in parts}
+            others = [field for field in self.fields if self.columns[field] not in columns]
+            longer.update(tuple(sorted((*parts, field))) for field in others)
+        return sorted(parts for parts in longer if len(parts) <= MAX_PARTS and parts[-2] < self.single)
 
     def take_best(self, gains: dict[Parts, float], least: float) -> FoundCross | None:
         """Remove the best candidate from `gains` and add it to the logits, unless it gains less than `least`.

@@ -17,7 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.model.features.examples import Examples
 from onlinectr.model.learners.head.sample import RowSample
 from onlinectr.model.learners.linear.counting import CountingAdPredictor
 
@@ -29,7 +28,7 @@ GREATEST_VARIANCE = 0.5
 # fields of rare values would make up for the same error in full.
 DAMPING = 0.2
 MEAN_STRENGTH = 1.0  # how many values the mean so far counts as
-ROWS_READ = 2**12  # of the sample, from which the means and the centres are estimated
+ROWS_READ, CELLS_READ = 2**12, 2**17  # at most, of the sample, to estimate the means and the centres
 RECENT_SHARE = 0.25  # of those rows: a value that is in none of the latest no longer occurs
 FILTER_SIZE = 2**15  # places for each field
 MAX_FIELDS = 512  # later ones keep their first prior
@@ -58,10 +57,14 @@ def estimated_fields(core: CountingAdPredictor) -> Array:
     return np.array([at for at, field in listed if not (field.multi_valued or field.real_valued)], np.int64)
 
 
-def field_values(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> FieldValues:
+def rows_to_read(core: CountingAdPredictor) -> int:
+    return min(ROWS_READ, CELLS_READ // min(core.features.stated + 1, MAX_FIELDS))
+
+
+def field_values(core: CountingAdPredictor, sample: RowSample, rows: Array) -> FieldValues:
     """Those in some of the sample's rows."""
     fields = estimated_fields(core)
-    slots = examples.single_slots(fields)
+    slots = sample.slots(core.features, fields, rows)
     slots.sort()
     is_new = np.ones(slots.shape, bool)
     is_new[:, 1:] = slots[:, 1:] != slots[:, :-1]
@@ -79,7 +82,7 @@ def field_values(core: CountingAdPredictor, examples: Examples, sample: RowSampl
 
 def estimate_means(core: CountingAdPredictor, sample: RowSample) -> None:
     """From the latest rows, since the weights of a field can drift together while those of others make up for it."""
-    values = field_values(core, core.features.apply(sample.batch(slice(-ROWS_READ, None))), sample)
+    values = field_values(core, sample, np.arange(len(sample))[-rows_to_read(core) :])
     means = core.drift["prior_mean"]
     deviations, gamma = values.posteriors(means, 1 / core.precisions)
     certainties = values.sum_by_field(gamma + DAMPING * (1 - gamma), len(means))
@@ -93,11 +96,11 @@ def centre_terms(core: CountingAdPredictor, sample: RowSample) -> None:
     coefficient for each field, and would take that drift for a change in the click rate. Values that no longer occur
     have missed the latest drift, and are left out.
     """
-    batch = sample.batch(np.arange(0, len(sample), math.ceil(len(sample) / ROWS_READ)))
+    rows = np.arange(0, len(sample), math.ceil(len(sample) / rows_to_read(core)))
     fields = estimated_fields(core)
-    slots = core.features.apply(batch).single_slots(fields)
+    slots = sample.slots(core.features, fields, rows)
     weights, _ = core.posterior(slots, fields[:, None])
-    core.centres[fields] = np.average(weights, axis=1, weights=still_occur(slots) * batch.weights)
+    core.centres[fields] = np.average(weights, axis=1, weights=still_occur(slots) * sample.batch(rows).weights)
 
 
 def still_occur(slots: Array) -> Array:
@@ -109,9 +112,8 @@ def still_occur(slots: Array) -> Array:
     return is_recent.take(places)
 
 
-def estimate_variances(core: CountingAdPredictor, examples: Examples, sample: RowSample) -> None:
-    """`examples` are the sample's rows."""
-    values = field_values(core, examples, sample)
+def estimate_variances(core: CountingAdPredictor, sample: RowSample) -> None:
+    values = field_values(core, sample, np.arange(len(sample)))
     first, variances = 1 / core.first_precisions(), 1 / core.precisions
     for _ in range(STEPS):
         deviations, gamma = values.posteriors(core.drift["prior_mean"], variances)

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinectr.batch import Array, Batch, Lists
+from onlinectr.model.features.examples import Examples, row
 from onlinectr.model.features.lists import arrays_of
+from onlinectr.model.features.pipeline import Features
 from onlinectr.native.jit import U64, inline, kernel
 from onlinectr.native.replay import Run
 from onlinectr.schema import Schema
+from onlinectr.support.cores import each
 from onlinectr.support.records import as_numbers, record_type
 
 MAX_ROWS, MIN_ROWS = 2**16, 2**11
@@ -135,6 +138,17 @@ class RowSample:
             times=facts["time"].copy(),
             lists=storage.lists(len(self))[rows] if len(storage.item_hashes) else None,
         )
+
+    def slots(self, features: Features, fields: Array, rows: Array) -> Array:
+        """The slots of some fields that give each row one feature, in rising order of field: [fields, rows]."""
+        slots = np.empty((len(fields), len(rows)), np.uint32)
+
+        def fill(start: int) -> None:
+            chunk = slice(start, start + CHUNK)
+            copy_single_slots(features.apply(self.batch(rows[chunk])), fields, slots, start)
+
+        each(fill, range(0, len(rows), CHUNK))
+        return slots
 
     def log_chances_of_missing(self) -> tuple[float, float]:
         """For one click and for one non-click of the log, the logarithm of the chance that its row is not here."""
@@ -270,3 +284,14 @@ def draw(tallies: Array, storage: RowStorage, rows: tuple, items: tuple, places:
     tally.seen = seen
     tally.clicked += clicked
     tally.unclicked += unclicked
+
+
+@kernel
+def copy_single_slots(examples: Examples, wanted: Array, out: Array, first_row: int) -> None:
+    for r in range(len(examples.sizes)):
+        slots, _, fields = row(examples, r)
+        found = 0
+        for j in range(len(slots)):
+            if found < len(wanted) and fields[j] == wanted[found]:
+                out[found, first_row + r] = slots[j]
+                found += 1

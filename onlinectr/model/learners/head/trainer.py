@@ -127,12 +127,11 @@ class Trainer:
         is_searching = seen >= progress["next_search"]
         if is_searching:
             progress["next_search"] = self.schedule.next_search(seen)
-            examples = self.features.apply(self.sample.batch())
             if core:
-                estimate_variances(core, examples, self.sample)
+                estimate_variances(core, self.sample)
             if seen >= progress["next_passing_search"]:
                 progress["next_passing_search"] = self.schedule.next_passing_search(seen)
-                self.choose_passing_parts(examples, rows)
+                self.choose_passing_parts(rows)
 
         start = HeadFit(self.head.coefficients, self.precisions, progress["dispersion"])
         rows, fit = fit_with_ages(self.head, rows, start, self.sample.facts["age"])
@@ -146,7 +145,7 @@ class Trainer:
             self.snapshot.follow_fields()
             self.snapshot.renew(written)
 
-    def choose_passing_parts(self, examples: Examples, rows: TrainingRows) -> None:
+    def choose_passing_parts(self, rows: TrainingRows) -> None:
         """They are of use only where a row can be young: it has a time, or the user has stated a horizon."""
         features, facts, passing = self.features, self.sample.facts, self.head.passing
         timed = np.flatnonzero(facts["learned_at"] > 0)
@@ -157,7 +156,7 @@ class Trainer:
         logits = (facts["live_logit"][timed] + rows.sampling).astype(np.float32)
         fixed = enumerate(features.fields[: min(features.fixed - 1, MAX_PASSING_FIELDS)], 1)
         fields = [0, *(at for at, field in fixed if not (field.parts or field.real_valued))]
-        slots = dict(zip(fields, examples.single_slots(np.array(fields)).take(timed, 1), strict=True))
+        slots = dict(zip(fields, self.sample.slots(features, np.array(fields), timed), strict=True))
         timed_rows = rows._replace(x=rows.x[:, :0]).take(timed)
         search = PassingSearch(slots, timed_rows, logits, facts["learned_at"][timed])
         passing.replace(search.select(passing.parts.values()))
