@@ -8,12 +8,13 @@ from onlinectr.batch import Array
 from onlinectr.checks.duplicates import index
 from onlinectr.logs.encoding.fingerprints import FEATURE_MASK
 from onlinectr.model.learners.contract import zeros
+from onlinectr.native.buckets import BUCKET
 from onlinectr.native.jit import U32, U64
 from onlinectr.support.saved import fixed_name
 
 SEGMENT = 1 << 18  # rows that are saved together
 SMALL_INDEXES = 2**11, 2**16, 2**20  # the rows that they hold: an index grows in few steps, as each is built anew
-SLOTS_PER_ROW = 2
+SLOTS_PER_ROW = 1.5
 
 
 class FingerprintRing:
@@ -60,7 +61,7 @@ class FingerprintRing:
         if self._count[0] + room > self._room_until:
             enough = (rows for rows in SMALL_INDEXES if self.written + room <= rows < len(self.ring))
             rows = next(enough, len(self.ring))
-            table = zeros(SLOTS_PER_ROW * rows).view(U32)  # each bucket is one cache line
+            table = zeros(BUCKET * math.ceil(SLOTS_PER_ROW * rows / BUCKET)).view(U32)  # each bucket is one cache line
             index.enter_all(self.ring, table, self.written)
             self._table, self._room_until = table, rows if rows < len(self.ring) else math.inf
         return self._table

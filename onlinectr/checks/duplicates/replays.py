@@ -41,7 +41,7 @@ class Replays:
         state = self.state
         places = np.flatnonzero(rows) if state.rows < ALL_SAMPLED else sampled(rows)
         places = places[~np.isnan(batch.times[places])]
-        places = places[np.diff(rows[places], prepend=np.uint64(0)) != 0]  # a run of equal rows counts once
+        places = places[first_at_each_time(rows[places], batch.times[places])]
         if not len(places):
             return
         times = np.append(-math.inf if state.latest is None else state.latest, batch.times[places])
@@ -75,6 +75,13 @@ class Replays:
         recent = again[-HISTORY:]
         earlier = min(HISTORY - len(recent), self.state.rows)
         return float((self.state.share * earlier + recent.sum()) / max(earlier + len(recent), 1))
+
+
+def first_at_each_time(rows: Array, times: Array) -> Array:
+    """Equal rows count once in a run of rows with the same time, since a coarse log has many."""
+    run_numbers = np.cumsum(np.diff(times, prepend=np.nan) != 0, dtype=np.uint64)
+    _, firsts = np.unique(rows + run_numbers, return_index=True)
+    return np.sort(firsts)
 
 
 def sampled(rows: Array) -> Array:

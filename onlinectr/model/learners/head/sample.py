@@ -82,6 +82,7 @@ class RowSample:
             *Lists.unfilled(self.capacity, MAX_ITEMS if schema.lists else 0).arrays(),
         )
         self.tally = np.zeros(1, TALLY)
+        self.input_memory = np.empty(0, np.float32)
         self.clear_inputs(width)
 
     def __len__(self) -> int:
@@ -101,7 +102,10 @@ class RowSample:
         return self.input_storage[: self.scored]
 
     def clear_inputs(self, width: int) -> None:
-        self.input_storage = np.empty((self.capacity, width), np.float32)
+        size = self.capacity * width
+        if size > len(self.input_memory):
+            self.input_memory = np.empty(2 * size, np.float32)  # with room for crosses, which takes none until used
+        self.input_storage = self.input_memory[:size].reshape(self.capacity, width)
         self.scored = 0  # how many rows have their inputs
 
     def add(self, batch: Batch, run: Run) -> Array:
