@@ -72,11 +72,15 @@ def test_one_value_however_it_is_typed():
 
 @pytest.mark.parametrize("zone", [None, "UTC", "Asia/Kolkata"])
 def test_datetimes_as_the_time_column(zone, fitted, frame):
-    times = pd.to_datetime(frame["hour"].astype(str), format="%y%m%d%H") + pd.to_timedelta(frame.index % 2, "ms")
+    times = pd.to_datetime(frame["hour"].astype(str), format="%y%m%d%H")
     timed = frame.assign(hour=times.dt.tz_localize("UTC").dt.tz_convert(zone))
-    for rows in (timed, pl.from_pandas(timed), timed.to_dict("records")):
-        assert np.array_equal(fitted.predict(rows), fitted.predict(frame))
     assert np.array_equal(onlinectr.fit(timed, bits=16).predict(timed), fitted.predict(frame))
+
+    finer = timed.assign(hour=timed["hour"] + pd.to_timedelta(frame.index % 2, "ms"))
+    for rows in (finer, pl.from_pandas(finer), finer.to_dict("records")):
+        assert np.array_equal(fitted.predict(rows), fitted.predict(frame))
+    # A millisecond changes the rows' ages, and so can change the last bit of what is learned.
+    assert onlinectr.fit(finer, bits=16).predict(finer) == pytest.approx(fitted.predict(frame), abs=1e-6)
 
 
 def test_nested_values_have_dotted_names():
