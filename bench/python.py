@@ -53,7 +53,7 @@ def one_by_one(rows: int) -> None:
     wabbit = vowpalwabbit.Workspace("--ftrl --loss_function logistic --link logistic -b 22", quiet=True)
     learners = {"default": None, "ftrl": "ftrl", "all": "all"}
     for learner in learners.values():  # loads the kernels
-        list(map(onlinectr.fit(log(1000), learner=learner).learn_one, read(1000)[:9].to_dict("records")))
+        list(map(onlinectr.fit(read(1000)[:-9], learner=learner).learn_one, read(1000)[-9:].to_dict("records")))
     models = {name: onlinectr.ClickModel(learner=learner) for name, learner in learners.items()}
     learning, predicting = [], []
     with log(rows, form="vw").open() as file:
@@ -97,7 +97,8 @@ def on_a_pipe(model: onlinectr.ClickModel) -> str:
 
 def frames(rows: int) -> None:
     frame = read(rows)
-    model, speeds = onlinectr.fit(frame), []
+    model = onlinectr.fit(frame, keep_duplicates=True)  # or `learn` would skip the rows that it is timed on
+    speeds = []
     for name, data in [
         ("pandas", frame),
         ("polars", pl.from_pandas(frame)),
