@@ -52,8 +52,11 @@ def one_by_one(rows: int) -> None:
     """
     wabbit = vowpalwabbit.Workspace("--ftrl --loss_function logistic --link logistic -b 22", quiet=True)
     learners = {"default": None, "ftrl": "ftrl", "all": "all"}
+    warm_up = read(1000)
     for learner in learners.values():  # loads the kernels
-        list(map(onlinectr.fit(read(1000)[:-9], learner=learner).learn_one, read(1000)[-9:].to_dict("records")))
+        model = onlinectr.fit(warm_up[:-9], learner=learner)
+        for row in warm_up[-9:].to_dict("records"):
+            model.learn_one(row)
     models = {name: onlinectr.ClickModel(learner=learner) for name, learner in learners.items()}
     learning, predicting = [], []
     with log(rows, form="vw").open() as file:

@@ -79,8 +79,11 @@ def test_datetimes_as_the_time_column(zone, fitted, frame):
     finer = timed.assign(hour=timed["hour"] + pd.to_timedelta(frame.index % 2, "ms"))
     for rows in (finer, pl.from_pandas(finer), finer.to_dict("records")):
         assert np.array_equal(fitted.predict(rows), fitted.predict(frame))
+    learned = onlinectr.fit(finer, bits=16).predict(finer)
+    as_text = finer.assign(hour=[time.isoformat(timespec="milliseconds") for time in finer["hour"]])
+    assert np.array_equal(learned, onlinectr.fit(as_text, bits=16).predict(as_text))
     # A millisecond changes the rows' ages, and so can change the last bit of what is learned.
-    assert onlinectr.fit(finer, bits=16).predict(finer) == pytest.approx(fitted.predict(frame), abs=1e-6)
+    assert learned == pytest.approx(fitted.predict(frame), abs=1e-6)
 
 
 def test_nested_values_have_dotted_names():
