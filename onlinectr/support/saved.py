@@ -64,7 +64,10 @@ class Component:
     """A part of the learning loop: a source of rows, a check or an observer."""
 
     def save(self) -> dict[str, Saved]:
-        """Its entries for a checkpoint, which is made between two batches. The arrays need not be copies."""
+        """Its entries for a checkpoint, which is made between two batches. The arrays need not be copies.
+
+        One that is read-only and owns its memory is taken never to change, and is written while learning goes on.
+        """
         return {}
 
     def committed(self, saved: SavedComponents) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.model.learners.contract import zeros
 from onlinectr.model.learners.members import Members
-from onlinectr.native.jit import kernel
+from onlinectr.native.jit import I64, kernel
 from onlinectr.native.vectors import prefetch
 from onlinectr.support.cores import each, pieces
 
@@ -23,6 +23,16 @@ def is_table(name: str) -> bool:
 
 def words(table: Array) -> Array:
     return table.view(np.uint32).reshape(len(table), -1)
+
+
+def changed_rows(live: Array, old: Array) -> tuple[Array, Array]:
+    """The indices of the rows in which two tables differ, and the old one's values there. Both are read-only."""
+    rows, values = np.empty(len(old), np.uint32), np.empty(old.size, old.dtype)  # only the used part takes memory
+    count = copy_changed(words(live), words(old), rows, words(values.reshape(old.shape)))
+    rows.resize(count, refcheck=False)
+    values.resize(count * old[0].size, refcheck=False)
+    rows.flags.writeable = values.flags.writeable = False
+    return rows, values
 
 
 class Snapshot:
@@ -92,14 +102,13 @@ class Snapshot:
         arrays = {"prior_logit": self.prior_logit, "reading": self.reading}
         if self.prepared is None:
             return {**(self.saved or {}), **arrays}
-        live = self.live.arrays()
-        for name, array in self.prepared.arrays().items():
-            if is_table(name):
-                changed = np.empty(len(array), bool)
-                mark_changed(words(live[name]), words(array), changed)
-                arrays[name + ROWS] = np.flatnonzero(changed).astype(np.uint32)
-                array = array.take(arrays[name + ROWS], 0)
-            arrays[name] = array.ravel()
+        live, own = self.live.arrays(), self.prepared.arrays()
+        tables = list(filter(is_table, own))
+        is_large = self.live.features.slots >= PARALLEL_SLOTS
+        changes = each(lambda name: changed_rows(live[name], own[name]), tables, at_once=is_large)
+        arrays |= {name: array.ravel() for name, array in own.items()}
+        for name, (rows, values) in zip(tables, changes, strict=True):
+            arrays[name + ROWS], arrays[name] = rows, values
         return arrays
 
     def restore(self, saved: Mapping[str, Array]) -> None:
@@ -133,9 +142,14 @@ def copy_rows(source: Array, target: Array, slots: Array, rows: int, bits: int) 
 
 
 @kernel
-def mark_changed(live: Array, old: Array, changed: Array) -> None:
+def copy_changed(live: Array, old: Array, rows: Array, values: Array) -> int:
+    """Each row is written, and kept only if it has changed, since a branch would often be mispredicted."""
+    count = np.uint64(0)
     for at in range(len(live)):
         bits = np.uint32(0)
         for word in range(live.shape[1]):
             bits |= live[at, word] ^ old[at, word]
-        changed[at] = bits != 0
+            values[count, word] = old[at, word]
+        rows[count] = at
+        count += np.uint64(bits != 0)
+    return I64(count)
