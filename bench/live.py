@@ -114,16 +114,21 @@ def rolled_back(folder: Path, seed: int) -> list[float]:
 
 
 def backlog(folder: Path, rows: int, **_: int) -> None:
+    """A backlog ends before its first checkpoint is due, so one more run makes one every second."""
     path, results = log(rows), []
     for learner in (("--learner", "ftrl"), ()):
         plain = onlinectr("fit", path, "--model", folder / "model", "--overwrite", "--json", *learner)
         follow = [*plain, "--follow", "--idle-exit", 0]
         pairs = [(run(plain), run(follow)) for _ in range(3)]
         fitted, followed = (min(runs) for runs in zip(*pairs, strict=True))
-        pause = json.loads(followed.stdout.splitlines()[-1])["timing"]["checkpoint_seconds"]
         figures = f"{fitted.seconds:.2f}", f"{followed.seconds:.2f}", f"{fitted.seconds / followed.seconds:.0%}"
-        results.append([learner[-1] if learner else "default", *figures, f"{1000 * pause:.0f}", f"{followed.mib:.0f}"])
-    table([f"{rows:,} rows", "fit, s", "--follow, s", "speed", "checkpoint, ms", "MiB"], results)
+        saving = run([*follow, "--checkpoint-every", 1])
+        *statuses, _last = map(json.loads, saving.stdout.splitlines())  # no row waits for the last checkpoint
+        pause = max(status["timing"]["checkpoint_seconds"] or 0 for status in statuses)
+        checkpoints = f"{1000 * pause:.0f}", f"{saving.mib:.0f}"
+        results.append([learner[-1] if learner else "default", *figures, f"{followed.mib:.0f}", *checkpoints])
+    titles = "fit, s", "--follow, s", "speed", "MiB", "longest checkpoint, ms", "MiB with checkpoints"
+    table([f"{rows:,} rows", *titles], results)
 
 
 def delay(folder: Path, **_: int) -> None:

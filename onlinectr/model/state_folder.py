@@ -67,6 +67,10 @@ def write_fixed(model: str | Path, arrays: dict[str, Array]) -> None:
         draft.replace(folder / name)
 
 
+def has_fixed(model: str | Path, name: str) -> bool:
+    return FIXED in name and (folder_of(model) / name).exists()
+
+
 def _read_fixed(path: Path) -> Array:
     with os_errors(path):
         array = np.fromfile(path, np.uint64)

@@ -198,13 +198,10 @@ class Service:
                 time.sleep(POLL_SECONDS)
 
     def advance_checkpoint(self) -> bool:
-        """Begin the checkpoint that is due, or finish it if it has been written. Returns whether it is over."""
+        """Go on with the checkpoint that is due. Returns whether it is over."""
         with warning_of_failure():
-            if not self.checkpointer.pending:
-                self.checkpointer.begin(self.source.position())
-            elif not self.checkpointer.is_writing:
-                self.checkpointer.finish()
-        return not self.checkpointer.pending
+            self.checkpointer.advance(self.source.position())
+        return not self.checkpointer.is_under_way
 
     def checkpoint(self, has_changed: bool = False) -> None:
         """Make one and wait for it, if there are new rows or the model `has_changed` without any."""
@@ -212,8 +209,7 @@ class Service:
             self.checkpointer.finish()
         if has_changed:
             self.checkpointer.position = None
-        self.checkpointer.begin(self.source.position())
-        self.checkpointer.finish()
+        self.checkpointer.save(self.source.position())
 
     def summary(self) -> Summary:
         """The metrics so far, which also go to the metrics file."""

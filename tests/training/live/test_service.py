@@ -15,7 +15,8 @@ import pytest
 from sklearn.metrics import log_loss
 
 from onlinectr.errors import ModelError
-from onlinectr.model import store
+from onlinectr.model import state_folder, store
+from onlinectr.support.saved import fixed_name
 from onlinectr.training.live import checkpointer
 from tests.simulators.service import Ordeal, start, until, without_clicks
 from tests.training.live.following import HEADER, ROWS, append, catch_up, ids, learned, rows, running, wait_for
@@ -217,19 +218,35 @@ def test_learning_goes_on_while_a_checkpoint_is_written_and_leaves_it_as_it_was(
 
 
 @pytest.mark.parametrize("largest", [0, checkpointer.LARGEST_COPY])
-def test_only_a_small_model_is_copied_for_its_checkpoint(cli, monkeypatch, largest):
-    packed, in_one_buffer = store.ModelContents.packed, []
+def test_only_a_small_model_is_copied_and_into_memory_that_was_prepared(cli, monkeypatch, largest):
+    copy, were_prepared = checkpointer.CopyBuffer.copy, []
 
-    def spy(contents):
-        in_one_buffer.append(len({id(tensor.base) for tensor in contents.tensors.values()}) == 1)
-        return packed(contents)
+    def spy(buffer, tensors):
+        were_prepared.append(buffer.prepared >= sum(tensor.nbytes for tensor in tensors.values()))
+        return copy(buffer, tensors)
 
-    monkeypatch.setattr(checkpointer, "LARGEST_COPY", largest)
-    monkeypatch.setattr(store.ModelContents, "packed", spy)
     LOG.write_bytes(HEADER + rows(0, 1200))
     catch_up(cli)
-    assert set(in_one_buffer) == {bool(largest)}
-    assert store.load("m").progressive.whole.rows == 1200
+    monkeypatch.setattr(checkpointer, "LARGEST_COPY", largest)
+    monkeypatch.setattr(checkpointer, "MOST_FRESH", 0)
+    monkeypatch.setattr(checkpointer.CopyBuffer, "copy", spy)
+    with running(checkpoint_every=0.05) as shown:
+        until(lambda: shown)
+        append(LOG, rows(1200, 1300))
+        until(lambda: store.load("m").progressive.whole.rows == 1300)
+    assert were_prepared == ([True] if largest else [])
+
+
+def test_a_checkpoint_copies_only_what_is_unwritten_and_may_change(tmp_path):
+    finished = np.arange(3)
+    finished.flags.writeable = False
+    view = np.arange(3)[:]
+    view.flags.writeable = False
+    written, new = (np.full(3, number, np.uint64) for number in (1, 2))
+    state_folder.write_fixed(tmp_path / "m", {fixed_name("ids", written): written})
+    changing = {"table": np.arange(3), "view": view, fixed_name("ids", new): new}
+    contents = store.ModelContents({}, changing | {"finished": finished, fixed_name("ids", written): written})
+    assert checkpointer.to_copy(contents, tmp_path / "m").keys() == changing.keys()
 
 
 def test_an_output_that_was_rotated_begins_again_with_its_header(cli):
