@@ -15,6 +15,7 @@ from numba.core import event
 
 from onlinectr.batch import Batch
 from onlinectr.checks.noise.changes import ChangeDetector
+from onlinectr.cli.main import collect_garbage_seldom
 from onlinectr.logs.encoding.encoder import encode
 from onlinectr.logs.formats.blocks import count_lines
 from onlinectr.model.model import Model
@@ -81,4 +82,5 @@ def learn_simulated_rows(learners: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    collect_garbage_seldom()
     learn_simulated_rows(sys.argv[1:])

@@ -54,9 +54,14 @@ def keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, 32 << 20)
 
 
+def collect_garbage_seldom() -> None:
+    """Importing numba and compiling make many objects, and most of them stay."""
+    gc.set_threshold(200_000)
+
+
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on our cores
-    gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
+    collect_garbage_seldom()
     keep_freed_memory()
     sys.unraisablehook = unraisable
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
