@@ -66,6 +66,12 @@ def test_an_entry_that_names_a_class_that_has_moved_is_compiled_again(start, tmp
         path.unlink()
 
 
+def test_a_new_kernel_can_call_one_from_the_cache(start):
+    assert outcome(start()) == ("7", True)
+    caller = "import numba; from onlinectr.outer import twice; print(numba.njit(lambda x: twice(twice(x)))(5))\n"
+    assert outcome(start(prelude=caller)) == ("9\n7", False)
+
+
 def test_what_is_compiled_for_all_is_found_by_a_user_with_another_cache(start, tmp_path):
     share = "from onlinectr.native.cache import shared_folder; shared_folder()\n"
     assert outcome(start(cache="", prelude=share)) == ("7", True)
