@@ -5,8 +5,10 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.native.bytes import float_bits, word_at
+from onlinectr.native.integers import Integers, choose, scalar, single
 from onlinectr.native.jit import U32, U64, inline
 
+BLOCK = 4  # bytes that are hashed at a time
 CODE_SIZE = 4  # a bin or an hour is hashed as a little-endian integer of this many bytes
 
 
@@ -34,53 +36,37 @@ def hour_of(time: float) -> U64:
 
 
 @inline
-def _rotate(x: U32, by: int) -> U32:
-    return U32(U32(x << U32(by)) | U32(x >> U32(32 - by)))
+def _rotate(x: Integers, by: int) -> Integers:
+    return x << by | x >> (32 - by)
 
 
 @inline
-def _scramble(block: U32) -> U32:
-    return U32(_rotate(U32(block * U32(0xCC9E2D51)), 15) * U32(0x1B873593))
+def absorb(state: Integers, block: Integers, rest: Integers) -> Integers:
+    """Take in the next block, padded with zeros, of a text with `rest` bytes to go. One past its end does nothing."""
+    state = state ^ _rotate(block * 0xCC9E2D51, 15) * 0x1B873593
+    return choose(rest > BLOCK - 1, _rotate(state, 13) * 5 + 0xE6546B64, state)
 
 
 @inline
-def _absorb(state: U32, scrambled: U32) -> U32:
-    return U32(_rotate(U32(state ^ scrambled), 13) * U32(5) + U32(0xE6546B64))
+def padding(rest: Integers) -> Integers:
+    """Ones in those bytes of a block that lie past its text's end."""
+    ones = rest | -1
+    return ones << max(rest * 8, 0)
 
 
 @inline
-def _finish(state: U32, size: U32) -> U32:
-    state = U32(state ^ size)
-    state = U32(U32(state ^ (state >> U32(16))) * U32(0x85EBCA6B))
-    state = U32(U32(state ^ (state >> U32(13))) * U32(0xC2B2AE35))
-    return U32(state ^ (state >> U32(16)))
-
-
-@inline
-def absorb_word(state: U32, low: U32, high: U32) -> U32:
-    return _absorb(_absorb(state, _scramble(low)), _scramble(high))
-
-
-@inline
-def before_last_word(size: U32) -> U32:
-    """How many of a text's bytes go through `absorb_word`."""
-    return U32(U32(size - U32(size > U32(0))) & U32(0xFFFFFFF8))
-
-
-@inline
-def hash_last_word(state: U32, low: U32, high: U32, rest: U32, size: U32) -> U32:
-    """The hash of a text, given its last `rest` bytes padded with zeros. It is branch-free, so loops vectorise."""
-    first, second = _scramble(low), _scramble(high)
-    state = _absorb(state, first) if rest >= U32(4) else U32(state ^ first)
-    state = _absorb(state, second) if rest >= U32(8) else U32(state ^ second)
-    return _finish(state, size)
+def finish(state: Integers, size: Integers) -> Integers:
+    state = state ^ size
+    state = (state ^ state >> 16) * 0x85EBCA6B
+    state = (state ^ state >> 13) * 0xC2B2AE35
+    return state ^ state >> 16
 
 
 @inline
 def hash_text(data: Array, start: int, end: int, seed: U32) -> U32:
-    state, last = seed, start + before_last_word(U32(end - start))
-    for at in range(start, last, 8):
-        word = word_at(data, at)
-        state = absorb_word(state, U32(word), U32(word >> U64(32)))
-    word = word_at(data, last) & (~U64(0) >> U64(64 - 8 * (end - last))) if end > start else U64(0)
-    return hash_last_word(state, U32(word), U32(word >> U64(32)), U32(end - last), U32(end - start))
+    state, last = single(seed), end - (end - start) % BLOCK
+    for at in range(start, last, BLOCK):
+        state = absorb(state, single(word_at(data, at)), single(BLOCK))
+    rest = single(end - last)
+    state = absorb(state, single(word_at(data, last)) & ~padding(rest), rest)
+    return scalar(finish(state, single(end - start)))

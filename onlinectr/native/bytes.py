@@ -16,10 +16,12 @@ from numba.extending import intrinsic
 PADDING = 128  # readable bytes that every buffer has past its text
 
 I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
+# For each value of a byte, the indices of its set bits.
+SET_BITS = b"".join(bytes(bit for bit in range(8) if byte >> bit & 1).ljust(8, b"\0") for byte in range(256))
 Typed = tuple[Any, Any]  # a signature, and the function that writes its IR
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, args: Any, kind: Any, width: int) -> Any:
+def pointer_to(context: Any, builder: Any, array_type: Any, args: Any, kind: Any, width: int) -> Any:
     """To `width` elements of an array, as one value. `args` are the array and the position."""
     array = context.make_array(array_type)(context, builder, args[0])
     if numba.config.BOUNDSCHECK:
@@ -29,7 +31,7 @@ def _pointer(context: Any, builder: Any, array_type: Any, args: Any, kind: Any, 
 
 
 def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, width: int) -> Any:
-    return builder.load(_pointer(context, builder, signature.args[0], args, kind, width), align=1)
+    return builder.load(pointer_to(context, builder, signature.args[0], args, kind, width), align=1)
 
 
 @intrinsic
@@ -84,7 +86,8 @@ def _as_mask(builder: Any, flags: Any) -> Any:
 def store_lowest_bits(typing: Any, mask: Any, base: Any, out: Any, at: Any) -> Typed:
     """Write `base` plus the indices of a mask's lowest set bits to an int32 array, and junk for any that it lacks.
 
-    Returns the rest of the mask, and the count written: 16 with AVX-512, which finds them all at once, and else 4.
+    Returns the rest of the mask, and how far to move on. AVX-512 finds 16 at once. Without it, each of the mask's bytes
+    is looked up in a table, and nothing is left.
     """
 
     def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -92,21 +95,26 @@ def store_lowest_bits(typing: Any, mask: Any, base: Any, out: Any, at: Any) -> T
             kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
             return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}"), operands)
 
-        def store(place: Any, indices: Any, base: Any) -> None:
-            pointer = _pointer(context, builder, out, (args[2], place), indices.type, getattr(indices.type, "count", 1))
-            builder.store(builder.add(indices, base), pointer, align=4)
+        def store(place: Any, indices: Any, first: int) -> None:
+            kind = ir.VectorType(I32, indices.type.count)
+            bases = builder.add(_spread(builder, base, kind.count), kind(first))
+            pointer = pointer_to(context, builder, out, (args[2], place), kind, kind.count)
+            builder.store(builder.add(builder.zext(indices, kind), bases), pointer, align=4)
 
-        rest, base, count = args[0], builder.trunc(args[1], I32), 4
+        mask, base, place = args[0], builder.trunc(args[1], I32), args[3]
         if "+avx512vbmi2" in context.codegen().magic_tuple()[2]:
             count, every = 16, ir.VectorType(I8, 64)(list(range(64)))
-            found = call("avx512.mask.compress.v64i8", every, every, builder.bitcast(rest, ir.VectorType(I1, 64)))
-            first = builder.shuffle_vector(found, found, ir.VectorType(I32, count)(list(range(count))))
-            store(args[3], builder.zext(first, ir.VectorType(I32, count)), _spread(builder, base, count))
-            rest = call("bmi.pdep.64", I64(-1 << count), rest)
+            found = call("avx512.mask.compress.v64i8", every, every, builder.bitcast(mask, ir.VectorType(I1, 64)))
+            store(place, builder.shuffle_vector(found, found, ir.VectorType(I32, count)(list(range(count)))), 0)
+            rest = call("bmi.pdep.64", I64(-1 << count), mask)
         else:
-            for step in range(count):
-                store(builder.add(args[3], I64(step)), builder.trunc(builder.cttz(rest, I1(0)), I32), base)
-                rest = builder.and_(rest, builder.sub(rest, I64(1)))
+            count, rest = 64, I64(0)
+            table = context.insert_unique_const(builder.module, "set_bits", cgutils.make_bytearray(SET_BITS))
+            table = builder.bitcast(table, ir.VectorType(I8, 8).as_pointer())
+            for first in range(0, 64, 8):
+                byte = builder.and_(builder.lshr(mask, I64(first)), I64(0xFF))
+                store(place, builder.load(builder.gep(table, [byte]), align=1), first)
+                place = builder.add(place, builder.ctpop(byte))
         return context.make_tuple(builder, signature.return_type, [rest, I64(count)])
 
     return types.Tuple([types.uint64, types.int64])(types.uint64, types.int64, out, types.int64), write
@@ -131,6 +139,12 @@ def count_bits(typing: Any, mask: Any) -> Typed:
 @intrinsic
 def float_bits(typing: Any, number: Any) -> Typed:
     return types.uint64(types.float64), lambda context, builder, _, args: builder.bitcast(args[0], I64)
+
+
+@intrinsic
+def single_bits(typing: Any, number: Any) -> Typed:
+    """The bits of a number as a float32."""
+    return types.uint32(types.float32), lambda context, builder, _, args: builder.bitcast(args[0], I32)
 
 
 @intrinsic(prefer_literal=True)

@@ -22,7 +22,7 @@ def find(data: np.ndarray, at: int, end: int, wanted: tuple[int, ...]) -> int:
 def write_positions(mask: U64, at: int, out: np.ndarray, first: int) -> int:
     """Append the positions that a mask marks, counted from `at`, to `out[:first]`. Returns the new length.
 
-    It writes several at a time, since a branch for each would often be mispredicted.
+    It writes many at a time, since a branch for each would often be mispredicted.
     """
     last = first + count_bits(mask)
     while mask:

@@ -1,15 +1,32 @@
-"""Transposes 8 x 8 elements of 32 bits in registers."""
+"""Transposes matrices of 32-bit elements, 8 x 8 at a time in registers."""
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from onlinectr.native.jit import U64, kernel
 from onlinectr.native.vectors import INTEGERS, LANES, address, shuffle
 
 
+@kernel
+def transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int) -> None:
+    """`target[:columns, :rows] = source[:rows, :columns].T`, for C-contiguous matrices."""
+    if min(rows, columns) < LANES:
+        for row in range(U64(rows)):
+            for column in range(U64(columns)):
+                target[column, row] = source[row, column]
+        return
+    stride, target_stride = source.shape[1], target.shape[1]
+    for top in range(0, rows, LANES):
+        for left in range(0, columns, LANES):
+            row, column = min(top, rows - LANES), min(left, columns - LANES)  # the last squares overlap others
+            _square(source, row * stride + column, stride, target, column * target_stride + row, target_stride)
+
+
 @intrinsic
-def transpose(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
+def _square(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
     """Each side is an array, a flat position and the distance between its lines. Lines are written in order."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

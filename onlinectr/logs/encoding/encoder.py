@@ -13,25 +13,25 @@ from onlinectr.batch import Array
 from onlinectr.logs.encoding.durations import read_duration
 from onlinectr.logs.encoding.fingerprints import fingerprint, hash_id, hash_number
 from onlinectr.logs.encoding.formatted import PLAIN_SIZE, write_plain
+from onlinectr.logs.encoding.tiled_texts import EMPTY, TILE, hash_codes, hash_texts, load_bounds, parse_digits
 from onlinectr.logs.encoding.times import SPREADSHEET, read_time
 from onlinectr.logs.encoding.values import (
     INVALID,
     POINT,
     ZERO,
     hash_value,
-    is_long_and_normal,
-    may_need_normalising,
     parse_label,
     parse_number,
-    short_number,
     short_word,
 )
-from onlinectr.logs.hashing import CODE_SIZE, absorb_word, before_last_word, bin_of, hash_last_word, hour_of
-from onlinectr.native.bytes import byte_at, count_bits, lowest_bit, matches, scratch, word_at
+from onlinectr.logs.hashing import CODE_SIZE, bin_of, hour_of
+from onlinectr.native.bytes import byte_at, lowest_bit, matches, scratch, single_bits, word_at
+from onlinectr.native.integers import GROUP, choose, load_group, store_group
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
-from onlinectr.native.vectors import prefetch
+from onlinectr.native.scanning import low_bits
+from onlinectr.native.transposing import transpose
+from onlinectr.native.vectors import prefetch, window
 
-TILE = 64  # rows, one for each bit of a mask
 NO_TEXT = ~U64(0)
 MIN_RATE = 1e-6  # of --negative-rate
 MAX_WEIGHT = 1e15  # a weight or count past this is a mistake, and its square would overflow a float32
@@ -42,7 +42,7 @@ VALUE, BIN, LOOSE_BIN, HOUR, LOOSE_HOUR, LABEL, CLICKS, IMPRESSIONS, WEIGHT, NEG
 STEP = np.dtype(
     [
         *((name, "u4") for name in ("kind", "column", "field", "number", "seed", "shift")),
-        ("aliases", "u4", 4),  # for VALUE: a hash and the one that replaces it, twice
+        ("aliases", "u4", 4),  # a hash and the one that replaces it, twice
     ]
 )
 VALID, MINUS_ONE = -1, -2  # in place of a step that failed; the second is for a valid row with the label -1
@@ -70,10 +70,16 @@ class Encoded(NamedTuple):
     fingerprints: Array  # without rows unless they are wanted
 
 
+def tile_for(columns: int, fields: int) -> Array:
+    """Room for a tile's starts, ends and hashes, each by column."""
+    return np.empty((3, max(columns, fields), TILE), np.int32)
+
+
 @kernel
-def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded) -> int:
+def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, tile: Array, out: Encoded) -> int:
     """Fill `out`, and return the number of rows that aren't VALID. `starts` and `ends` are C-contiguous."""
-    firsts, sizes, seeds, words = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
+    firsts, sizes = scratch(TILE, U32), scratch(TILE, U32)
+    tile_starts, tile_ends, tile_hashes = tile[0], tile[1], tile[2]
     numbers, hashes, plain = scratch(TILE, np.float64), scratch(TILE, U32), scratch(PLAIN_SIZE, np.uint8)
     clicks, counts, weights = scratch(TILE, np.float64), scratch(TILE, np.float64), scratch(TILE, np.float64)
     rates = scratch(TILE, np.float64)
@@ -82,7 +88,9 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
     for top in range(0, len(starts), TILE):
         rows = min(TILE, len(starts) - top)
         formatted = fractions = U64(0)  # masks of cells, which a LOOSE_BIN leaves for its column's VALUE
-        errors = out.errors[top : top + rows]
+        transpose(starts[top:], tile_starts, rows, starts.shape[1])
+        transpose(ends[top:], tile_ends, rows, starts.shape[1])
+        errors = window(out.errors, top, rows)
         for i in range(rows):
             clicks[i] = out.labels[U64(top + i)]
         for i in range(rows):
@@ -95,25 +103,20 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
             if kind == SKIP:
                 continue
             _prefetch_rows(data, starts, ends, out.hashes, top + TILE + index * share, share)
+            load_bounds(tile_starts[column], tile_ends[column], rows, firsts, sizes)
             if kind == ID:
                 has_id = True
                 for i in range(rows):
-                    start, end = cell_bounds(starts, ends, top + i, column)
-                    ids[i] = hash_id(data, start, end)
+                    ids[i] = hash_id(data, I64(firsts[i]), I64(firsts[i]) + sizes[i])
                 continue
-            for i in range(rows):
-                start, end = cell_bounds(starts, ends, top + i, column)
-                words[i], sizes[i] = word_at(data, start), end - start
-            categories = U64(0)  # cells of LOOSE_HOUR that are no times
+            pending = U64(0)  # cells for `hash_value`
             if kind != VALUE:
-                for i in range(rows):
-                    firsts[i] = starts[U64(top + i), column]
                 timed = (kind == HOUR) | (kind == LOOSE_HOUR)
                 if timed:
-                    _read_times(data, firsts, sizes, recipe, out.times[top : top + rows], numbers)
+                    _read_times(data, firsts, sizes, recipe, window(out.times, top, rows), numbers)
                     formatted = fractions = U64(0)
                 else:
-                    formatted = _read_numbers(data, firsts, sizes, words, rows, kind, recipe, numbers)
+                    formatted = _read_numbers(data, firsts, sizes, rows, kind, recipe, numbers)
                     formatted *= U64(kind == LOOSE_BIN)
                     fractions = _fractions(numbers, rows) if kind == LOOSE_BIN and recipe.normalisation > 2 else U64(0)
                 if kind == NEGATIVE_RATE:
@@ -128,34 +131,33 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                     if numbers[i] == INVALID:
                         numbers[i], start = math.nan, I64(firsts[i])
                         if kind == LOOSE_HOUR and not _is_ambiguous_time(data, start, start + sizes[i]):
-                            categories, out.times[U64(top + i)] = categories | U64(1) << U64(i), math.nan
+                            pending, out.times[U64(top + i)] = pending | U64(1) << U64(i), math.nan
                         elif kind != LOOSE_BIN and errors[i] == VALID:
                             errors[i] = index
                 if kind >= LABEL:
                     continue
                 for i in range(rows):
-                    words[i], sizes[i] = bin_of(numbers[i], shift), CODE_SIZE * (numbers[i] == numbers[i])
+                    hashes[i], sizes[i] = bin_of(numbers[i], shift), CODE_SIZE * (numbers[i] == numbers[i])
                 if timed:
                     for i in range(rows):
-                        words[i] = hour_of(numbers[i])
+                        hashes[i] = hour_of(numbers[i])
                 else:
                     number = step.number
                     for i in range(rows):
                         out.numbers[U64(top + i), number] = numbers[i]
                     for i in range(rows if len(out.fingerprints) else 0):
                         sums[i] += hash_number(numbers[i])
-            elif fractions:
-                _as_float32(numbers, fractions, words, sizes)
-            pending = _hash_short(words, sizes, rows, seed, hashes) & ~fractions
-            if kind == VALUE and count_bits(pending) > TILE // 4 and not fractions:  # it would hash their text
+                hash_codes(hashes, sizes, rows, seed)
+            else:
                 for i in range(TILE):
-                    seeds[i] = seed
-                pending &= ~hash_long(data, starts[top : top + rows, column], sizes, seeds, recipe.point, hashes)
-            pending = (pending | formatted) & ~fractions if kind == VALUE else categories
+                    hashes[i] = seed
+                pending = (hash_texts(data, firsts, sizes, rows, recipe.point, hashes) | formatted) & ~fractions
+                if fractions:
+                    _hash_fractions(numbers, fractions, seed, hashes)
             known, known_hash = NO_TEXT, U32(0)
             while pending:
                 i, pending = lowest_bit(pending), pending & (pending - U64(1))
-                start, end = cell_bounds(starts, ends, top + i, column)
+                start, end = I64(tile_starts[column, U64(i)]), I64(tile_ends[column, U64(i)])
                 short = _short_text(data, start, end)
                 if (short == known) & (short != NO_TEXT):
                     hashes[U64(i)] = known_hash
@@ -165,14 +167,9 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
                 known, known_hash = short, hash_value(text, start, end, seed, recipe.point, recipe.normalisation)
                 hashes[U64(i)] = known_hash
             if kind == VALUE:
-                true, one, false, zero = step.aliases[0], step.aliases[1], step.aliases[2], step.aliases[3]
-                for i in range(TILE):
-                    hashes[i] = one if hashes[i] == true else zero if hashes[i] == false else hashes[i]
                 formatted = fractions = U64(0)
-            for i in range(rows):
-                out.hashes[U64(top + i), field] = hashes[i]
-            for i in range(TILE):
-                sums[i] += hashes[i]
+            _store_field(hashes, rows, step.aliases, tile_hashes[field], sums)
+        transpose(tile_hashes, out.hashes[top:], out.hashes.shape[1], rows)
         for i in range(rows if len(out.counts) else 0):
             out.counts[U64(top + i), 0], out.counts[U64(top + i), 1] = clicks[i], counts[i]
         for i in range(rows):
@@ -190,22 +187,35 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, out: Encoded
 
 
 @inline
+def _store_field(hashes: Array, rows: int, aliases: Array, field: Array, sums: Array) -> None:
+    """Copy the hashes or their aliases, and add them to the rows' sums."""
+    true, one, false, zero = aliases[0], aliases[1], aliases[2], aliases[3]
+    for first in range(0, rows, GROUP):
+        hashed = load_group(hashes, first)
+        hashed = choose(hashed == true, one, choose(hashed == false, zero, hashed))
+        store_group(field, first, hashed)
+        store_group(sums, first, load_group(sums, first) + hashed)
+
+
+@inline
 def _fractions(numbers: Array, rows: int) -> U64:
     """A mask of the numbers that aren't whole."""
     flags = scratch(TILE, np.uint8)
     for i in range(rows):
         flags[i] = np.floor(numbers[i]) < numbers[i]
-    return mask_of(flags, rows)
+    return matches(flags, 0, (1,)) & low_bits(rows)
 
 
 @inline
-def _as_float32(numbers: Array, mask: U64, words: Array, sizes: Array) -> None:
-    """Put these numbers' bits in place of their text, so that a float32 is one category however many digits it got."""
-    single = scratch(1, np.float32)
+def _hash_fractions(numbers: Array, mask: U64, seed: U32, hashes: Array) -> None:
+    """Hash these numbers' bits, not their text, so that a float32 is one category however many digits it got."""
+    codes, sizes = scratch(TILE, U32), scratch(TILE, U32)
+    for i in range(TILE):
+        codes[i], sizes[i] = single_bits(numbers[i]), CODE_SIZE
+    hash_codes(codes, sizes, TILE, seed)
     while mask:
         i, mask = U64(lowest_bit(mask)), mask & (mask - U64(1))
-        single[0] = numbers[i]
-        words[i], sizes[i] = single.view(U32)[0], CODE_SIZE
+        hashes[i] = codes[i]
 
 
 @inline
@@ -234,7 +244,7 @@ def _check_rates(numbers: Array, rows: int, rates: Array) -> None:
 
 @inline
 def _prefetch_rows(data: Array, starts: Array, ends: Array, hashes: Array, first: int, rows: int) -> None:
-    """Prefetch some rows. The hardware prefetcher can't follow a column-by-column access pattern."""
+    """Prefetch some rows while the arithmetic goes on. A tile would otherwise start by waiting for memory."""
     last = first + rows
     if last < len(starts):
         for at in range(first * starts.shape[1], last * starts.shape[1], 16):
@@ -252,69 +262,16 @@ def cell_bounds(starts: Array, ends: Array, row: int, column: int) -> tuple[int,
 
 
 @inline
-def _hash_short(words: Array, sizes: Array, rows: int, seed: U32, hashes: Array) -> U64:
-    """Hash each cell as if it were short and already normalised. Returns a mask of those that may not be."""
-    halves, pending = words.view(U32), scratch(TILE, np.uint8)
-    for i in range(rows):
-        low_pad, high_pad = padding(sizes[i])
-        low, high = U32(halves[2 * i] | low_pad), U32(halves[2 * i + 1] | high_pad)
-        pending[i] = may_need_normalising(low, high, sizes[i])
-        hashes[i] = hash_last_word(seed, U32(low ^ low_pad), U32(high ^ high_pad), sizes[i], sizes[i])
-    return mask_of(pending, rows)
-
-
-@inline
-def hash_long(data: Array, starts: Array, sizes: Array, seeds: Array, point: int, hashes: Array) -> U64:
-    """Hash cells in parallel, eight bytes at a time. Returns a mask of the long ones whose hashes are final."""
-    firsts, lasts = scratch(TILE, U32), scratch(TILE, U32)
-    words, done, rows = scratch(TILE, U64), scratch(TILE, np.uint8), len(starts)
-    halves, total, longest = words.view(U32), 0, 0
-    for i in range(rows):
-        hashes[i], lasts[i] = seeds[i], before_last_word(sizes[i])
-        total, longest = total + lasts[i], max(longest, lasts[i])
-    longest = min(longest, 3 * total // rows)  # one very long cell would hold up the whole tile
-    for i in range(rows):
-        firsts[i] = start = starts[i]
-        done[i] = is_long_and_normal(data, start, start + I64(sizes[i]), point) & (lasts[i] <= longest)
-    for at in range(0, longest, 8):
-        for i in range(rows):
-            words[i] = word_at(data, I64(firsts[i]) + min(at, I64(lasts[i])))
-        for i in range(rows):
-            absorbed = absorb_word(hashes[i], halves[2 * i], halves[2 * i + 1])
-            hashes[i] = absorbed if U32(at) < lasts[i] else hashes[i]
-    for i in range(rows):
-        words[i] = word_at(data, I64(firsts[i]) + I64(lasts[i]))
-    for i in range(rows):
-        rest = U32(sizes[i] - lasts[i])
-        low_pad, high_pad = padding(rest)
-        low, high = U32(halves[2 * i] & ~low_pad), U32(halves[2 * i + 1] & ~high_pad)
-        hashes[i] = hash_last_word(hashes[i], low, high, rest, sizes[i])
-    return mask_of(done, rows)
-
-
-@inline
-def padding(size: U32) -> tuple[U32, U32]:
-    """Ones in those bytes of a word's two halves that lie past `size`."""
-    pad = U32(U32(0xFFFFFFFF) << U32(U32(size << U32(3)) & U32(31)))
-    return U32(0) if size >= U32(4) else pad, U32(0) if size >= U32(8) else pad if size >= U32(4) else U32(0xFFFFFFFF)
-
-
-@inline
-def mask_of(flags: Array, rows: int) -> U64:
-    return matches(flags, 0, (1,)) & (~U64(0) >> U64(TILE - rows))
-
-
-@inline
 def _read_numbers(
-    data: Array, starts: Array, sizes: Array, words: Array, rows: int, kind: int, recipe: Recipe, numbers: Array
+    data: Array, starts: Array, sizes: Array, rows: int, kind: int, recipe: Recipe, numbers: Array
 ) -> U64:
     """Returns a mask of the numbers that may not be written in their shortest form."""
-    slow, plain, formatted = scratch(TILE, np.uint8), scratch(PLAIN_SIZE, np.uint8), U64(0)
+    whole, plain, formatted = scratch(TILE, np.int32), scratch(PLAIN_SIZE, np.uint8), U64(0)
     lenient = (kind == CLICKS) | (kind == IMPRESSIONS) | ((kind < LABEL) & (recipe.normalisation > 1))
+    rest = parse_digits(data, starts, sizes, rows, 1 if kind == LABEL else EMPTY, whole)
     for i in range(rows):
-        number, digits = short_number(words[i], sizes[i])
-        numbers[i], slow[i] = number, not (digits & ((kind != LABEL) | (number <= 1)))
-    rest, point, known, known_row = mask_of(slow, rows), recipe.point, NO_TEXT, U64(0)
+        numbers[i] = math.nan if whole[i] == EMPTY else whole[i]
+    point, known, known_row = recipe.point, NO_TEXT, U64(0)
     while rest:
         i, rest = U64(lowest_bit(rest)), rest & (rest - U64(1))
         start, end = I64(starts[i]), I64(starts[i]) + sizes[i]

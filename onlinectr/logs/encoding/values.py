@@ -8,7 +8,8 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.logs.hashing import hash_text
 from onlinectr.native.bytes import byte_at, lowest_bit, scratch, word_at
-from onlinectr.native.jit import I64, U32, U64, inline, kernel
+from onlinectr.native.integers import Integers
+from onlinectr.native.jit import U32, U64, inline, kernel
 
 SPACE, PLUS, MINUS, POINT, ZERO, E = b" +-.0e"
 LOWER = 0x20  # the bit that makes a letter lower case
@@ -31,6 +32,7 @@ YES = tuple(map(as_word, (b"true", b"yes", b"t", b"y")))
 NO = tuple(map(as_word, (b"false", b"no", b"f", b"n")))
 INF, INFINITY = as_word(b"inf"), as_word(b"infinity")
 N, TRUE, FALS = U32(as_word(b"N")), U32(as_word(b"TRUE")), U32(as_word(b"FALS"))
+TOP_BITS = 0x80808080  # of four bytes
 LOWER_WORD = as_word(bytes([LOWER] * 8))
 MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], U64)
 
@@ -67,16 +69,21 @@ def trim(data: Array, start: int, end: int) -> tuple[int, int]:
 
 
 @inline
-def short_number(word: U64, size: U32) -> tuple[float, bool]:
-    """The number in a cell's first bytes, or NaN if it is empty, and whether the cell is only up to eight digits.
+def short_number(low: Integers, high: Integers, size: Integers) -> tuple[Integers, Integers]:
+    """The number in a cell of up to eight digits, given its first bytes, and anything but 0 for any other cell."""
+    low, high = low ^ 0x30303030, high ^ 0x30303030
+    spare = (size - 8) * -8  # bits, by which both halves shift as one, so that the last digit is in the last byte
+    high = high << spare | low >> (size * 8 - 32) | low << (spare - 32)
+    low = low << spare
+    faults = (low | (low + 0x76767676) | high | (high + 0x76767676)) & TOP_BITS
+    return _four_digits(low) * 10000 + _four_digits(high), faults | (size > 8)
 
-    It is branch-free. Neighbouring digits are joined into pairs, and pairs into fours.
-    """
-    digits = (word ^ U64(0x3030303030303030)) << (U64(64 - 8 * I64(size)) & U64(63)) if size else U64(0)
-    plain = (size <= U32(8)) & ((digits | (digits + U64(0x7676767676767676))) & U64(0x8080808080808080) == U64(0))
-    pairs = (digits * U64(10) + (digits >> U64(8))) & U64(0x00FF00FF00FF00FF)
-    fours = (pairs * U64(100) + (pairs >> U64(16))) & U64(0x0000FFFF0000FFFF)
-    return float(np.int32(U32(fours) * U32(10000) + (fours >> U64(32)))) if size else math.nan, plain
+
+@inline
+def _four_digits(digits: Integers) -> Integers:
+    """Neighbouring digits are joined into pairs, and then the pairs."""
+    pairs = digits * (10 << 8 | 1) >> 8 & 0x00FF00FF
+    return pairs * (100 << 16 | 1) >> 16
 
 
 @kernel
@@ -134,18 +141,25 @@ def parse_label(data: Array, start: int, end: int, point: int) -> float:
 
 
 @inline
-def may_need_normalising(low: U32, high: U32, size: U32) -> bool:
-    """False only if a cell is short and `hash_value` would hash it as it is. It is branch-free.
+def marks_in(block: Integers, is_first: bool) -> Integers:
+    """Sets the top bit of some byte if four bytes, padded with ones, may be of a text that `hash_value` would rewrite.
 
-    `low` and `high` are its first eight bytes, padded with ones. Spaces, points and signs have lower codes than digits.
-    A leading "-" needs no normalising, so one bit of the first byte is flipped to move it out of that range.
+    Spaces, points and signs have lower codes than digits. A leading "-" needs no normalising, so one bit of a text's
+    first byte is flipped to move it out of that range.
     """
-    marks = (U32((low ^ U32(2)) - U32(0x2F2F2F2F)) & ~low) | (U32(high - U32(0x2F2F2F2F)) & ~high)
-    capitals = U32(low & U32(0xDFDFDFFF))
-    missing = (U32(low & U32(0xDF)) == N) | (U32(low >> U32(8) & U32(0xFF)) == N)
-    return (
-        (size > U32(8)) | (U32(marks & U32(0x80808080)) != U32(0)) | missing | (capitals == TRUE) | (capitals == FALS)
-    )
+    return ((block ^ 2 * is_first) - 0x2F2F2F2F) & ~block
+
+
+@inline
+def may_be_keyword(block: Integers) -> Integers:
+    """Sets the top bit if a text that starts with these four bytes may be a word for "missing", or True or False.
+
+    LLVM would narrow the results of comparisons, only to widen them again.
+    """
+    capitals = block & 0x5FDFDFFF
+    from_boolean = min(capitals ^ TRUE, capitals ^ FALS)
+    from_missing = min((block & 0xDF) ^ N, (block & 0xFF00) ^ (N << 8))
+    return (min(from_boolean, from_missing) - 1) & 0x80000000
 
 
 @inline

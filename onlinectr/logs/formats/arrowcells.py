@@ -16,11 +16,10 @@ from onlinectr.native.addresses import array_at
 from onlinectr.native.bytes import PADDING, lowest_bit, scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
 from onlinectr.native.transposing import transpose
-from onlinectr.native.vectors import LANES
 
 TILE = 256  # rows that are located at a time
 LOADED = TILE + 1  # offsets
-SPARE = 2 * LANES  # rows past the last, for transposing in whole vectors
+SPARE = 16  # entries past a column's rows in a tile, which keep columns from competing for the same cache sets
 VIEW, INLINE = 16, 12  # bytes of a string's view, and those of its text that fit in it
 MOST_TEXT = 1 << 30
 NULLS, STRINGS, CODES, VIEWS, SIGNED, UNSIGNED, FLOATS = range(7)
@@ -40,12 +39,12 @@ def locate_cells(columns: Sequence[pa.Array | None], rows: int) -> tuple[Array, 
     """The text, starts and ends of `Cells`, or None if there is too much text. A null is empty."""
     held: list[Any] = []  # whatever the kernel has only the address of
     table = np.array([_describe(column, held) for column in columns], COLUMN)
-    bounds = np.empty((2, rows + SPARE, len(table)), np.int32)
-    tile = np.empty((2, -(-len(table) // LANES) * LANES, TILE + SPARE), np.int32)
+    bounds = np.empty((2, rows, len(table)), np.int32)
+    tile = np.empty((2, len(table), TILE + SPARE), np.int32)
     while (size := int(table["size"].sum())) < MOST_TEXT:
         data = np.empty(size + PADDING, np.uint8)
         if (unfit := write_cells(table, rows, data, tile, bounds)) < 0:
-            return data, bounds[0, :rows], bounds[1, :rows]
+            return data, bounds[0], bounds[1]
         table[unfit] = _describe(as_binary(columns[unfit]), held)
     return None
 
@@ -120,14 +119,8 @@ def write_cells(columns: Array, rows: int, data: Array, tile: Array, bounds: Arr
                 _locate_strings(column, top, numbers, base, starts, ends)
             for i in range(count if column.valid or column.kind == NULLS else 0):
                 starts[i], ends[i] = starts[i] * valid[i], ends[i] * valid[i]
-        width, length = len(columns), tile.shape[2]
         for edge in range(2):
-            for row in range(0, count, LANES):
-                # The last columns come first, since their padding spills into the next row.
-                for first in range(tile.shape[1] - LANES, -1, -LANES):
-                    transpose(
-                        tile[edge], first * length + row, length, bounds[edge], (top + row) * width + first, width
-                    )
+            transpose(tile[edge], bounds[edge][top:], len(columns), count)
     return -1
 
 

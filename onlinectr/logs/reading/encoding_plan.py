@@ -26,6 +26,7 @@ from onlinectr.logs.encoding.encoder import (
     Encoded,
     Recipe,
     encode,
+    tile_for,
 )
 from onlinectr.logs.encoding.fingerprints import add_items
 from onlinectr.logs.encoding.list_cells import ERRORS, LIST, lists_in
@@ -152,7 +153,8 @@ class EncodingPlan:
         if self.positives is not None:
             column = cells.names.index(self.schema.label)
             run(match_labels, cells.data, cells.starts, cells.ends, column, self.positives, out.labels)
-        run(encode, self.recipe, cells.data, cells.starts, cells.ends, out)
+        tile = tile_for(cells.starts.shape[1], len(self.schema.fields))
+        run(encode, self.recipe, cells.data, cells.starts, cells.ends, tile, out)
         list_errors = np.zeros(rows, np.int8)
         lists = lists_in(cells, self.lists, list_errors, run, room) if len(self.lists) else None
         if lists and self.fingerprinted:
@@ -235,6 +237,6 @@ def _steps(schema: Schema, labelled: bool, own_weight: str | None) -> list[tuple
     for index, field in enumerate(schema.fields):
         kind = {"value": VALUE, "hour": hour, "bin": LOOSE_BIN if field.column in categories else BIN}[field.kind]
         number, shift = numbers.get(field.column, 0), schema.shift(field.column)
-        aliases = [hash_of(field.name, text) for text in booleans] if schema.normalisation > 1 else 0
+        aliases = [hash_of(field.name, text) for text in booleans] if kind == VALUE and schema.normalisation > 1 else 0
         steps.append((kind, field.column, index, number, seed_of(field.name), shift, aliases))
     return steps
