@@ -70,6 +70,20 @@ def test_cells_are_those_that_the_csv_module_wrote(rows, delimiter, quoting, ste
     assert result.lines == [reader.line_num + 1 for _ in reader][:-1]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("odd", ["", ",", "1,a,b", "1", '1,"a""b"', '1,"', "\0\0" + "1,a"])
+def test_an_unusual_row_anywhere_leaves_the_rows_around_it(odd, end):
+    rows = [f'1,"{n}"' if n % 7 else f"0,{n}" for n in range(1200)]
+    places = {n * (n + 1) // 2 for n in range(2, 49)}
+    lines = ["click,x", *(line for n, row in enumerate(rows) for line in [odd] * (n in places) + [row])]
+    result = read(end.join(lines), schema=Schema("click", categorical=("x",)))
+    found = {
+        row["x"]: line
+        for row, line in zip(result.cells, sorted(result.lines + [f.line for f in result.faults]), strict=True)
+    }
+    assert [lines[found[b"%d" % n] - 1] for n in range(1200)] == rows
+
+
 def test_csv_spectrum(public_data):
     for path in (public_data / "csv-spectrum" / "csvs").iterdir():
         expected = json.loads((path.parent.parent / "json" / f"{path.stem}.json").read_text())

@@ -11,9 +11,8 @@ from onlinectr.errors import DataError
 from onlinectr.logs.formats.blocks import Block
 from onlinectr.logs.formats.format import Format, Located
 from onlinectr.logs.formats.limits import too_long
-from onlinectr.logs.formats.splitting import HEADER, TOO_LONG, filter_slot, locate_cells, skip_rows
+from onlinectr.logs.formats.splitting import HEADER, RUN, SPARE, TOO_LONG, filter_slot, locate_cells, skip_rows
 from onlinectr.native.bytes import PADDING
-from onlinectr.native.scanning import OVERSHOOT
 from onlinectr.schema import normalise
 
 FIELDS = re.compile(rb"#Fields:[ \t]+(\S.*)")  # the header of the W3C extended log format
@@ -44,13 +43,13 @@ class Delimited(Format):
         sure_start = re.compile(rb'\n[^"\r\n]*"[^"\r\n %s]' % re.escape(bytes([self.delimiter])))
         size = len(text) - PADDING
         found = sure_start.search(text.data, max(size - 8192, 0), size)
-        ends = np.empty(len(self.titles) + OVERSHOOT, np.int32)
+        ends = np.empty(RUN * len(self.titles) + SPARE, np.int32)
         return skip_rows(text, found.start() + 1 if found else 0, self.delimiter, len(self.titles), ends)
 
     def locate(self, block: Block) -> Located:
         width = len(self.titles)
         data = block.text.copy() if block.quoted else block.text  # cells are unquoted in place
-        starts, ends = np.empty((2, block.lines * width + OVERSHOOT), np.int32)
+        starts, ends = np.empty((2, block.lines * width + SPARE), np.int32)
         lines, spans = np.empty(block.lines, np.int64), np.empty((block.lines, 3), np.int32)
         rows, unusual = locate_cells(data, self.delimiter, width, name_filter(self.titles), starts, ends, lines, spans)
         starts, ends = (bounds[: rows * width].reshape(rows, width) for bounds in (starts, ends))

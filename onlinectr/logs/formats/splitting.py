@@ -12,14 +12,16 @@ from onlinectr.logs.formats.blocks import CR, LF, QUOTE
 from onlinectr.logs.formats.limits import ROW_BYTES, ROW_LINES
 from onlinectr.native.bytes import PADDING, byte_at, count_bits, lowest_bit, matches, scratch, word_at
 from onlinectr.native.jit import I64, U64, inline, kernel
-from onlinectr.native.scanning import write_positions
+from onlinectr.native.scanning import OVERSHOOT, low_bits, write_positions
 
-STRIDE = 32  # rows whose cell ends are found before their starts are filled in
+RUN = 64  # rows that are split at a time, at most
+SPARE = 64 + OVERSHOOT  # entries that a step of 64 bytes may write past those that are wanted
+LINE_ENDS = RUN + SPARE
 MIN_QUOTED_SEPARATORS = 8  # separators inside quotes before the quoted text can be taken for whole rows
 
 # Status codes, returned in place of a count of cells.
 UNCLOSED, UNFINISHED, HEADER, TOO_LONG = range(-1, -5, -1)
-UNQUOTED, WRAPPED, IRREGULAR = range(3)  # how a row is quoted
+UNQUOTED, WRAPPED, IRREGULAR = range(3)  # how some rows are quoted
 
 
 @kernel
@@ -27,29 +29,29 @@ def locate_cells(
     data: Array, delimiter: int, width: int, name_filter: Array, starts: Array, ends: Array, lines: Array, spans: Array
 ) -> tuple[int, int]:
     """Fill in each row's cells, line and span (start, end, cell count). Returns counts of all and unusual rows."""
-    size = len(data) - PADDING
     at, line, rows, unusual = I64(0), 1, 0, 0
-    quoting = scratch(STRIDE, np.int64)
-    while at < size:
-        top = rows
-        while at < size and rows < top + STRIDE:
-            at = _skip_nuls(data, at)
-            count, after, spanned, quoting[U64(rows - top)] = split_row(data, at, delimiter, width, ends, rows * width)
-            if not _is_blank(data, at, after, delimiter) or count < 0:
-                lines[U64(rows)] = line
-                spans[U64(rows), 0], spans[U64(rows), 1], spans[U64(rows), 2] = at, after, count
-                rows += 1
-            at, line = after, line + spanned
-        # Deferred until the stores to `ends` reach the cache: a vector load can't be forwarded from several stores.
+    line_ends, wanted = scratch(LINE_ENDS, np.int32), 1
+    while at < len(data) - PADDING:
+        at, top, wanted = _skip_nuls(data, at), rows, min(wanted, len(lines) - rows)
+        found, count, spanned, quoting = split_rows(data, at, delimiter, width, wanted, ends[top * width :], line_ends)
+        for index in range(found):
+            start, at = at, _next_line(data, I64(line_ends[U64(index)]))
+            line += spanned
+            if count >= 0 and _is_blank(data, start, at, delimiter):
+                break  # the next row's cells belong in its place
+            lines[U64(rows)] = line - spanned
+            spans[U64(rows), 0], spans[U64(rows), 1], spans[U64(rows), 2] = start, at, count
+            rows += 1
+        wanted = min(2 * (rows - top) + 1, RUN)  # whatever was split past an unusual row is split again
         for cell in range(top * width + 1, rows * width):
             starts[U64(cell)] = ends[U64(cell - 1)] + 1
         for row in range(top, rows):
             first, span = row * width, spans[U64(row)]
             starts[U64(first)] = span[0]
-            if (span[2] != width) | (quoting[U64(row - top)] != UNQUOTED):
-                for cell in range(first + max(span[2], 0), first + width):
+            if quoting != UNQUOTED:
+                for cell in range(first + max(count, 0), first + width):
                     starts[U64(cell)] = ends[U64(cell)] = 0
-                _unquote(data, starts, ends, first, first + min(span[2], width), quoting[U64(row - top)])
+                _unquote(data, starts, ends, first, first + min(count, width), quoting)
             if span[1] - span[0] > ROW_BYTES:
                 span[2] = TOO_LONG
             elif (
@@ -64,13 +66,19 @@ def locate_cells(
 
 @kernel
 def skip_rows(data: Array, at: int, delimiter: int, width: int, ends: Array) -> int:
-    """The end of the last complete row."""
+    """The end of the last complete row. `ends` has room for the cells of a RUN, and SPARE entries."""
+    line_ends, wanted = scratch(LINE_ENDS, np.int32), 1
     while at < len(data) - PADDING:
-        count, after, _, _ = split_row(data, _skip_nuls(data, at), delimiter, width, ends, I64(0))
+        found, count, _, _ = split_rows(data, _skip_nuls(data, at), delimiter, width, wanted, ends, line_ends)
         if count == UNFINISHED:
             break
-        at = after
+        at, wanted = _next_line(data, I64(line_ends[found - 1])), min(2 * found, RUN)
     return at
+
+
+@inline
+def _next_line(data: Array, end: int) -> int:
+    return end + 1 + (byte_at(data, end) == CR and byte_at(data, end + 1) == LF and end + 1 < len(data) - PADDING)
 
 
 @inline
@@ -98,49 +106,68 @@ def filter_slot(data: Array, start: int, end: int, slots: int) -> U64:
 
 
 @inline
-def split_row(data: Array, at: int, delimiter: int, width: int, ends: Array, first: int) -> tuple[int, int, int, int]:
-    """Set the cells' ends from `first` on. Returns their count, the next row's start, the lines and the quoting."""
-    count, end, quoting = _split_by_masks(data, at, delimiter, width, ends, first)
-    spanned = 1
-    if quoting == IRREGULAR:
-        count, end, spanned = _split_by_bytes(data, at, delimiter, width, ends, first)
-    crlf = byte_at(data, end) == CR and byte_at(data, end + 1) == LF and end + 1 < len(data) - PADDING
-    return count, end + 1 + crlf, spanned, quoting
+def split_rows(
+    data: Array, at: int, delimiter: int, width: int, wanted: int, ends: Array, line_ends: Array
+) -> tuple[int, int, int, int]:
+    """Find the ends of the cells and the lines of some regular rows, or else of one other row.
+
+    Returns the number of rows, how many cells each has and how many lines it spans, and their quoting.
+    """
+    lines, cells, quoting = _split_by_masks(data, at, delimiter, wanted, wanted * width, ends, line_ends)
+    rows, most = 0, min(lines, cells // width, wanted)
+    while rows < most and ends[U64((rows + 1) * width - 1)] == line_ends[U64(rows)]:
+        rows += 1
+        if not byte_at(data, _next_line(data, I64(line_ends[U64(rows - 1)]))):
+            break  # for `_skip_nuls`
+    if rows:
+        return rows, width, 1, quoting
+    count, line_ends[0], spanned = _split_by_bytes(data, at, delimiter, width, ends)
+    return 1, count, spanned, IRREGULAR
 
 
 @inline
-def _split_by_masks(data: Array, at: int, delimiter: int, width: int, ends: Array, first: int) -> tuple[int, int, int]:
-    """Split a line, 64 bytes a step, if each of its quotes is at the very start or end of a cell."""
-    cell, quoting = first, UNQUOTED
-    inside, may_open = U64(0), U64(1)  # carried from step to step
-    while True:
-        breaks = matches(data, at, (LF, CR))
-        in_line = breaks ^ (breaks - U64(1))
-        marks = matches(data, at, (delimiter, LF, CR)) & in_line
-        quotes = matches(data, at, (QUOTE,)) & in_line
-        if quotes | inside:
-            quoting = WRAPPED
-            parity = quotes
-            for shift in (1, 2, 4, 8, 16, 32):
-                parity ^= parity << U64(shift)
-            inside ^= parity
-            marks &= ~inside
-            may_close = matches(data, at + 1, (delimiter, LF, CR))
-            allowed = (inside & (marks << U64(1) | may_open)) | (~inside & may_close)
-            if (quotes & ~allowed) | (breaks & in_line & inside):
-                return 0, 0, IRREGULAR
-            inside = U64(0) - (inside >> U64(63))
+def _split_by_masks(
+    data: Array, at: int, delimiter: int, most_lines: int, most_cells: int, ends: Array, line_ends: Array
+) -> tuple[int, int, int]:
+    """Split text, 64 bytes a step, for as long as each quote is at the very start or end of a cell within one line.
+
+    Returns the numbers of lines and of cells, and the quoting. No step waits for the last to find where a row ends.
+    """
+    size, lines, cells, quoting = len(data) - PADDING, 0, 0, UNQUOTED
+    inside, after_return, may_open = U64(0), U64(0), U64(1)  # carried from step to step
+    while (at < size) & (lines < most_lines) & (cells < most_cells):
+        breaks, marks = matches(data, at, (LF,)), matches(data, at, (delimiter, LF))
+        left_out = U64(0)
+        if matches(data, at, (CR, QUOTE)) | inside | after_return | U64(at + 64 > size):
+            returns, quotes = matches(data, at, (CR,)), matches(data, at, (QUOTE,))
+            second_halves = breaks & (returns << U64(1) | after_return)  # of CRLF
+            breaks, marks, after_return = breaks | returns, marks | returns, returns >> U64(63)
+            if quotes | inside:
+                quoting = WRAPPED
+                parity = quotes
+                for shift in (1, 2, 4, 8, 16, 32):
+                    parity ^= parity << U64(shift)
+                inside ^= parity
+                marks &= ~inside
+                may_close = matches(data, at + 1, (delimiter, LF, CR))
+                allowed = (inside & (marks << U64(1) | may_open)) | (~inside & may_close)
+                irregular = (quotes & ~allowed) | (breaks & inside)
+                if irregular:
+                    size = min(size, at + lowest_bit(irregular))
+                inside = U64(0) - (inside >> U64(63))
+            left_out = second_halves | ~low_bits(size - at)
         may_open = marks >> U64(63)
-        if cell + count_bits(marks) > first + width:
-            return 0, 0, IRREGULAR
-        cell = write_positions(marks, at, ends, cell)
-        if breaks:
-            return cell - first, at + lowest_bit(breaks), quoting
+        marks, breaks = marks & ~left_out, breaks & ~left_out
+        cells = write_positions(marks, at, ends, cells)
+        line_ends[U64(lines)] = at + lowest_bit(breaks)  # junk if there is none: a branch would be mispredicted
+        write_positions(breaks & (breaks - U64(1)), at, line_ends, lines + 1)
+        lines += count_bits(breaks)
         at += 64
+    return lines, cells, quoting
 
 
 @inline
-def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Array, first: int) -> tuple[int, int, int]:
+def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Array) -> tuple[int, int, int]:
     """Split any row, a byte at a time. Returns the count of cells, its line end's position and the lines spanned."""
     size, limit = len(data) - PADDING, at + ROW_BYTES
     count, spanned, first_break, enclosed = 0, 1, 0, 0
@@ -170,7 +197,7 @@ def _split_by_bytes(data: Array, at: int, delimiter: int, width: int, ends: Arra
             at += 1
             byte = byte_at(data, at)
         if count < width:
-            ends[U64(first + count)] = at
+            ends[U64(count)] = at
         count += 1
         if first_break and (count > width or (byte != delimiter and count < width)):
             return UNCLOSED, first_break, 1
