@@ -109,9 +109,18 @@ def read_header(file: BinaryIO) -> tuple[Description, dict[str, Any]]:
     return orjson.loads(entries.pop("__metadata__")[ENTRY]), entries
 
 
-def read_tensors(file: Any, entries: dict[str, Any], size: int | None = None) -> dict[str, Array]:
-    """They must fill the next `size` bytes, or else the rest of the file."""
-    size = bytes_left(file) if size is None else size
+def tensors_in(data: Array, entries: dict[str, Any]) -> dict[str, Array]:
+    """Views of the bytes that follow a header. Raises a ValueError if those are too few."""
+    return {name: as_tensor(data[slice(*entry["data_offsets"])], entry) for name, entry in entries.items()}
+
+
+def as_tensor(data: Array, entry: dict[str, Any]) -> Array:
+    return data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+
+
+def read_tensors(file: Any, entries: dict[str, Any]) -> dict[str, Array]:
+    """They must fill the rest of the file. Each has its own memory, so that it can be freed alone."""
+    size = bytes_left(file)
     tensors = {}
     position = 0
     for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
@@ -121,7 +130,7 @@ def read_tensors(file: Any, entries: dict[str, Any], size: int | None = None) ->
         data = np.empty(end - start, np.uint8)
         if file.readinto(data.data) < len(data):
             raise ValueError("it is cut short")
-        tensors[name] = data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        tensors[name] = as_tensor(data, entry)
         position = end
     if position != size:
         raise ValueError("it has bytes after its last tensor")

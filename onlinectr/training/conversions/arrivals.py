@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from onlinectr.batch import Array, Batch
-from onlinectr.native.jit import I64, U64, kernel
+from onlinectr.native.jit import I64, U64, inline, kernel
 from onlinectr.native.vectors import prefetch
 from onlinectr.training.join.heap import ENTRY
 from onlinectr.training.join.matching import KINDS, Events, find, home, refill
@@ -14,6 +14,7 @@ DAY = 86_400.0
 EARLY = DAY  # by which a conversion may be dated before its row, as when it has only a date
 LATEST = 20  # conversions whose times are kept, to tell how far the log has come
 LEAST_SLOTS = 1024
+SLOTS_PER_WORD = 4  # of the filter, which so has 16 bits for each slot
 AHEAD = 24  # rows, whose entries are prefetched
 FULLEST, FULLEST_REFILLED = 0.75, 0.6  # of the table's slots
 UNUSED, USED = U64(1), U64(2)  # the low bits of an entry's key: whether it has labelled a row. Its value is its time.
@@ -35,26 +36,54 @@ def insert(table: Array, conversions: Events) -> tuple[int, int]:
     return new, doubled
 
 
+@inline
+def bit_of(present: Array, key: U64) -> tuple[U64, U64]:
+    """A key's word in the filter, and the mask of its bit there."""
+    return (key >> U64(38)) & U64(len(present) - 1), U64(1) << ((key >> U64(32)) & U64(63))
+
+
 @kernel
-def look_up(table: Array, rows: Events, longest: float, delays: Array) -> None:
-    for row in range(len(delays)):
-        prefetch(table, I64(home(table, rows.keys[min(row + AHEAD, len(delays) - 1)])))
+def mark_present(present: Array, keys: Array) -> None:
+    for key in keys:
+        word, bit = bit_of(present, key)
+        present[word] |= bit
+
+
+@kernel
+def find_candidates(present: Array, keys: Array, candidates: Array) -> int:
+    """List the rows that pass the filter, without a branch to mispredict. Returns how many there are."""
+    count = 0
+    for row in range(len(keys)):
+        word, bit = bit_of(present, keys[row])
+        candidates[U64(count)] = row
+        count += present[word] & bit != 0
+    return count
+
+
+@kernel
+def look_up(table: Array, rows: Events, candidates: Array, longest: float, delays: Array) -> None:
+    for at, row in enumerate(candidates):
+        later = candidates[min(at + AHEAD, len(candidates) - 1)]
+        prefetch(table, I64(home(table, rows.keys[later])))
         entry = find(table, rows.keys[row])
         delay = entry["value"] - rows.times[row]
-        delays[row] = np.inf
         if entry["key"] and -EARLY <= delay <= longest:
             entry["key"] = (entry["key"] & ~KINDS) | USED
             delays[row] = max(delay, 0)
 
 
 class Arrivals:
-    """Conversions by key. Those before `floor`, which the owner of the rows raises, can match no row any more."""
+    """Conversions by key. Those before `floor`, which the owner of the rows raises, can match no row any more.
+
+    Most rows never convert, and each is looked up at every check. So a Bloom filter, `present`, comes before the table.
+    """
 
     def __init__(self, wait: float, tick: float) -> None:
         self.wait = wait
         self.tick = tick
         self.tick_ends = np.empty(0)  # of the ticks that have a conversion, in order
         self.table = np.zeros(LEAST_SLOTS, ENTRY)
+        self.present = np.zeros(LEAST_SLOTS // SLOTS_PER_WORD, U64)
         self.used = 0
         self.floor = -math.inf
         self.latest = np.empty(0)  # the times of the LATEST latest, in order
@@ -68,7 +97,9 @@ class Arrivals:
         count = int(np.count_nonzero(wanted))
         if self.used + count > FULLEST * len(self.table):
             self.refill(self.entries(), room=count)
-        new, doubled = insert(self.table, Events(conversions.keys[wanted], conversions.times[wanted]))
+        keys = conversions.keys[wanted]
+        new, doubled = insert(self.table, Events(keys, conversions.times[wanted]))
+        mark_present(self.present, keys)
         self.used += new
         self.doubled += doubled
 
@@ -83,8 +114,9 @@ class Arrivals:
     def delays(self, rows: Batch) -> Array:
         """The seconds until each row's conversion, or infinity if it has none within the wait, as far as is known."""
         assert rows.join_keys is not None
-        delays = np.empty(len(rows))
-        look_up(self.table, Events(rows.join_keys, rows.times), self.wait, delays)
+        candidates, delays = np.empty(len(rows), np.int64), np.full(len(rows), np.inf)
+        count = find_candidates(self.present, rows.join_keys, candidates)
+        look_up(self.table, Events(rows.join_keys, rows.times), candidates[:count], self.wait, delays)
         return delays
 
     def reach(self, now: float) -> float:
@@ -113,3 +145,5 @@ class Arrivals:
         self.table = np.zeros(max(slots, LEAST_SLOTS), ENTRY)
         self.used = len(entries)
         refill(self.table, entries)
+        self.present = np.zeros(len(self.table) // SLOTS_PER_WORD, U64)
+        mark_present(self.present, entries["key"].copy())

@@ -13,7 +13,7 @@ from onlinectr.support.notes import stored
 from onlinectr.support.spool import Spool
 from onlinectr.training.join.journal import Trim, Waiting
 
-LEAST_RECORD = 4096  # rows that are gathered before they are written, since a live log brings a few at a time
+LEAST_RECORD = 1 << 15  # rows that are gathered before they are written, since each check has a cost for each record
 
 
 @dataclass
@@ -46,6 +46,7 @@ class Cohorts:
         self.queue = queue
         self.by_tick = {cohort.tick: cohort for cohort in cohorts}  # the oldest first
         self.unwritten: list[Waiting] = []  # of the newest cohort
+        self.unwritten_rows = 0
 
     @property
     def rows(self) -> int:
@@ -64,8 +65,9 @@ class Cohorts:
     def add(self, rows: Batch, scores: Scores) -> None:
         """Add to the newest cohort."""
         self.newest().rows += len(rows)
+        self.unwritten_rows += len(rows)
         self.unwritten.append((rows, np.column_stack([scores.probabilities, scores.variance, *scores.members])))
-        if rows.cells or sum(len(batch) for batch, _ in self.unwritten) >= LEAST_RECORD:
+        if rows.cells or self.unwritten_rows >= LEAST_RECORD:
             self.write()
 
     def newest(self) -> Cohort:
@@ -77,6 +79,7 @@ class Cohorts:
             self.queue.push((self.trim(concatenated(batches)), np.concatenate(scored)))
             self.newest().records += 1
             self.unwritten = []
+            self.unwritten_rows = 0
 
     def records(self, cohort: Cohort, remove: bool = False) -> Iterator[Waiting]:
         """Only the oldest cohort can be removed."""

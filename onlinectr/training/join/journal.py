@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import orjson
 
 from onlinectr.batch import Array, Batch
 from onlinectr.errors import OnlinectrError
 from onlinectr.logs.outputs.files import sync, take_owner
 from onlinectr.model import state_folder
-from onlinectr.model.tensor_file import read_tensors
+from onlinectr.model.tensor_file import tensors_in
 from onlinectr.schema import Schema
 from onlinectr.support.notes import restoring, stored
 from onlinectr.support.spool import Spool, batch_from, packed, unpacked
@@ -72,17 +73,20 @@ class Journal(Spool[Waiting]):
     @contextlib.contextmanager
     def opened(self, number: int) -> Iterator[IO[bytes]]:
         try:
-            path = self.folder / str(number)
-            if not path.exists():
-                owner = state_folder.make(self.model_path).stat()
-                self.folder.mkdir(mode=0o700, exist_ok=True)
-                path.touch(mode=0o600)
-                take_owner(self.folder, owner)
-                take_owner(path, owner)
-            with path.open("r+b") as file:
+            path = os.path.join(self.folder, str(number))
+            if not os.path.exists(path):
+                self.create(Path(path))
+            with open(path, "r+b") as file:
                 yield file
         except OSError as error:
             raise OnlinectrError(f"can't keep waiting impressions in {self.folder}: {error.strerror}") from None
+
+    def create(self, path: Path) -> None:
+        owner = state_folder.make(self.model_path).stat()
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        path.touch(mode=0o600)
+        take_owner(self.folder, owner)
+        take_owner(path, owner)
 
     def dump(self, item: Waiting, file: IO[bytes]) -> None:
         batch, keys = item
@@ -109,7 +113,8 @@ class Journal(Spool[Waiting]):
             file.seek(offset)
             size, _ = FRAME.unpack(file.read(FRAME.size).ljust(FRAME.size, b"\0"))
             header = file.read(min(int.from_bytes(file.read(8), "little"), size))
-            tensors = read_tensors(file, orjson.loads(header), size - 8 - len(header))
+            data = np.empty(min(size - 8 - len(header), os.fstat(file.fileno()).st_size), np.uint8)
+            tensors = tensors_in(data[: file.readinto(data.data)], orjson.loads(header))  # type: ignore[attr-defined]
             return batch_from(tensors), (number, file.tell())
 
     def pop(self) -> Waiting:
