@@ -117,7 +117,7 @@ class Model:
         if self.source_rates:
             self.source_rates.learn(batch, scores.probabilities, later)
         if measured:
-            self._progressive.add(batch, scores.probabilities, scores.members, later)
+            self._progressive.add(batch, scores.probabilities, scores.members, later, self._ensemble.strides())
         return scores
 
     def end_epoch(self) -> None:

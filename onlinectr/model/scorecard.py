@@ -5,7 +5,7 @@ probability. Above a half, the bins are those of 1 - p, mirrored.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,12 @@ def bin_of(p: np.float32) -> np.uint64:
 
 
 @kernel
-def add_rows(bins: Array, sums: Array, probabilities: Array, labels: Array, weights: Array) -> None:
+def add_rows(bins: Array, sums: Array, probabilities: Array, labels: Array, weights: Array, stride: int) -> None:
     loss, squares, product = sums[LOSS], sums[SQUARES], sums[PRODUCT]
     for row in range(len(labels)):
-        p, y, c = np.float64(probabilities[row]), np.float64(labels[row]), np.float64(weights[row])
+        p, y, c = np.float64(probabilities[row]), np.float64(labels[row]), np.float64(weights[row]) * stride
+        if math.isnan(p):
+            continue
         at = bin_of(probabilities[row])
         bins[at, WEIGHT] += c
         bins[at, CLICKS] += c * y
@@ -73,8 +75,9 @@ class Tally:
         self.bins = np.zeros((2 * HALF + 1, 3))
         self.sums = np.array([0.0, 0.0, 0.0, 1.0])
 
-    def add(self, probabilities: Array, labels: Array, weights: Array, *, run: Run = call) -> None:
-        run(add_rows, self.bins, self.sums, probabilities, labels, weights)
+    def add(self, probabilities: Array, labels: Array, weights: Array, *, run: Run = call, stride: int = 1) -> None:
+        """If only one row in `stride` has a prediction, it stands for the others, whose probabilities are NaN."""
+        run(add_rows, self.bins, self.sums, probabilities, labels, weights, stride)
 
     @property
     def rows(self) -> int:
@@ -134,11 +137,13 @@ class Scorecard:
         self.whole = Tally()
         self.members = {name: Tally() if len(names) > 1 else self.whole for name in names}
 
-    def add(self, batch: Batch, probabilities: Array, members: Array, run: Run = call) -> None:
+    def add(
+        self, batch: Batch, probabilities: Array, members: Array, run: Run = call, strides: Mapping[str, int] = {}
+    ) -> None:
         self.whole.add(probabilities, batch.labels, batch.weights, run=run)
         if len(self.members) > 1:
-            for tally, own in zip(self.members.values(), members, strict=True):
-                tally.add(own, batch.labels, batch.weights, run=run)
+            for (name, tally), own in zip(self.members.items(), members, strict=True):
+                tally.add(own, batch.labels, batch.weights, run=run, stride=strides.get(name, 1))
 
     def metrics(self, base_rate: float) -> tuple[Metrics, dict[str, Metrics]]:
         """The model's metrics, and each member's."""

@@ -32,7 +32,10 @@ class Scores:
 
     @property
     def members(self) -> Array:
-        """float32 [len(Ensemble.names), rows]: each learner's own, or the model's if it is the only one."""
+        """float32 [len(Ensemble.names), rows]: each learner's own, or the model's if it is the only one.
+
+        It is NaN where a learner that runs on a sample has left a row out.
+        """
         _, members, _ = self
         return members
 

@@ -33,6 +33,8 @@ def add_rows(
         weight, clicks, loss, product = total.weight, total.clicks, total.loss, total.product  # kept in registers
         for row in range(np.uint64(start), np.uint64(stop)):
             y, c = np.float64(labels[row]), np.float64(weights[row])
+            if math.isnan(own[row]):  # a learner that runs on a sample has left it out
+                continue
             weight += c
             clicks += c * y
             loss, product = added_loss(loss, product, np.float64(own[row]), y, c)
@@ -81,4 +83,6 @@ class Timeline:
         sums = self.merged(firsts)
         edges = np.append(firsts * self.width, self.rows)
         times = np.append(self.times[firsts], self.latest)
-        return Windows(edges, times, sums["weight"][:, 0], sums["clicks"][:, 0], sums["loss"])
+        weights = sums["weight"][:, 0]
+        scales = weights[:, None] / np.where(sums["weight"], sums["weight"], np.nan)  # above 1 for a sample
+        return Windows(edges, times, weights, sums["clicks"][:, 0], sums["loss"] * scales)

@@ -6,8 +6,11 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.model.features.clock import Timing
-from onlinectr.native.jit import inline
+from onlinectr.native.jit import I64, inline, kernel
+from onlinectr.native.replay import Run
 from onlinectr.native.vectors import LANES, window
+
+SAMPLED_ROWS = 64  # that a sample takes together, so that their slots can be prefetched
 
 
 class FieldFeatures(NamedTuple):
@@ -70,6 +73,23 @@ def ragged_layout(sizes: Array) -> tuple[Array, int, int]:
     """For rows of these sizes: their starts, their total length and the greatest, with padding."""
     ends = np.cumsum(lengths := padded(sizes))
     return ends - lengths, int(ends.max(initial=0)), int(lengths.max(initial=LANES))
+
+
+def sampled(examples: Examples, position: Array, stride: int, run: Run) -> Examples:
+    """All but one row in `stride` lose their features. `position[0]` is the number of rows that were learned before."""
+    sizes = np.empty_like(examples.sizes)
+    run(sample_sizes, examples, position, stride, sizes)
+    return examples._replace(sizes=sizes)
+
+
+@kernel
+def sample_sizes(examples: Examples, position: Array, stride: int, sizes: Array) -> None:
+    period = stride * SAMPLED_ROWS
+    phase = I64(position[0]) % period
+    for r in range(len(sizes)):
+        sizes[r] = examples.sizes[r] if phase < SAMPLED_ROWS else 0
+        phase += examples.weights[r] > 0
+        phase = phase if phase < period else 0
 
 
 @inline

@@ -8,12 +8,12 @@ from onlinectr.model.features.pipeline import Features
 from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.trainer import Trainer
 from onlinectr.model.learners.maths import sigmoid
-from onlinectr.model.learners.members import Members, Outputs
+from onlinectr.model.learners.members import SPARE, Members, Outputs
 from onlinectr.model.scores import Scores
 from onlinectr.native.bytes import scratch
-from onlinectr.native.jit import kernel
+from onlinectr.native.jit import inline, kernel
 from onlinectr.native.replay import Run, call
-from onlinectr.native.vectors import LANES, load, store
+from onlinectr.native.vectors import LANES, Vector, load, store, where
 from onlinectr.options.learning import Learning
 
 
@@ -35,6 +35,10 @@ class Ensemble:
         else:
             outputs, logits = self.lasting_logits(examples, run, later, learn=True)
         return self.scores(examples, outputs, logits, examples.weights, later)
+
+    def strides(self) -> dict[str, int]:
+        """For a learner that `learn` runs on a sample, how many rows each stands for."""
+        return {SPARE: self.trainer.spare_stride()} if self.trainer and not self.repeating else {}
 
     def predict(self, examples: Examples, run: Run = call) -> Scores:
         outputs, logits = self.lasting_logits(examples, run, run, learn=False)
@@ -78,14 +82,20 @@ class Ensemble:
         return self.members.arrays() | head
 
 
+@inline
+def probability(logit: Vector) -> Vector:
+    """NaN stays NaN."""
+    return where(abs(logit) > -1, sigmoid(logit), logit)
+
+
 @kernel
 def to_probabilities(logits: Array) -> None:
     """The sigmoid, in place. The last few also go through a whole vector, since scalar code would round differently."""
     whole, rest = len(logits) // LANES * LANES, scratch(LANES, np.float32)
     for at in range(0, whole, LANES):
-        store(logits, at, sigmoid(load(logits, at)))
+        store(logits, at, probability(load(logits, at)))
     for j in range(LANES):
         rest[j] = logits[whole + j] if whole + j < len(logits) else 0
-    store(rest, 0, sigmoid(load(rest, 0)))
+    store(rest, 0, probability(load(rest, 0)))
     for at in range(whole, len(logits)):
         logits[at] = rest[at - whole]

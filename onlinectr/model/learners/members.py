@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinectr.batch import Array
 from onlinectr.errors import UsageError
-from onlinectr.model.features.examples import Examples
+from onlinectr.model.features.examples import Examples, sampled
 from onlinectr.model.features.pipeline import Features
 from onlinectr.model.learners.contract import Learner, Prediction
 from onlinectr.model.learners.linear.counting import INPUTS, CountingAdPredictor, ForHead
@@ -28,7 +28,8 @@ LEARNERS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 CORE = "adpredictor"  # under a head it is `CountingAdPredictor`; it also gives the variance
 FACTORISED = ("fm", "ffm", "deepfm")  # they add to the logit of a linear learner, their base
-DEFAULT = ("ftrl", CORE)
+SPARE = "ftrl"  # the one that the head may do without: see `head/spare_learner.py`
+DEFAULT = (SPARE, CORE)
 ALL = (*DEFAULT, "ffm")
 MAX_GROUPS = 64  # of stated fields, in the head: past that, fields share their coefficients
 NO_GROUPS = np.empty(0, np.int64)
@@ -98,22 +99,29 @@ class Members:
     def group_count(self) -> int:
         return min(self.features.stated, MAX_GROUPS) + len(self.features.found) if self.core else 0
 
-    def score(self, examples: Examples, run: Run, later: Run, *, learn: bool, inputs: bool = False) -> Outputs:
+    def score(
+        self, examples: Examples, run: Run, later: Run, *, learn: bool, inputs: bool = False, stride: int = 1
+    ) -> Outputs:
         """Each learner's logits from before it has seen the row.
 
         The core goes first, since the others learn at the level that it finds. Their logits are then moved to the
         level that it forecasts. `later` takes all the calls but the core's.
+
+        The spare learner takes one row in `stride`, and its logit is NaN for the others.
         """
         if not self.options.mixed:
             return self.score_alone(examples, run, learn)
         for_head = self.room_for_head(examples, inputs)
         predictions: dict[str, Prediction] = {}
+        rows = dict.fromkeys(self.learners, examples)
         if self.core:
+            if stride > 1:
+                rows[SPARE] = sampled(examples, self.core.totals, stride, run)
             predictions[CORE] = self.core.score(examples, run, for_head, learning=learn)
         for name, learner in self.learners.items():
             if name not in predictions:
                 priors = predictions[self.base].logits[:, 0] if name in self.stacked else for_head.live_priors
-                own = examples._replace(prior_logits=priors)
+                own = rows[name]._replace(prior_logits=priors)
                 predictions[name] = learner.learn(own, later) if learn else learner.predict(own, later)
 
         logits = np.empty((examples.rows, self.width), np.float32)

@@ -81,5 +81,5 @@ def combine(weights: Array, priors: Array, logits: Array, effects: Array, out: A
     for r in range(len(out)):
         out[r] = priors[r] + weights[0] + effects[r]
     for k in range(logits.shape[1]):
-        for r in range(len(out)):
+        for r in range(len(out) if weights[1 + k] else 0):
             out[r] += weights[1 + k] * (clip(logits[r, k], np.float32(LIMIT)) - priors[r])

@@ -55,7 +55,10 @@ class Schedule:
     def next_passing_search(self, rows: int) -> float:
         return min(self.grown(rows, PASSING_SEARCHES), rows + LONGEST_BETWEEN_SEARCHES)
 
+    def is_long(self, rows: float) -> bool:
+        return rows * self.cost >= LONG_LOG
+
     def grown(self, rows: int, growth: Growth) -> float:
         if rows * self.cost < SHORT_LOG:
             return rows * growth.short
-        return rows * (growth.medium if rows * self.cost < LONG_LOG else growth.long)
+        return rows * (growth.long if self.is_long(rows) else growth.medium)

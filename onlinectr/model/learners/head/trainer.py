@@ -25,6 +25,7 @@ from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
 from onlinectr.model.learners.head.sample import CHUNK, NOT_DRAWN, RowSample
 from onlinectr.model.learners.head.schedule import FIRST_SEARCH, PROGRESS, Schedule
 from onlinectr.model.learners.head.snapshot import Snapshot
+from onlinectr.model.learners.head.spare_learner import STRIDE, SpareLearner
 from onlinectr.model.learners.maths import LIMIT
 from onlinectr.model.learners.members import Outputs
 from onlinectr.native.jit import kernel
@@ -48,18 +49,28 @@ class Trainer:
         self.fresh = self.members.options.fresh
         self.schedule = Schedule(self.features.stated)
         self.snapshot = Snapshot(self.members)
+        self.spare = SpareLearner(head)
         self.sample = RowSample(self.features.schema, len(head.coefficients))
         self.precisions = np.full(len(head.coefficients), regression.PRECISION)
         self.precisions[: len(head.weights)] = SHARE_PRECISION
         self.state = np.array([(1, 0, FIRST_SEARCH, FIRST_SEARCH, FIRST_SEARCH)], PROGRESS)
         self.progress = self.state[0]
 
+    def is_long(self) -> bool:
+        """Whether the log will be long by the next search. The answer changes only at a refit."""
+        return self.schedule.is_long(self.progress["next_search"])
+
+    def spare_stride(self) -> int:
+        """The spare learner takes one row in so many."""
+        return STRIDE if self.is_long() and self.spare.has_no_share() else 1
+
     def learn(self, batch: Batch, examples: Examples, run: Run, later: Run) -> tuple[Outputs, Array]:
         """Let the learners learn the rows, and sample them. Returns their outputs, and the head's lasting logits."""
         places = self.sample.add(batch, run)
         if not self.fresh:
             self.snapshot.prepare()
-        outputs = self.members.score(examples, run, later, learn=True, inputs=self.fresh or bool(self.head.boosting))
+        inputs = self.fresh or bool(self.head.boosting)
+        outputs = self.members.score(examples, run, later, learn=True, inputs=inputs, stride=self.spare_stride())
         if self.fresh:
             later(self.add_fresh_inputs, outputs, places)
         logits = self.head.lasting_logits(examples, outputs, later)
@@ -138,7 +149,9 @@ class Trainer:
         self.head.coefficients = fit.coefficients
         written = np.empty(0, np.uint32)
         if core and is_searching:
-            fit, written = self.search(rows, fit, seen)
+            rows, fit, written = self.search(rows, fit, seen)
+        if self.is_long():
+            self.spare.judge(rows, fit)
         self.precisions = fit.precisions
         progress["dispersion"] = fit.dispersion
         if not self.fresh:
@@ -178,8 +191,8 @@ class Trainer:
                 forgetting[part.field] = max(forgetting[part.field], part.variance / ratio)
         core.drift["forgetting"] = forgetting
 
-    def search(self, rows: TrainingRows, fit: HeadFit, seen: int) -> tuple[HeadFit, Array]:
-        """Revise the crosses and the trees. Returns the new fit, and the slots that were written for new crosses."""
+    def search(self, rows: TrainingRows, fit: HeadFit, seen: int) -> tuple[TrainingRows, HeadFit, Array]:
+        """Revise the crosses and the trees. Returns what `revise_crosses` does."""
         boosting, slots = self.head.boosting, np.empty(0, np.uint32)
         if boosting:
             boosting.judge(rows, fit, self.sample)
@@ -188,7 +201,7 @@ class Trainer:
             self.head.coefficients = fit.coefficients
         if boosting:
             boosting.refit(rows, fit, self.sample)
-        return fit, slots
+        return rows, fit, slots
 
     def arrays(self) -> dict[str, Array]:
         found = [(*parts, *[-1] * (MAX_PARTS - len(parts)), seed) for parts, seed in self.features.found]

@@ -141,7 +141,10 @@ def update(state: FtrlState, examples: Examples, r: int, scratch: Array, grad: G
 @kernel
 def learn(state: FtrlState, examples: Examples, scratch: Array, out: Prediction) -> None:
     for r in range(len(out.variance)):
-        update(state, examples, r, scratch, predict_row(state, examples, r, scratch, out))
+        if examples.sizes[r]:
+            update(state, examples, r, scratch, predict_row(state, examples, r, scratch, out))
+        else:  # left out of a sample
+            record(out, r, splat(math.nan), splat(0))
 
 
 @kernel
