@@ -204,6 +204,17 @@ def exponent(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def significand(_: Any, vector: Any) -> Any:
+    """x / 2^exponent(x), which is from 1 up to 2."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        fraction = builder.and_(builder.bitcast(x, INTEGERS), INTEGERS([2**23 - 1] * LANES))
+        return builder.bitcast(builder.or_(fraction, INTEGERS([127 << 23] * LANES)), FLOATS)
+
+    return VECTOR(VECTOR), lower(emit)
+
+
+@intrinsic
 def copy_masked(_: Any, source: Any, start: Any, target: Any, at: Any, mask: Any) -> Any:
     """`target[at:at + 8] = source[start:start + 8] & mask`, for uint32 arrays."""
 

@@ -8,11 +8,20 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline
 from onlinectr.native.pairs import look_up
-from onlinectr.native.vectors import LANES, Vector, exponent, load, nearest, power_of_two, splat, total, where
+from onlinectr.native.vectors import LANES, Vector, exponent, load, nearest, power_of_two, significand, splat, total, where
 
 LIMIT = 16.0  # of a logit: the widest at which a float32 probability is still short of 1
 STEPS = 256  # intervals in a tabulated function
 ROUNDER = 2**23 + 2**22 + STEPS // 2  # adding this in float32 rounds, and leaves the index in the low bits
+
+
+def polynomial(function: Callable[[Array], Array], low: float, high: float, terms: int) -> tuple[float, ...]:
+    """The coefficients, from the constant up, of the polynomial through a function's values at Chebyshev points."""
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
+    return tuple(np.linalg.solve(np.vander(points, increasing=True), function(points)).tolist())
+
+
+LOG1P = polynomial(lambda f: np.log1p(f) / f, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8)
 
 
 @inline
@@ -26,13 +35,15 @@ def exp(x: Vector) -> Vector:
 
 
 @inline
-def log_ratio(a: Vector, b: Vector) -> Vector:
-    """ln(a / b), for a and b from 1 to 1e37. Once b is scaled to lie near a, the series of artanh converges fast."""
-    n = exponent(a / b * math.sqrt(2))
-    near = b * power_of_two(n)
-    s = (a - near) / (a + near)
-    square = s * s
-    return n * math.log(2) + s * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
+def log(x: Vector) -> Vector:
+    """For a normal x above 0. The polynomial is summed as a tree, which has a short chain of steps."""
+    scaled = x * math.sqrt(2)
+    f = significand(scaled) * math.sqrt(0.5) - 1
+    a, b, c, d, e, g, h, i = LOG1P
+    square = f * f
+    low = (a + f * b) + square * (c + f * d)
+    high = (e + f * g) + square * (h + f * i)
+    return exponent(scaled) * math.log(2) + f * (low + (square * square) * high)
 
 
 @inline

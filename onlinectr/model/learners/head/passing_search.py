@@ -13,7 +13,7 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.model.learners.head.passing import FADED, MAX_PARTS, PassingPart
 from onlinectr.model.learners.head.regression import TrainingRows
-from onlinectr.model.learners.maths import LIMIT, clip, exp, log_ratio, sigmoid
+from onlinectr.model.learners.maths import LIMIT, clip, exp, log, sigmoid
 from onlinectr.native.jit import U64, kernel
 from onlinectr.native.vectors import LANES, load, splat, store
 from onlinectr.support.cores import each
@@ -181,7 +181,7 @@ def filter_values(keys: Array, rows: Array, settings: Array, lanes: Array, out: 
         store(out.frozen, i * LANES, frozen)
         weight = row.clicks + row.others
         z = clip(row.frozen_logit + frozen, LIMIT)
-        loss += row.recency * (weight * log_ratio(1 + exp(-z), splat(1)) + row.others * z)
+        loss += row.recency * (weight * log(1 + exp(-z)) + row.others * z)
 
         p = sigmoid(row.live_logit + live)
         v = (s - e) / (1 + weight * p * (1 - p) * (s - e))

@@ -35,7 +35,7 @@ from onlinectr.model.learners.linear.adpredictor import (
     updated,
 )
 from onlinectr.model.learners.linear.level_shifts import LevelShifts, forecast, observe
-from onlinectr.model.learners.maths import clip, interpolate, log_ratio, tabulate
+from onlinectr.model.learners.maths import clip, interpolate, log, tabulate
 from onlinectr.native.jit import U64, inline, kernel
 from onlinectr.native.pairs import as_pairs, fold
 from onlinectr.native.quads import gather, prefetch_rows, scatter
@@ -50,7 +50,7 @@ MAX_COUNT = 2.0**22  # rows, past which a value's counts are halved: float32 can
 SPARSE_FIELDS = 16  # that a sparse column counts as, since its items are not scaled to unit length
 INPUT_NAMES = "term", "ratio", "novelty"
 INPUTS = len(INPUT_NAMES)
-AHEAD = 4  # rows to prefetch by
+AHEAD = 8  # rows to prefetch by
 ONE = as_pairs(zeros(1, 2))  # tells `fold` and `interpolate` that all lanes belong to one setting
 PROBABILITY = tabulate(lambda t: np.vectorize(math.erfc)(-t / math.sqrt(2)) / 2, MAX_T)
 
@@ -305,7 +305,7 @@ def effect(state: CountingState, values: Array, age: float, scratch: Array) -> f
     for j in range(0, len(values), LANES):
         at, unit = j * (SCRATCH // LANES), clip(load(values, j), 1)
         k, m, term = load(scratch, at + CLICKS), load(scratch, at + OTHERS), load(scratch, at + TERM)
-        ratio = log_ratio(1 + k * per_click, 1 + m * per_other) * unit
+        ratio = log((1 + k * per_click) / (1 + m * per_other)) * unit
         novelty = scale * abs(unit) / (scale + k + m)
         at_any_age += term * load(scratch, at + PER_TERM)
         at_any_age += ratio * load(scratch, at + PER_RATIO) + novelty * load(scratch, at + PER_NOVELTY)
@@ -386,13 +386,13 @@ def score_and_learn(
             last_prior, offset = prior, probit(splat(prior))
 
         mean, variance = score(state, slots, values, scratch)
+        later = row_ahead(examples, r, AHEAD)[0]
+        for j in range(0, len(later), LANES):
+            prefetch_rows(state.table, later, j)
         t, per_s, share = standardised(mean + offset, variance)
         live_t = t if live_prior == prior else (mean + probit(splat(live_prior))) * per_s
         g, h = gradient(one, label, weight, live_t, per_s, share)
 
-        later = row_ahead(examples, r, AHEAD)[0]
-        for j in range(0, len(later), LANES):
-            prefetch_rows(state.table, later, j)
         for_head.effects[r] = effect(state, values, timing.ages[r], scratch)
         out.logits[r, 0] = lane(interpolate(one, LOGIT, MAX_T, t), 0)
         out.variance[r] = logit_variance(lane(t, 0), lane(share, 0))
