@@ -254,6 +254,7 @@ def draw(tallies: Array, storage: RowStorage, rows: tuple, items: tuple, places:
     item_starts, tally = items[0], tallies[0]
     kept, seen = np.int64(tally.kept), np.int64(tally.seen)
     clicked = unclicked = 0
+    greatest_rate = max(tally.click_rate, tally.other_rate)
     for r in range(len(labels)):
         places[r] = NOT_DRAWN
         if weights[r] == 0:
@@ -263,6 +264,8 @@ def draw(tallies: Array, storage: RowStorage, rows: tuple, items: tuple, places:
         clicked += label > 0
         unclicked += label < 1
         number = random_number(seen)
+        if number >= greatest_rate:  # a branch that is easier to predict than the next
+            continue
         rate = max(tally.click_rate * (label > 0), tally.other_rate * (label < 1))
         if number >= rate or kept == len(storage.facts):
             continue
