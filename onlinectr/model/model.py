@@ -1,8 +1,7 @@
 """A model: its schema, features and learners, and its progressive metrics."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from onlinectr.native.replay import Run, call
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout
 from onlinectr.schema import Schema
-from onlinectr.support.cores import CallQueue, usable_cores
+from onlinectr.support.cores import CallList, CallQueue, usable_cores
 from onlinectr.support.records import as_numbers
 
 LINEAR_TABLES = "adpredictor.table", "ftrl.table", "sgd.table", "linear.table"
@@ -36,8 +35,8 @@ class Model:
 
     A recording gives `room`, the most features that a row's lists may add. It holds while `revision` stays the same.
 
-    A model with a head learns large batches in two stages. The caller's thread runs AdPredictor, and goes on to the
-    next batch while the rest is done in the `background`. Whatever reads the learners or the scores then waits.
+    A model with a head learns large batches in three stages, each on its own thread. The caller makes the features and
+    goes on to the next batch. AdPredictor runs next, and the rest last. Whatever reads the learners or the scores waits.
     """
 
     def __init__(self, layout: Layout, schema: Schema, options: Learning, origin: Origin = NEW) -> None:
@@ -45,7 +44,7 @@ class Model:
         self.schema = schema
         self.options = options
         self.features = Features(schema, options, origin)
-        self.background = CallQueue()
+        self.core_stage, self.last_stage = CallQueue(), CallQueue()
         self._ensemble = Ensemble(options, self.features)
         self.horizon = Horizon(options.horizon_span, self.features.slots) if options.mixed or options.count else None
         if self.horizon and self.horizon.timed:
@@ -58,12 +57,12 @@ class Model:
 
     @property
     def ensemble(self) -> Ensemble:
-        self.background.finish()
+        self.last_stage.finish()
         return self._ensemble
 
     @property
     def progressive(self) -> Scorecard:
-        self.background.finish()
+        self.last_stage.finish()
         return self._progressive
 
     @property
@@ -92,19 +91,19 @@ class Model:
     def learn_in_stages(self, batch: Batch, measured: bool) -> Scores:
         is_large = len(batch) * self.features.size >= PARALLEL_FEATURES
         if not (is_large and self._ensemble.head and usable_cores() > 1):
-            self.background.finish()
-            return self.step(batch, call, call, measured=measured)
-        calls: list[Callable[[], object]] = []
-
-        def later(function: Callable[..., object], *arguments: object) -> None:
-            calls.append(functools.partial(function, *arguments))
-
-        scores = self.step(batch, call, later, measured=measured)
-        scores.filled = self.background.submit(calls)
+            self.last_stage.finish()
+            return self.step(batch, call, measured=measured)
+        core, later = CallList(), CallList()
+        scores = self.step(batch, call, measured=measured, stages=(core, later))
+        core_done = self.core_stage.submit(core)
+        scores.filled = self.last_stage.submit([core_done.result, *later])
         return scores
 
-    def step(self, batch: Batch, run: Run, later: Run, room: int = 0, measured: bool = True) -> Scores:
-        """The part of `learn` for rows of one epoch, which the horizon has counted. `later` takes the second stage."""
+    def step(
+        self, batch: Batch, run: Run, room: int = 0, measured: bool = True, stages: tuple[Run, Run] | None = None
+    ) -> Scores:
+        """The part of `learn` for rows of one epoch, which the horizon has counted. `stages` take the later calls."""
+        core, later = stages or (run, run)
         if len(batch):
             self.before_change = None
         genuine = self.source_rates.without_weight(batch, run) if self.source_rates else batch
@@ -113,7 +112,7 @@ class Model:
         examples = self.features.learn(genuine, run, room)
         if self.horizon:
             self.horizon.note(examples, run)
-        scores = self._ensemble.learn(genuine, examples, run, later)
+        scores = self._ensemble.learn(genuine, examples, core, later)
         if self.source_rates:
             self.source_rates.learn(batch, scores.probabilities, later)
         if measured:
@@ -164,7 +163,7 @@ class Model:
 
     def adopt(self, new: "Model") -> None:
         """Take another model's parts, in one step for the threads that predict. The metrics and sources stay."""
-        self.background.finish()
+        self.last_stage.finish()
         with self.changing:
             new.features.changing = self.changing
             self.schema, self.options = new.schema, new.options

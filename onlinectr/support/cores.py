@@ -4,8 +4,8 @@ import contextlib
 import functools
 import math
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path, PurePath
 from typing import TypeVar
@@ -57,28 +57,19 @@ def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -
         wait([one for one in futures if not one.cancel()])
 
 
-def one_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """The function of each item, in order. Another thread works on the next while the caller has the last."""
-    if usable_cores() == 1:
-        yield from map(function, items)
-        return
+class CallList(list[Callable[[], object]]):
+    """A `run` that only keeps the calls (`native/replay.py`)."""
 
-    def result(item: T, future: Future[R]) -> R:
-        return function(item) if future.cancel() else future.result()
-
-    pending: list[tuple[T, Future[R]]] = []
-    for item in items:
-        results = [result(*one) for one in pending]
-        pending = [(item, helpers(os.getpid()).submit(function, item))]
-        yield from results
-    yield from (result(*one) for one in pending)
+    def __call__(self, function: Callable[..., object], *arguments: object) -> None:
+        self.append(functools.partial(function, *arguments))
 
 
 class CallQueue:
-    """Makes lists of calls in order, on another thread. The caller goes on, but never gets far ahead."""
+    """Makes lists of calls in order, on a thread of its own. The caller goes on, but never gets far ahead."""
 
     def __init__(self) -> None:
         self.pending: deque[Future[None]] = deque(maxlen=MOST_PENDING)
+        self.threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1, "calls"))  # by process
 
     def submit(self, calls: Sequence[Callable[[], object]]) -> Future[None]:
         """An error ends all the later calls too."""
@@ -92,7 +83,7 @@ class CallQueue:
             for call in calls:
                 call()
 
-        self.pending.append(helpers(os.getpid()).submit(make_calls))
+        self.pending.append(self.threads[os.getpid()].submit(make_calls))
         return self.pending[-1]
 
     def finish(self) -> None:

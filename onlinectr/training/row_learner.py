@@ -34,7 +34,7 @@ class RowLearner:
     def record(self) -> None:
         model, row = self.model, self.tile.batch
         run = Recording()
-        scores = model.step(masked(row, model.schema, run), run, run, self.tile.room)
+        scores = model.step(masked(row, model.schema, run), run, self.tile.room)
         self.follow_ups: list[FollowUp] = []
         if model.horizon:
             ends_epoch = run.result_of(advance, *model.horizon.arguments(row))

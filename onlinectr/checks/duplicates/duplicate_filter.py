@@ -21,7 +21,6 @@ from onlinectr.native.replay import Recording
 from onlinectr.options.column_names import row_key
 from onlinectr.options.config import Config
 from onlinectr.schema import Schema
-from onlinectr.support.cores import one_ahead
 from onlinectr.support.notes import restoring, stored, to_json
 from onlinectr.support.routing import Routed, Status
 from onlinectr.support.saved import Saved, SavedComponents
@@ -47,7 +46,6 @@ class DuplicateFilter(Check):
         self.key = row_key(schema)
         self.skipped = self.reported = 0
         self.warns = True
-        self.may_run_ahead = False  # of the learning, which it may in a run that saves only at its end
         with restoring("the model's record of its latest rows"):
             self.state = replace(saved.read(DuplicateState), kept=config.skipping.keep_duplicates)
             self.ids = RecentIds(_restored(WINDOW, saved, IDS), self.state.uniqueness)
@@ -77,8 +75,6 @@ class DuplicateFilter(Check):
         return replace(batch, fingerprints=marks)
 
     def route(self, stream: Iterable[Routed]) -> Iterator[Routed]:
-        if self.may_run_ahead and not self.screen:
-            return one_ahead(self._checked, stream)
         return map(self._checked, self._screened(stream))
 
     def _checked(self, routed: Routed) -> Routed:

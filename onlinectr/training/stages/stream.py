@@ -60,7 +60,6 @@ class TrainingStream:
         self.loop.attach(self.reader)
         self.backtest = Backtest(self.loop, config) if config.validation.backtest else None
         self.reader.check_first(self.loop.duplicates.mark)
-        self.loop.duplicates.may_run_ahead = not config.joining.key
         self.ends = LastLines()
         self.held: Spool[Routed] = Spool()
 

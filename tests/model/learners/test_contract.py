@@ -130,7 +130,7 @@ def test_a_recording_replays_on_other_rows(make, batch):
     @functools.lru_cache(1)
     def recorded(revision):
         predicting, learning = Recording(), Recording()
-        return predicting, replayed.predict(row, predicting, 99), learning, replayed.step(row, learning, learning, 99)
+        return predicting, replayed.predict(row, predicting, 99), learning, replayed.step(row, learning, 99)
 
     for at in range(ROWS):
         source = batch[at : at + 1]
