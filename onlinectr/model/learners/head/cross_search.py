@@ -10,7 +10,7 @@ The best candidate is taken, the residuals are updated, and the candidate is off
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from onlinectr.batch import Array, Batch, Lists
 from onlinectr.model.features.crosses import MAX_PARTS, MULTIPLIERS
 from onlinectr.model.features.pipeline import Features
 from onlinectr.model.learners.head.regression import TrainingRows
-from onlinectr.native.jit import U64, kernel
+from onlinectr.native.jit import U64, inline, kernel
+from onlinectr.native.pairs import as_pairs, gather
+from onlinectr.native.vectors import LANES, load, splat, store, total, where
 from onlinectr.support.cores import each, pieces, usable_cores
 
 PRECISION, MAX_SCALE = 4.0, 1.5
@@ -32,8 +34,10 @@ PARALLEL_CELLS = 2**19  # candidates times rows, from which more threads pay
 MAX_LIST_CELLS = 2**24  # a list's items times the fields
 SHORTLIST = 48
 BLOCKS = 32
-MAX_BITS = 17  # of the table of joint values
+MAX_BITS = 16  # of the table of joint values
 NO_LIST = -1
+LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+EMPTY_SUMS = np.resize(np.float32([0, PRECISION]), LANES)
 A, B, C, D = MULTIPLIERS.astype(np.uint32)
 
 Parts = tuple[int, ...]  # rising positions among a model's fields
@@ -53,13 +57,24 @@ class Observations(NamedTuple):
     values: Array  # float32
     ends: Array  # of the blocks
 
+    def residuals(self, g: Array, h: Array) -> tuple[Array, Array]:
+        """Each one's, from those of the rows, and then a vector of padding."""
+        padding = np.zeros(LANES, np.float32)
+        return np.append(g[self.rows] * self.values, padding), np.append(h[self.rows] * self.values**2, padding)
+
 
 class CrossWork(NamedTuple):
-    """The arrays in which `try_crosses` works."""
+    """The arrays in which `try_crosses` works. Those for observations have a vector of padding."""
 
     sums: Array  # float32 [slots, 2]: each joint value's G, and its H + PRECISION
+    pairs: Array  # the same, for `gather`
     slots: Array  # for each observation
     weights: Array  # for each observation
+
+    @classmethod
+    def of(cls, observations: int, slots: int) -> Self:
+        sums, size = np.empty((slots, 2), np.float32), observations + LANES
+        return cls(sums, as_pairs(sums), np.zeros(size, np.uint32), np.zeros(size, np.float32))
 
 
 def block_ends(epochs: Array) -> Array:
@@ -99,10 +114,7 @@ class CrossSearch:
     def add_to_logits(self, change: Array) -> None:
         self.logits = self.logits + change.astype(np.float32)
         self.g, self.h = self.rows.residuals(self.logits)
-        self.residuals = {
-            field: (self.g[own.rows] * own.values, self.h[own.rows] * own.values**2)
-            for field, own in self.observations.items()
-        }
+        self.residuals = {field: own.residuals(self.g, self.h) for field, own in self.observations.items()}
 
     def list_of(self, parts: Parts) -> int:
         return parts[-1] if parts[-1] >= self.single else NO_LIST
@@ -113,12 +125,12 @@ class CrossSearch:
         filled_up = [(*parts, *[parts[0]] * (MAX_PARTS - len(parts))) for parts in crosses]
         count = len(own.rows)
         first = int(count * (1 - share))
-        bits = min((2 * (count - first)).bit_length(), MAX_BITS)
-        work = CrossWork(np.empty((2**bits, 2), np.float32), np.empty(count, np.uint32), np.zeros(count, np.float32))
+        bits = min(max(2 * (count - first), LANES).bit_length(), MAX_BITS)
+        work = CrossWork.of(count, 2**bits)
         edges = np.append(first, own.ends[own.ends > first])
         gains = np.empty(len(crosses))
         try_crosses(own.hashes, np.minimum(filled_up, self.single), self.residuals[field], edges, work, gains)
-        return gains, work.weights
+        return gains, work.weights[:count]
 
     def try_one(self, parts: Parts) -> tuple[float, Array]:
         """A candidate's gain, and what it would add to the rows' logits."""
@@ -201,40 +213,49 @@ class CrossSearch:
             candidates = self.extensions([found.parts])
 
 
+@inline
+def weigh_block(residuals: tuple, first: int, last: int, work: CrossWork) -> tuple[float, float]:
+    """Give a block its weights from the earlier ones, and then add it to the sums. Returns sum w g and sum w^2 h."""
+    g, h = residuals
+    sum_wg = sum_wwh = sum_wh = sum_g = sum_h = splat(0)
+    for r in range(first, last, LANES):
+        is_inside = load(LANE_NUMBERS, 0) < last - r
+        own_g, own_h = where(is_inside, load(g, r), 0), where(is_inside, load(h, r), 0)
+        earlier_g, earlier_h = gather(work.pairs, work.slots, r)
+        weight = earlier_g / earlier_h
+        store(work.weights, r, weight)
+        sum_wg += weight * own_g
+        sum_wwh += weight * weight * own_h
+        sum_wh += weight * own_h
+        sum_g += own_g
+        sum_h += own_h
+    mean = total(sum_wh) / (total(sum_h) + np.float32(1e-9))
+    for r in range(U64(first), U64(last)):
+        work.weights[r] -= mean
+    for r in range(U64(first), U64(last)):
+        sums = work.sums[work.slots[r]]
+        sums[0], sums[1] = sums[0] + g[r], sums[1] + h[r]
+    return total(sum_wg) - mean * total(sum_g), total(sum_wwh) - mean * total(sum_wh)
+
+
 @kernel
 def try_crosses(hashes: Array, crosses: Array, residuals: tuple, edges: Array, work: CrossWork, gains: Array) -> None:
     """A cross of fewer than four fields repeats one. The weights are left as the last cross's, at their best scale."""
-    g, h = residuals
-    sums, slots, w = work
-    mask, scale = np.uint32(len(sums) - 1), np.float64(0)
+    mask, scale = np.uint32(len(work.sums) - 1), np.float64(0)
     for i in range(len(crosses)):
         a, b, c, d = hashes[crosses[i, 0]], hashes[crosses[i, 1]], hashes[crosses[i, 2]], hashes[crosses[i, 3]]
-        for r in range(U64(edges[0]), U64(len(slots))):
+        for r in range(U64(edges[0]), U64(len(a))):
             joint = np.uint32(a[r] * A + b[r] * B + c[r] * C + d[r] * D)
-            slots[r] = np.uint32(joint >> np.uint32(14)) & mask
-        for slot in range(len(sums)):
-            sums[slot, 0] = 0
-            sums[slot, 1] = PRECISION
+            work.slots[r] = np.uint32(joint >> np.uint32(14)) & mask
+        for at in range(0, work.sums.size, LANES):
+            store(work.sums, at, load(EMPTY_SUMS, 0))
 
         slope = curvature = np.float64(0)
         for block in range(1, len(edges)):
-            first, last = U64(edges[block - 1]), U64(edges[block])
-            sum_wg = sum_wwh = sum_wh = sum_g = sum_h = np.float32(0)
-            for r in range(first, last):
-                weight = w[r] = sums[slots[r], 0] / sums[slots[r], 1]
-                sum_wg += weight * g[r]
-                sum_wwh += weight * weight * h[r]
-                sum_wh += weight * h[r]
-                sum_g += g[r]
-                sum_h += h[r]
-            mean = sum_wh / (sum_h + np.float32(1e-9))
-            slope += sum_wg - mean * sum_g
-            curvature += sum_wwh - mean * sum_wh
-            for r in range(first, last):
-                w[r] -= mean
-                sums[slots[r], 0] += g[r]
-                sums[slots[r], 1] += h[r]
+            block_slope, block_curvature = weigh_block(residuals, edges[block - 1], edges[block], work)
+            slope += block_slope
+            curvature += block_curvature
         scale = np.float64(max(0.0, min(slope / (abs(curvature) + 1e-9), MAX_SCALE)))
         gains[i] = scale * (slope - scale * curvature / 2)
-    for r in range(len(w)):
-        w[r] *= scale
+    for r in range(len(work.weights)):
+        work.weights[r] *= scale

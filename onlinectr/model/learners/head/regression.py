@@ -51,7 +51,7 @@ class TrainingRows(NamedTuple):
         return self.clicks - weights * p, weights * p * (1 - p)
 
     def loss(self, logits: Array) -> float:
-        as_non_click = np.log1p(np.exp(-abs(logits))) + np.maximum(logits, 0)
+        as_non_click = np.log(1 + np.exp(-abs(logits))) + np.maximum(logits, 0)
         losses = (self.clicks + self.others) * as_non_click - self.clicks * logits
         return (self.recency * losses).sum(dtype=float)
 

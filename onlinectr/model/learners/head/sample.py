@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinectr.batch import Array, Batch, Lists
+from onlinectr.batch import Array, Batch, Lists, pick
 from onlinectr.model.features.examples import Examples, row
 from onlinectr.model.features.lists import arrays_of
 from onlinectr.model.features.pipeline import Features
@@ -27,6 +27,7 @@ WINDOW = 2**25  # rows
 FULLNESS = 0.97  # that the sampling rates aim for, so that chance seldom fills the sample early
 NOT_DRAWN = -1
 CHUNK = 4096  # rows whose inputs are worked on at a time
+SKEW = 16  # columns added to a table that is filled downwards: a power of two would crowd its lines into one cache set
 
 FACTS = record_type(
     np.float64,
@@ -131,12 +132,12 @@ class RowSample:
 
     def batch(self, rows: slice | Array = slice(None)) -> Batch:
         """Some of the rows, each with the weight of those that it stands for."""
-        storage, facts = self.storage, self.facts[rows]
+        storage, facts = self.storage, pick(self.facts, rows)
         return Batch(
             source="",
             lines=np.zeros(len(facts), np.int64),
-            hashes=storage.hashes[: len(self)][rows],
-            numbers=storage.numbers[: len(self)][rows],
+            hashes=pick(storage.hashes[: len(self)], rows),
+            numbers=pick(storage.numbers[: len(self)], rows),
             labels=facts["label"].astype(np.float32),
             weights=(facts["weight"] / facts["rate"]).astype(np.float32),
             times=facts["time"].copy(),
@@ -145,14 +146,14 @@ class RowSample:
 
     def slots(self, features: Features, fields: Array, rows: Array) -> Array:
         """The slots of some fields that give each row one feature, in rising order of field: [fields, rows]."""
-        slots = np.empty((len(fields), len(rows)), np.uint32)
+        slots = np.empty((len(fields), len(rows) + SKEW), np.uint32)
 
         def fill(start: int) -> None:
             chunk = slice(start, start + CHUNK)
             copy_single_slots(features.apply(self.batch(rows[chunk])), fields, slots, start)
 
         each(fill, range(0, len(rows), CHUNK))
-        return slots
+        return slots[:, : len(rows)]
 
     def log_chances_of_missing(self) -> tuple[float, float]:
         """For one click and for one non-click of the log, the logarithm of the chance that its row is not here."""
