@@ -8,7 +8,18 @@ import numpy as np
 from onlinectr.batch import Array
 from onlinectr.native.jit import inline
 from onlinectr.native.pairs import look_up
-from onlinectr.native.vectors import LANES, Vector, exponent, load, nearest, power_of_two, significand, splat, total, where
+from onlinectr.native.vectors import (
+    LANES,
+    Vector,
+    exponent,
+    load,
+    nearest,
+    power_of_two,
+    significand,
+    splat,
+    total,
+    where,
+)
 
 LIMIT = 16.0  # of a logit: the widest at which a float32 probability is still short of 1
 STEPS = 256  # intervals in a tabulated function

@@ -1,8 +1,7 @@
 """Gradient-boosted trees on top of the head, for `--learner all`.
 
 They read the head's logit, its inputs, some summaries of those, and the row's numbers. A tree is oblivious: all nodes
-of one level ask the same question, so a row's leaf is a few comparisons away and no branch is mispredicted. Each level
-takes the best of a few random questions (Geurts et al. 2006, "Extremely randomized trees"), which keeps them smooth.
+of one level ask the same question, so a row's leaf is a few comparisons away and no branch is mispredicted.
 
 Each stretch of the sample is given its own intercept, or the trees would learn to tell good days from bad ones. How
 much of their sum to add is judged on the rows that came after each earlier fit.
@@ -14,9 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from onlinectr.batch import Array
-from onlinectr.model.learners.contract import random_words
 from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
 from onlinectr.model.learners.head.sample import RowSample
+from onlinectr.model.learners.head.tree_growing import DEPTH, Outcomes, Questions, TreeWork, grow, random_questions
 from onlinectr.model.learners.linear.counting import INPUTS
 from onlinectr.native.jit import U64, kernel
 from onlinectr.native.replay import Run, call
@@ -24,9 +23,7 @@ from onlinectr.native.vectors import LANES, load, splat, store, where
 from onlinectr.support.cores import each, pieces
 from onlinectr.support.records import as_numbers, record_type
 
-DEPTH, STEP, PENALTY = 6, 0.12, 10.0
 TREES, LONG_LOG = 100, 2**20  # past so many rows there are half as many trees, since each row pays for them
-BINS, TRIES, CUTS = 32, 12, 2  # a level tries so many columns, and so many thresholds of each
 MAX_ROWS, ASKED_ROWS = 2**15, 2**13  # that give the leaves, and that choose one tree's questions
 PARALLEL_ROWS = 2**11  # from which a second thread pays
 BLOCK = 64  # rows whose leaves are found together
@@ -112,7 +109,7 @@ class Boosting:
         state["fitted_at"] = facts["position"][-1]
         chosen = np.flatnonzero(facts["draw"] * len(sample) < facts["rate"] * MAX_ROWS)
         rows, sources = self.read(rows, head, sample, chosen)
-        trees = fit(sources, rows, rows.recency / np.float32(head.dispersion), int(state["fitted_at"]))
+        trees = fit_trees(sources, rows, rows.recency / np.float32(head.dispersion), int(state["fitted_at"]))
         self.trees = trees._replace(leaves=trees.leaves * np.float32(state["share"]))
 
     def read(
@@ -137,30 +134,20 @@ class Boosting:
             raise ValueError("a tree asks for a column that there isn't")
 
 
-def fit(sources: TreeInputs, rows: TrainingRows, weights: Array, seen: int) -> Trees:
+def fit_trees(sources: TreeInputs, rows: TrainingRows, weights: Array, seen: int) -> Trees:
     """The rows' `x` is not used. The log has had `seen` rows, which also seeds the questions."""
-    count, size = len(weights), TREES // (1 + (seen > LONG_LOG))
-    write_columns(sources, 0, table := sources.table(count))
-    ordered = np.sort(np.nan_to_num(table[:, :: count // 2048 + 1], nan=-3e38))
-    edges = ordered.take(np.arange(1, BINS + 1) * (ordered.shape[1] - 1) // BINS, 1)
-    bins = np.zeros(table.shape, np.uint8)  # how many of its column's edges a number is above, the last edge aside
-    for own, numbers, thresholds in zip(bins, table, edges, strict=True):
-        np.add.reduce(numbers > thresholds[:-1, None], out=own)
-    varied = np.append(0, np.flatnonzero(edges[:, 0] < edges[:, -1]))
+    count, parts = len(weights), -(-len(weights) // ASKED_ROWS)
+    order = np.argsort(np.arange(count) % parts, kind="stable")  # so that each part of the rows spans the whole log
+    write_columns(TreeInputs(*(own.take(order, 0) for own in sources)), 0, table := sources.table(count))
+    logits, clicks, others = levelled(rows, sources.logits), weights * rows.clicks, weights * rows.others
+    outcomes = Outcomes(*(np.pad(own[order], (0, LANES)) for own in (logits, clicks, others)))
 
-    draws = random_words(size * DEPTH * TRIES * (1 + CUTS), seen)
-    questions = (draws >> 33).astype(np.int64).reshape(size, DEPTH, TRIES, 1 + CUTS)
-    questions[..., 0], questions[..., 1:] = varied[questions[..., 0] % len(varied)], questions[..., 1:] % (BINS - 1)
-    questions[:, :, 0, 0] = 0  # the head's logit is always among those tried
-
-    trees, logits, cuts = Trees.empty(size), levelled(rows, sources.logits), np.empty(DEPTH, np.int64)
-    nodes, sums, stride = np.empty(count, np.uint8), np.empty((2**DEPTH, BINS, 2), np.float32), -(-count // ASKED_ROWS)
+    trees = Trees.empty(TREES // (1 + (seen > LONG_LOG)))
+    candidates, work = random_questions(table, len(trees.leaves), seen), TreeWork.of(count)
     for i, (columns, thresholds, leaves) in enumerate(zip(*trees, strict=True)):
-        g, h = (weights * part for part in rows.residuals(logits))
-        grow(bins, (g, h, PENALTY / stride, i % stride, stride), questions[i], (nodes, sums), columns, cuts)
-        thresholds[:] = edges[columns, cuts]
-        leaves[:] = STEP * np.bincount(nodes, g, len(leaves)) / (np.bincount(nodes, h, len(leaves)) + PENALTY)
-        logits += leaves.take(nodes)
+        asked = pieces(count, parts)[i % parts]
+        questions = Questions(candidates.columns[i], candidates.thresholds[i])
+        grow(table, outcomes, (asked.start, asked.stop), questions, work, Questions(columns, thresholds), leaves)
     return trees
 
 
@@ -200,34 +187,3 @@ def add_leaves(
                 store(nodes, r, node)
             for r in range(rows):
                 sums[U64(first + r)] += leaves[tree, np.uint32(np.int32(nodes[r]))]
-
-
-@kernel
-def grow(bins: Array, residuals: tuple, questions: Array, work: tuple, columns: Array, cuts: Array) -> None:
-    """Choose one tree's questions on every `stride`-th row, and leave each row's leaf in `nodes`."""
-    (g, h, penalty, first, stride), (nodes, sums) = residuals, work
-    for r in range(len(nodes)):
-        nodes[r] = 0
-    for level in range(DEPTH):
-        best = -1.0
-        for attempt in range(questions.shape[1]):
-            own = bins[questions[level, attempt, 0]]
-            for node in range(1 << level):
-                for i in range(BINS):
-                    sums[node, i, 0] = sums[node, i, 1] = 0
-            for r in range(U64(first), U64(len(nodes)), U64(stride)):
-                sums[nodes[r], own[r], 0] += g[r]
-                sums[nodes[r], own[r], 1] += h[r]
-            for cut in questions[level, attempt, 1:]:
-                gain = 0.0
-                for node in range(1 << level):
-                    for side in range(2):
-                        total_g = total_h = 0.0
-                        for i in range(cut + 1 if side else 0, BINS if side else cut + 1):
-                            total_g, total_h = total_g + sums[node, i, 0], total_h + sums[node, i, 1]
-                        gain += total_g * total_g / (total_h + penalty)
-                if gain > best:
-                    best, columns[level], cuts[level] = gain, questions[level, attempt, 0], cut
-        own = bins[columns[level]]
-        for r in range(len(nodes)):
-            nodes[r] = 2 * nodes[r] + (own[r] > cuts[level])

@@ -1,17 +1,17 @@
 """The default model's FTRL, which takes a third of the learners' time and in most long logs adds nothing to AdPredictor.
 
-While it saves less loss than a cross must in order to be kept, it is spare: it has no share, and learns from only a
-sample of the rows. Each refit of the head judges it again.
+While it saves too little of the loss to be worth that time, it is spare: it has no share, and learns from only a sample
+of the rows. Each refit of the head judges it again.
 """
 
 import numpy as np
 
-from onlinectr.model.learners.head.cross_search import min_gain
-from onlinectr.model.learners.head.crossing import STAYING_SHARE, constrained
+from onlinectr.model.learners.head.crossing import constrained
 from onlinectr.model.learners.head.head import Head
 from onlinectr.model.learners.head.regression import HeadFit, TrainingRows
 from onlinectr.model.learners.members import LEARNERS, SPARE
 
+MIN_SHARE = 1e-3  # of the loss, which it must save: five times what a cross must
 STRIDE = 16  # it then takes one row in so many
 
 
@@ -34,6 +34,6 @@ class SpareLearner:
         assert fit.covariance is not None
         constraints = np.eye(len(fit.coefficients))[self.columns]
         rise, coefficients, _ = constrained(fit.coefficients, fit.covariance, constraints)
-        if rise * fit.dispersion <= STAYING_SHARE * min_gain(rows, rows.logits(fit.coefficients), fit.dispersion):
+        if rise * fit.dispersion <= MIN_SHARE * rows.loss(rows.logits(fit.coefficients)):
             coefficients[self.columns] = 0
             self.head.coefficients = coefficients
