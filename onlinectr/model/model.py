@@ -36,7 +36,8 @@ class Model:
     A recording gives `room`, the most features that a row's lists may add. It holds while `revision` stays the same.
 
     A model with a head learns large batches in three stages, each on its own thread. The caller makes the features and
-    goes on to the next batch. AdPredictor runs next, and the rest last. Whatever reads the learners or the scores waits.
+    goes on to the next batch. AdPredictor runs next, and the rest last. Whatever reads the learners or the scores
+    waits for them.
     """
 
     def __init__(self, layout: Layout, schema: Schema, options: Learning, origin: Origin = NEW) -> None:

@@ -37,7 +37,7 @@ BLOCKS = 32
 MAX_BITS = 16  # of the table of joint values
 NO_LIST = -1
 LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
-EMPTY_SUMS = np.resize(np.float32([0, PRECISION]), LANES)
+EMPTY_SUMS = np.resize(np.array([0, PRECISION], np.float32), LANES)
 A, B, C, D = MULTIPLIERS.astype(np.uint32)
 
 Parts = tuple[int, ...]  # rising positions among a model's fields

@@ -21,7 +21,7 @@ class Growth(NamedTuple):
 
 
 FITS = Growth(1.1, 1.4, 2)
-MEANS = Growth(1.3, 1.3, 1.3)
+MEANS = Growth(1.1, 1.2, 1.2)
 SEARCHES = Growth(1.3, 2.2, 3.9)
 PASSING_SEARCHES = Growth(2, 2, 3.9)
 

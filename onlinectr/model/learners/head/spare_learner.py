@@ -1,4 +1,4 @@
-"""The default model's FTRL, which takes a third of the learners' time and in most long logs adds nothing to AdPredictor.
+"""The default model's FTRL, which takes a third of the learners' time, and in most long logs adds little.
 
 While it saves too little of the loss to be worth that time, it is spare: it has no share, and learns from only a sample
 of the rows. Each refit of the head judges it again.

@@ -56,13 +56,10 @@ class Trainer:
         self.state = np.array([(1, 0, FIRST_SEARCH, FIRST_SEARCH, FIRST_SEARCH)], PROGRESS)
         self.progress = self.state[0]
 
-    def is_long(self) -> bool:
-        """Whether the log will be long by the next search. The answer changes only at a refit."""
-        return self.schedule.is_long(self.progress["next_search"])
-
     def spare_stride(self) -> int:
-        """The spare learner takes one row in so many."""
-        return STRIDE if self.is_long() and self.spare.has_no_share() else 1
+        """The spare learner takes one row in so many. That changes only between epochs."""
+        is_long = self.schedule.is_long(self.sample.tally["epoch"][0])
+        return STRIDE if is_long and self.spare.has_no_share() else 1
 
     def learn(self, batch: Batch, examples: Examples, run: Run, later: Run) -> tuple[Outputs, Array]:
         """Let the learners learn the rows, and sample them. Returns their outputs, and the head's lasting logits."""
@@ -95,7 +92,8 @@ class Trainer:
             self.sample.add_inputs(design_matrix(outputs, slice(None)))
 
     def end_epoch(self, slots: Array | slice, rows: int, longest_epoch: float) -> bool:
-        """Returns whether the head was refitted. `slots` have changed in the epoch, and the log has so many `rows`."""
+        """`slots` have changed in the epoch, and the log has so many `rows`. Returns whether recordings are stale."""
+        stride = self.spare_stride()
         self.score_sample()
         if self.members.core and len(self.sample) and rows >= self.progress["next_means"]:
             self.progress["next_means"] = self.schedule.next_means(rows)
@@ -106,7 +104,7 @@ class Trainer:
         self.sample.start_epoch()
         is_full = len(self.sample) == self.sample.capacity  # it fills early if the click rate rises
         if rows < self.progress["next_fit"] and not is_full:
-            return False
+            return self.spare_stride() != stride
         if len(self.sample):
             self.refit(rows)
         self.progress["next_fit"] = self.schedule.next_fit(rows)
@@ -150,7 +148,7 @@ class Trainer:
         written = np.empty(0, np.uint32)
         if core and is_searching:
             rows, fit, written = self.search(rows, fit, seen)
-        if self.is_long():
+        if self.schedule.is_long(seen):
             self.spare.judge(rows, fit)
         self.precisions = fit.precisions
         progress["dispersion"] = fit.dispersion
