@@ -1,9 +1,10 @@
 """The head: what it is trained on, how it is fitted, and how a model that has one does when it is frozen."""
 
-from dataclasses import replace
+from dataclasses import copy
 
 import numpy as np
 import pytest
+import replace
 from sklearn.linear_model import LogisticRegression
 
 from onlinectr.batch import Batch, Lists
@@ -11,7 +12,7 @@ from onlinectr.errors import ModelError
 from onlinectr.model import model as whole_model
 from onlinectr.model import store
 from onlinectr.model.learners import algebra
-from onlinectr.model.learners.head import boosting, cross_search, crossing, regression, sample, snapshot
+from onlinectr.model.learners.head import boosting, cross_search, crossing, regression, sample, snapshot, tree_growing
 from onlinectr.model.learners.members import Members
 from onlinectr.native.replay import call
 from onlinectr.schema import Schema
@@ -290,6 +291,31 @@ def test_the_number_of_cores_changes_no_bit(monkeypatch):
     assert results[0] == results[1]
 
 
+def test_each_level_of_a_tree_asks_its_best_question():
+    random, rows, asked = np.random.default_rng(0), 1003, slice(300, 901)
+    table = random.normal(size=(7, rows)).astype(np.float32)
+    clicks = (random.random(rows) < 0.2 + 0.5 * (table[1] * table[2] > 0)).astype(np.float32)
+    table[3, ::3] = np.nan
+    outcomes = tree_growing.Outcomes(*np.pad([0 * clicks, clicks, 1 - clicks], ((0, 0), (0, 8))))
+    questions = tree_growing.Questions(*(own[0] for own in tree_growing.random_questions(table, 1, 0)))
+    columns, thresholds, leaves = (own[0] for own in boosting.Trees.empty(1))
+    chosen, work = tree_growing.Questions(columns, thresholds), tree_growing.TreeWork.of(rows)
+    tree_growing.grow(table, outcomes, (asked.start, asked.stop), questions, work, chosen, leaves)
+
+    def gain(nodes):
+        g, h = np.bincount(nodes[asked], clicks[asked] - 0.5), np.bincount(nodes[asked]) / 4
+        return (g * g / (h + tree_growing.PENALTY * len(nodes[asked]) / rows)).sum()
+
+    nodes = np.zeros(rows, int)
+    for level in range(tree_growing.DEPTH):
+        options = 2 * nodes + (table[questions.columns[level]] > questions.thresholds[level, :, None])
+        nodes = 2 * nodes + (table[columns[level]] > thresholds[level])
+        assert gain(nodes) == pytest.approx(max(map(gain, options)), rel=1e-5)
+    g, h = np.bincount(nodes, clicks - 0.5, len(leaves)), np.bincount(nodes, minlength=len(leaves)) / 4
+    assert leaves == pytest.approx(tree_growing.STEP * g / (h + tree_growing.PENALTY), abs=1e-6)
+    assert outcomes.logits[:rows].tolist() == leaves[nodes].tolist()
+
+
 def test_a_frozen_model_does_not_follow_the_luck_of_the_last_clicks():
     model, batch, errors = Model(), plain(1_500_000, bias=-5), []
     model.learn(batch[:1_000_000])
@@ -350,7 +376,7 @@ def test_state_that_is_out_of_range_is_a_model_error(name, value):
         schema_of(6), **({"learner": "all"} if "trees" in name else {"learner": "adpredictor,knn", "window": 64})
     )
     model.learn(parity(1500, [1, 4]))
-    arrays, state = model.arrays(), model.state_arrays()
+    arrays, state = model.arrays(), copy.deepcopy(model.state_arrays())
     (arrays | state)[name].flat[0] = value
     model.arrays, model.state_arrays = lambda: arrays, lambda: state
     with pytest.raises(ModelError, match="is damaged"):
