@@ -1,10 +1,10 @@
 """The head: what it is trained on, how it is fitted, and how a model that has one does when it is frozen."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from dataclasses import replace
 from sklearn.linear_model import LogisticRegression
 
 from onlinectr.batch import Batch, Lists
