@@ -234,5 +234,10 @@ def dumps(model: Model) -> bytes:
     return contents_of(model).to_bytes()
 
 
+def public_bytes(model: Model) -> bytes:
+    """A model without its training state, for a process that only predicts."""
+    return unpacked_contents(model, None).public().packed().to_bytes()
+
+
 def loads(data: bytes) -> Model:
     return checkpoint_from_bytes(data).model
