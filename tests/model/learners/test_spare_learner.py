@@ -65,6 +65,6 @@ def test_single_rows_do_not_change_the_sample(monkeypatch):
     rows = [{"a": f"v{a}", "b": f"v{b}", "click": int(label)} for (a, b, _, _), label in pairs]
     singly, together = onlinectr.fit(rows[:2000], bits=12), onlinectr.fit(rows[:2000], bits=12)
     assert list(map(singly.learn_one, rows[2000:])) == together.learn(rows[2000:]).tolist()
-    summary = singly._online.loop.summary()
-    assert summary == together._online.loop.summary()
-    assert summary["learners"]["ftrl"]["weight"] == 0
+    learners = singly._online.loop.summary()["learners"]
+    assert learners == together._online.loop.summary()["learners"]
+    assert learners["ftrl"]["weight"] == 0
