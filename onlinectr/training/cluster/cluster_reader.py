@@ -25,17 +25,19 @@ BYTES_PER_CHUNK = 1 << 21  # at the very least, so that a small log isn't given 
 
 
 class Chain:
-    """The tasks of one log that have been asked for and not yet taken. `placing` is for Dask's `submit`."""
+    """The tasks of one log that have been asked for and not yet taken. They prefer `worker`, while it lives."""
 
-    def __init__(self, client: Any, log: Log, job: Job, model: Any, **placing: Any) -> None:
-        self.client, self.log, self.arguments, self.placing = client, log, (log, job, model), placing
+    def __init__(self, client: Any, log: Log, job: Job, model: Any, priority: int, worker: str | None) -> None:
+        self.client, self.log, self.arguments, self.priority = client, log, (log, job, model), priority
+        self.placing = {"workers": [worker], "allow_other_workers": True} if worker else {}
         self.last: Any = Chunk(log.start)
         self.pending: deque[Any] = deque()
         for _ in range(min((log.size or 0) // BYTES_PER_CHUNK + 1, CHUNKS_AHEAD)):
             self.extend()
 
     def extend(self) -> None:
-        self.last = self.client.submit(next_chunk, self.last, *self.arguments, pure=False, **self.placing)
+        arguments = self.last, *self.arguments
+        self.last = self.client.submit(next_chunk, *arguments, pure=False, priority=self.priority, **self.placing)
         self.pending.append(self.last)
 
     def __iter__(self) -> Iterator[Format | Piece]:
@@ -77,9 +79,8 @@ class ClusterReader(Reader):
         for number, log in enumerate(self.logs):
             # Logs go to the threads in turn. Dask would put them all where the model is, and move them half read.
             threads = [worker for worker, count in sorted(client.nthreads().items()) for _ in range(count)]
-            workers = [threads[number % len(threads)]] if threads else None
-            chain = Chain(client, log, job, model, priority=-number, workers=workers, allow_other_workers=bool(workers))
-            chains.append(chain)
+            worker = threads[number % len(threads)] if threads else None
+            chains.append(Chain(client, log, job, model, -number, worker))
             if len(chains) > len(threads):
                 yield from chains.popleft()
         while chains:
