@@ -37,6 +37,12 @@ def quotas() -> Iterator[int]:
                     yield math.ceil(quota / period)
 
 
+def run_in_background() -> None:
+    """On Linux, waking the calling thread will no longer interrupt another, such as the one that learns."""
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 @functools.cache
 def helpers(process_id: int) -> ThreadPoolExecutor:
     """A pool for each process, since a fork copies no thread. It is kept, as new threads start on a busy core."""

@@ -1,11 +1,12 @@
 """Runs a generator a few items ahead of its consumer, on another thread."""
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Generator
 from typing import TypeVar
+
+from onlinectr.support.cores import run_in_background
 
 Item = TypeVar("Item")
 
@@ -19,8 +20,7 @@ def prefetched(items: Generator[Item, None, None], depth: int) -> Generator[Item
     abandoned = threading.Event()
 
     def produce() -> None:
-        with contextlib.suppress(AttributeError, OSError):  # on Linux, waking this thread then interrupts no learner
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        run_in_background()
         try:
             with contextlib.closing(items):
                 for item in items:

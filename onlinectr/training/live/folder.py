@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import itertools
 import logging
 import os
 import time
@@ -17,6 +18,7 @@ from onlinectr.logs.sources.logs import Log, Stamp
 from onlinectr.logs.sources.partitions import Partition
 from onlinectr.logs.sources.record import FileRecord
 from onlinectr.logs.sources.side_files import is_odd, main_file
+from onlinectr.support.cores import run_in_background
 from onlinectr.support.wording import counted
 from onlinectr.training.live.follower import Entry, Follower
 from onlinectr.training.live.log_files import Handle, LogFile
@@ -27,6 +29,7 @@ WATCHED = 24  # of the most recently changed files, and as many folders, are che
 TICK_NANOSECONDS = 20_000_000  # within which two changes may give a folder the same modification time
 SETTLE_SECONDS = 60.0  # for which a file must be unchanged to count as finished
 LONGEST_REST = 30.0
+FILES_AHEAD = 4  # enough to keep the thread that opens them busy, and so on a core of its own
 
 
 class Listing:
@@ -100,8 +103,8 @@ class FolderFollower(Follower):
         self._opened_at = self._retry_at = 0.0
         self._main = ""  # the file that is surest to be a log
         self._side_files: set[Stamp] = set()
-        self._pool = ThreadPoolExecutor(1, "opener")
-        self._ahead: dict[str, Future[LogFile]] = {}  # the next file is opened while this one is learned
+        self._pool = ThreadPoolExecutor(1, "opener", run_in_background)
+        self._ahead: dict[str, Future[LogFile]] = {}  # the next files are opened while this one is learned
         self._done = {stamp: match for stamp, match in self._done.items() if match and not match.position.foreign}
 
     def titles(self) -> tuple[str, ...]:
@@ -192,8 +195,9 @@ class FolderFollower(Follower):
         self._opened_at = time.monotonic()
         self._unfinished.pop(path, None)
         opening = self._ahead.pop(path, None)
-        if self._queue:
-            self._ahead[self._queue[0]] = self._pool.submit(unpack, self._queue[0])
+        for later in itertools.islice(self._queue, FILES_AHEAD):
+            if later not in self._ahead:
+                self._ahead[later] = self._pool.submit(unpack, later)
         try:
             file = opening.result() if opening else LogFile(Handle(path))
         except FileNotFoundError:
@@ -252,7 +256,7 @@ class FolderFollower(Follower):
         log.warning("%s is skipped until it changes, since it is no log like the others: %s", entry.file.name, error)
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._pool.shutdown(cancel_futures=True)
         for path in self._unfinished:
             log.info("%s may still be being written, so the rest of it is left for the next run", path)
 
