@@ -13,6 +13,7 @@ import numpy as np
 from onlinectr.batch import Array, Batch
 from onlinectr.native.jit import I64, inline, kernel
 from onlinectr.native.replay import Run, call
+from onlinectr.native.vectors import prefetch
 
 Metrics = dict[str, Any]
 
@@ -20,6 +21,7 @@ METRICS = ("logloss", "ne", "auc", "brier", "ece", "calibration")
 DROPPED_BITS = 14
 LEAST = int(np.float32(2.0**-30).view(np.uint32)) >> DROPPED_BITS
 HALF = (int(np.float32(0.5).view(np.uint32)) >> DROPPED_BITS) - LEAST
+AHEAD = 16  # rows to prefetch by
 WEIGHT, CLICKS, PREDICTED = range(3)  # the columns of the histogram
 ROWS, LOSS, SQUARES, PRODUCT = range(4)  # the running sums
 
@@ -38,6 +40,7 @@ def add_rows(bins: Array, sums: Array, probabilities: Array, labels: Array, weig
         p, y, c = np.float64(probabilities[row]), np.float64(labels[row]), np.float64(weights[row]) * stride
         if math.isnan(p):
             continue
+        prefetch(bins, bins.shape[1] * I64(bin_of(probabilities[min(row + AHEAD, len(labels) - 1)])))
         at = bin_of(probabilities[row])
         bins[at, WEIGHT] += c
         bins[at, CLICKS] += c * y

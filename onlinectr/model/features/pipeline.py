@@ -22,7 +22,7 @@ from onlinectr.model.features.weekday import Weekday
 from onlinectr.model.features.weight_scale import WeightScale
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
-from onlinectr.native.vectors import LANES, copy_masked
+from onlinectr.native.vectors import LANES, copy_masked, prefetch
 from onlinectr.options.learning import Learning, span
 from onlinectr.schema import Schema
 
@@ -61,6 +61,7 @@ class Origin(NamedTuple):
         return cls(fields, tuple(serials), bool(own_linear), ftrl_rates)
 
 
+LINE, AHEAD = 16, 1024  # numbers of 32 bits: in a cache line, and to prefetch by
 NEW = Origin()
 NO_TIMING = Timing(*np.empty((3, 0), np.float32))
 
@@ -217,6 +218,9 @@ def lay_out(out: Examples, cursors: Array, hashes: Array, hashed: int) -> None:
     slots, mask, width = out.slots, np.uint32(hashed - 1), hashes.shape[1]
     for r in range(len(hashes)):
         own, start = hashes[r], out.starts[r]
+        for j in range(AHEAD, AHEAD + out.sizes[r], LINE):
+            prefetch(own, j)
+            prefetch(slots, start + j)
         last = start + (out.sizes[r] - 1) // LANES * LANES
         for j in range(LANES):
             slots[np.uint64(last + j)] = hashed + 1
