@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 PADDING = 128  # readable bytes that every buffer has past its text
+COPIES = 16  # that `store_copies` writes
 
 I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 # For each value of a byte, the indices of its set bits.
@@ -118,6 +119,17 @@ def store_lowest_bits(typing: Any, mask: Any, base: Any, out: Any, at: Any) -> T
         return context.make_tuple(builder, signature.return_type, [rest, I64(count)])
 
     return types.Tuple([types.uint64, types.int64])(types.uint64, types.int64, out, types.int64), write
+
+
+@intrinsic
+def store_copies(typing: Any, value: Any, out: Any, at: Any) -> Typed:
+    """`out[at:at + COPIES] = value`"""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        copies = _spread(builder, args[0], COPIES)
+        builder.store(copies, pointer_to(context, builder, out, args[1:], copies.type, COPIES), align=1)
+
+    return types.void(out.dtype, out, types.int64), write
 
 
 def _spread(builder: Any, value: Any, lanes: int) -> Any:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from onlinectr.native.bytes import count_bits, differences, lowest_bit, matches, store_lowest_bits
+from onlinectr.native.bytes import COPIES, count_bits, differences, lowest_bit, matches, store_copies, store_lowest_bits
 from onlinectr.native.jit import U64, inline
 
-OVERSHOOT = 16  # entries that `write_positions` may write past its last
+OVERSHOOT = 16  # entries that `write_positions` and `fill` may write past their last
 
 
 @inline
@@ -29,6 +29,13 @@ def write_positions(mask: U64, at: int, out: np.ndarray, first: int) -> int:
         mask, written = store_lowest_bits(mask, at, out, first)
         first += written
     return last
+
+
+@inline
+def fill(out: np.ndarray, first: int, last: int, value: float) -> None:
+    """`out[first:last] = value`, in whole vectors."""
+    for at in range(first, last, COPIES):
+        store_copies(value, out, at)
 
 
 @inline

@@ -19,7 +19,7 @@ from onlinectr.logs.encoding.values import SPACE, trim
 from onlinectr.native.bytes import byte_at
 from onlinectr.native.jit import I64, U64, inline, kernel
 from onlinectr.native.replay import Run
-from onlinectr.native.scanning import OVERSHOOT
+from onlinectr.native.scanning import OVERSHOOT, fill
 
 COMMA, SEMICOLON, BAR, QUOTE, APOSTROPHE, BRACKET, BRACE = b",;|\"'[{"
 LIST = np.dtype(
@@ -47,7 +47,9 @@ def lists_in(cells: Cells, columns: Array, errors: Array, run: Run, room: int) -
     items = run(split_lists, columns, cells.data, cells.starts, cells.ends, bounds, out, errors)
     if columns["syntax"].any():
         items = run(merge_repeats, columns["syntax"] != PLAIN_LIST, out)
-    return Lists(out[0], *(array[:items] for array in out[1:]))
+    for array in () if items is None else out[1:]:
+        array.resize(items, refcheck=False)  # frees the rest for the next batch, which would otherwise get fresh pages
+    return Lists(*out)
 
 
 @kernel
@@ -84,9 +86,7 @@ def split_lists(
                 count = split_features(data, at, end, column.seed, column.syntax == VALUED_FEATURES, items, first)
             if count < 0:
                 errors[row], count = count, first
-            for index in range(hashed + first, hashed + count, OVERSHOOT):
-                for step in range(OVERSHOOT):
-                    owners[U64(index + step)] = owner
+            fill(owners, hashed + first, hashed + count, owner)
         firsts[row + 1] = hashed + count
         if count >= RUN or row + 1 == len(starts):
             hash_items(data, bounds[0][:count], bounds[1][:count], version, hashes[hashed : hashed + count])

@@ -13,7 +13,7 @@ from onlinectr.logs.encoding.values import INVALID, LOWER, POINT, SPACE, ZERO, i
 from onlinectr.logs.hashing import hash_of, hash_text
 from onlinectr.native.bytes import PADDING, byte_at, matches, scratch
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
-from onlinectr.native.scanning import OVERSHOOT, find, low_bits, write_positions
+from onlinectr.native.scanning import fill, find, low_bits, write_positions
 
 BAR, COLON, HASH, TAB = b"|:#\t"
 MAX_VALUE = 1e12  # past it, a sum of squared gradients could overflow a float32
@@ -61,9 +61,8 @@ def split_features(data: Array, at: int, end: int, seed: U32, strict: bool, item
         closed = write_positions(before & ~words, at, ends, closed)
         marked |= in_cell & matches(data, at, (COLON, BAR))
         at += 64
-    for index in range(first, closed, OVERSHOOT):
-        for step in range(OVERSHOOT):
-            seeds[U64(index + step)], values[U64(index + step)] = seed, 1
+    fill(seeds, first, closed, seed)
+    fill(values, first, closed, 1.0)
     return read_values(data, seed, strict, items, first, closed) if marked or strict else closed
 
 
