@@ -154,6 +154,11 @@ def float_bits(typing: Any, number: Any) -> Typed:
 
 
 @intrinsic
+def float_of(typing: Any, bits: Any) -> Typed:
+    return types.float64(types.int64), lambda context, builder, _, args: builder.bitcast(args[0], ir.DoubleType())
+
+
+@intrinsic
 def single_bits(typing: Any, number: Any) -> Typed:
     """The bits of a number as a float32."""
     return types.uint32(types.float32), lambda context, builder, _, args: builder.bitcast(args[0], I32)

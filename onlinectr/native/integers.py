@@ -1,6 +1,6 @@
 """Several 32-bit integers as one value, whose arithmetic wraps around. numba would widen scalars to 64 bits.
 
-They take + - * & | ^ ~ << >> == > `min` and `max`, with their like or a scalar on the right. Shifts bring in zeros,
+They take + - * // & | ^ ~ << >> == > `min` and `max`, with their like or a scalar on the right. Shifts bring in zeros,
 however far they go. Order is that of signed integers, and a comparison fills a lane with ones where it holds.
 """
 
@@ -76,6 +76,7 @@ def _shift(emit: Callable[..., Any]) -> Callable[..., Any]:
 _binary(ir.IRBuilder.add, operator.add)
 _binary(ir.IRBuilder.sub, operator.sub)
 _binary(ir.IRBuilder.mul, operator.mul)
+_binary(ir.IRBuilder.udiv, operator.floordiv)
 _binary(ir.IRBuilder.and_, operator.and_)
 _binary(ir.IRBuilder.or_, operator.or_)
 _binary(ir.IRBuilder.xor, operator.xor)
@@ -102,9 +103,9 @@ def repeated(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def lanes_below(_: Any, count: Any) -> Any:
-    """Ones in the first `count` lanes of a group."""
-    return MANY(count), _lower(lambda builder, count: _comparison(">")(builder, count, count.type(list(range(GROUP)))))
+def lane_numbers(_: Any) -> Any:
+    """0, 1, 2 and so on, in a group's lanes."""
+    return MANY(), lambda *_: MANY.native(list(range(GROUP)))
 
 
 @intrinsic
@@ -172,3 +173,14 @@ def gather_words(_: Any, data: Any, places: Any, at: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(MANY, 2)(data, places, types.intp), emit
+
+
+@intrinsic
+def store_words(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """Write eight bytes for each lane, one lane after another: four from `low` and then four from `high`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        both = shuffle(builder, *arguments[2:], (lane + half for lane in range(GROUP) for half in (0, GROUP)))
+        builder.store(both, pointer_to(context, builder, data, arguments, both.type, 8 * GROUP), align=1)
+
+    return types.void(data, types.intp, MANY, MANY), emit

@@ -104,6 +104,7 @@ def encode(recipe: Recipe, data: Array, starts: Array, ends: Array, tile: Array,
                 continue
             _prefetch_rows(data, starts, ends, out.hashes, top + TILE + index * share, share)
             load_bounds(tile_starts[column], tile_ends[column], rows, firsts, sizes)
+            _prefetch_column(data, I64(firsts[0]), I64(firsts[U64(rows - 1)]))
             if kind == ID:
                 has_id = True
                 for i in range(rows):
@@ -253,6 +254,13 @@ def _prefetch_rows(data: Array, starts: Array, ends: Array, hashes: Array, first
             prefetch(hashes, at - first * (starts.shape[1] - hashes.shape[1]))
         for at in range(I64(starts[first, 0]), min(I64(starts[last, 0]), starts[first, 0] + 2048), 64):
             prefetch(data, at)
+
+
+@inline
+def _prefetch_column(data: Array, first: int, last: int) -> None:
+    """Where a tile's cells of one column lie together, as Arrow's do, those of the next tile follow them."""
+    for at in range(0, last - first if last - first < 2048 else 0, 64):
+        prefetch(data, last + at)
 
 
 @inline

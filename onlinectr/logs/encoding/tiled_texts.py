@@ -12,7 +12,7 @@ from onlinectr.native.integers import (
     Integers,
     choose,
     gather_words,
-    lanes_below,
+    lane_numbers,
     lanes_set,
     largest,
     load_group,
@@ -32,7 +32,7 @@ EMPTY = 10**8  # in place of the number in an empty text
 def load_bounds(own_starts: Array, own_ends: Array, count: int, starts: Array, sizes: Array) -> None:
     """Fill `starts` and `sizes`, with empty texts in the rest of the last group."""
     for first in range(0, count, GROUP):
-        start, present = load_group(own_starts, first), lanes_below(count - first)
+        start, present = load_group(own_starts, first), repeated(count - first) > lane_numbers()
         store_group(starts, first, start & present)
         store_group(sizes, first, (load_group(own_ends, first) - start) & present)
 

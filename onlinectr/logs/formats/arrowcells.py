@@ -1,6 +1,6 @@
 """Turns Arrow's columns into rows of cells, with one kernel that reads Arrow's buffers where they lie.
 
-Strings are copied as they are, a dictionary's entries only once, and small integers are written out by table. Any
+Strings are copied as they are, a dictionary's entries only once, and small integers are written out in vectors. Any
 other column is first converted by `as_binary`.
 """
 
@@ -11,15 +11,18 @@ import numpy as np
 import pyarrow as pa
 
 from onlinectr.batch import Array
+from onlinectr.logs.encoding.values import MINUS, ZERO
 from onlinectr.logs.formats.arrowtext import as_binary, as_text
 from onlinectr.native.addresses import array_at
-from onlinectr.native.bytes import PADDING, lowest_bit, scratch
-from onlinectr.native.jit import I64, U32, U64, inline, kernel
+from onlinectr.native.bytes import PADDING, float_of, scratch
+from onlinectr.native.integers import GROUP, Integers, choose, lane_numbers, load_group, store_group, store_words
+from onlinectr.native.jit import I64, U64, inline, kernel
 from onlinectr.native.transposing import transpose
+from onlinectr.native.vectors import window
 
 TILE = 256  # rows that are located at a time
 LOADED = TILE + 1  # offsets
-SPARE = 16  # entries past a column's rows in a tile, which keep columns from competing for the same cache sets
+SPARE = 16  # entries past a column's rows in a tile. They also keep columns from competing for the same cache sets
 VIEW, INLINE = 16, 12  # bytes of a string's view, and those of its text that fit in it
 MOST_TEXT = 1 << 30
 NULLS, STRINGS, CODES, VIEWS, SIGNED, UNSIGNED, FLOATS = range(7)
@@ -30,8 +33,7 @@ NULLS, STRINGS, CODES, VIEWS, SIGNED, UNSIGNED, FLOATS = range(7)
 COLUMN = np.dtype(
     [(name, "i8") for name in ("kind", "values", "width", "first", "valid", "text", "size", "entries", "count")]
 )
-# The four digits of each number below 10,000, as the bytes of an integer.
-DIGITS = (np.arange(10000)[:, None] // [1000, 100, 10, 1] % 10).astype(np.uint8).view(U32).ravel()
+ABSENT, SIGN = 10**8, 1 << 30  # in a small integer: that it is null or NaN, and that it is negative
 OFFSET_WIDTHS = {pa.string(): 4, pa.binary(): 4, pa.large_string(): 8, pa.large_binary(): 8}
 
 
@@ -61,7 +63,7 @@ def _describe(column: pa.Array | None, held: list[Any]) -> tuple[int, ...]:
         return STRINGS, values.address, width, *where, *_text_of(column), 0, 0
     if pa.types.is_integer(kind) or kind == pa.float64():
         number = FLOATS if kind == pa.float64() else SIGNED if pa.types.is_signed_integer(kind) else UNSIGNED
-        return number, values.address, kind.byte_width, *where, 0, 8 * rows, 0, 0
+        return number, values.address, kind.byte_width, *where, 0, 8 * (rows + GROUP), 0, 0
     if pa.types.is_dictionary(kind) and len(entries := column.dictionary) <= 2 * rows:
         entries = entries if entries.type in OFFSET_WIDTHS and not entries.null_count else as_text(entries)
         offsets = _offsets(entries)
@@ -98,6 +100,7 @@ def _text_of(strings: pa.Array) -> tuple[int, int]:
 def write_cells(columns: Array, rows: int, data: Array, tile: Array, bounds: Array) -> int:
     """Each column gets a part of `data`. Returns -1, or else a column of numbers that aren't all small integers."""
     numbers, valid, bases = scratch(LOADED, np.int64), scratch(TILE, np.uint8), tile[0, :, TILE]
+    small = scratch(TILE, np.int32)
     free, base = tile[1, :, TILE], 0  # where each column's next long string goes
     for index, column in enumerate(columns):
         bases[index], free[index] = base, base + VIEW * rows
@@ -113,8 +116,9 @@ def write_cells(columns: Array, rows: int, data: Array, tile: Array, bounds: Arr
                 free[index] = _write_views(column, top, valid, data, base, I64(free[index]), starts, ends)
             elif column.kind >= SIGNED:
                 _load(column, top, numbers[:count])
-                if not _write_integers(column.kind, numbers, valid, data, base + 8 * top, starts, ends):
+                if not _narrow(column.kind, numbers, valid, count, small):
                     return index
+                _write_integers(small, data, base + 8 * top, starts, ends)
             elif column.kind != NULLS:
                 _locate_strings(column, top, numbers, base, starts, ends)
             for i in range(count if column.valid or column.kind == NULLS else 0):
@@ -197,27 +201,43 @@ def _write_views(
 
 
 @inline
-def _write_integers(
-    kind: int, numbers: Array, valid: Array, data: Array, base: int, starts: Array, ends: Array
-) -> bool:
-    """Write each number at the end of its own eight bytes, and nothing for NaN. Returns whether all could be."""
-    floats, words = numbers.view(np.float64), scratch(TILE, U64)
-    least = -1 if kind == UNSIGNED else -(10**7)
-    for i in range(len(starts)):
-        number, is_whole, negative = numbers[i], True, numbers[i] < 0  # a float's sign is in the same bit
-        if kind == FLOATS:
-            is_whole = abs(floats[i]) < 1e8
-            number = I64(floats[i] if is_whole else 0.0)
-            is_whole &= number == floats[i]
-        small = is_whole & (number > least) & (number < 10**8)
-        if not small and valid[i] and not (kind == FLOATS and np.isnan(floats[i])):
-            return False
-        size = U32(abs(number) if small else 0)
-        high = U32(size // U32(10000))
-        digits = U64(DIGITS[high]) | U64(DIGITS[U32(size - high * U32(10000))]) << U64(32)
-        blanks = (lowest_bit(digits | U64(1 << 56)) >> 3) - negative
-        sign = U64(ord("0") ^ ord("-")) << U64(8 * blanks & 63) if negative else U64(0)
-        words[i] = (digits | U64(0x3030303030303030)) ^ sign
-        starts[i], ends[i] = base + 8 * i + (blanks if small else 8), base + 8 * i + 8
-    _copy(words.view(np.uint8)[: 8 * len(starts)], data[base:])
-    return True
+def _narrow(kind: int, numbers: Array, valid: Array, count: int, small: Array) -> bool:
+    """Give each number as its size and a SIGN, or as ABSENT. Returns whether all are small integers, null or NaN."""
+    fit, least = True, -1 if kind == UNSIGNED else -(10**7)
+    for i in range(count if kind == FLOATS else 0):
+        number = float_of(numbers[i])
+        is_small = (number > least) & (number < ABSENT) & (np.floor(number) == number)
+        small[i] = np.int32(abs(number) if is_small else ABSENT) | SIGN * (numbers[i] < 0)  # -0.0 has one too
+        fit &= is_small | (not valid[i]) | (number != number)
+    for i in range(count if kind != FLOATS else 0):
+        is_small = (numbers[i] > least) & (numbers[i] < ABSENT)
+        small[i] = (abs(numbers[i]) if is_small else ABSENT) | SIGN * (numbers[i] < 0)
+        fit &= is_small | (not valid[i])
+    return fit
+
+
+@inline
+def _write_integers(small: Array, data: Array, base: int, starts: Array, ends: Array) -> None:
+    """Write each number at the end of its own eight bytes."""
+    for first in range(0, len(starts), GROUP):
+        signed = load_group(small, first)
+        number, negative = signed & ~SIGN, signed > SIGN - 1
+        blanks = negative + 7  # a comparison that holds is -1
+        for power in (10, 100, 1000, 10**4, 10**5, 10**6, 10**7):
+            blanks = blanks + (number > power - 1)
+        minus = negative & (ZERO ^ MINUS)
+        low = _four_digits(number // 10000) ^ minus << (blanks * 8)
+        high = _four_digits(number - number // 10000 * 10000) ^ minus << (blanks * 8 - 32)
+        store_words(data, base + 8 * first, low, high)
+        end = lane_numbers() * 8 + (base + 8 * first + 8)
+        store_group(window(starts, first, GROUP), 0, choose(number == ABSENT, end, end - 8 + blanks))
+        store_group(window(ends, first, GROUP), 0, end)
+
+
+@inline
+def _four_digits(number: Integers) -> Integers:
+    """The text of a number below 10,000. It is split into two pairs of digits, and then both pairs at once."""
+    hundreds = number * 5243 >> 19
+    pairs = hundreds | (number - hundreds * 100) << 16
+    tens = pairs * 103 >> 10 & 0x000F000F
+    return tens | (pairs - tens * 10) << 8 | 0x30303030
