@@ -25,8 +25,11 @@ from onlinectr.logs.formats.jsonvalues import (
 )
 from onlinectr.logs.formats.jsonwalk import ESCAPED, GATHERED, N, cell_of
 from onlinectr.native.bytes import byte_at, differences, lowest_bit, matches, scratch, word_at
+from onlinectr.native.integers import GROUP, lane_numbers, load_group, repeated, store_group
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
 from onlinectr.native.scanning import is_same, low_bits
+from onlinectr.native.transposing import transpose
+from onlinectr.native.vectors import prefetch
 
 TILE = 64  # lines, one for each bit of a mask
 SCALAR, LIST, END = range(3)  # what follows a step's text
@@ -51,11 +54,13 @@ class Template(NamedTuple):
     steps: Array  # STEP, in the order in which they were added
     order: Array  # int32: how many steps there are, and then their indices in the template's order
     filled: Array  # uint64 [columns]: the lines of the tile that have a cell
+    bounds: Array  # int32 [2, columns, TILE]: the starts and ends of the tile's cells
 
 
 def empty_template(columns: int) -> Template:
     steps = 256 + 4 * columns
-    return Template(np.empty(steps, STEP), np.zeros(1 + steps, np.int32), np.empty(columns, np.uint64))
+    filled, bounds = np.empty(columns, np.uint64), np.empty((2, columns, TILE), np.int32)
+    return Template(np.empty(steps, STEP), np.zeros(1 + steps, np.int32), filled, bounds)
 
 
 @kernel
@@ -72,8 +77,11 @@ def read_tile(
         positions[i], limits[i], states[i] = (
             (rows[i].start, rows[i].end, START) if i < lines else (np.int32(0), np.int32(0), FINISHED)
         )
-    for cell in range(starts.size):
-        starts.flat[U64(cell)] = ends.flat[U64(cell)] = 0
+    for cell in range(template.bounds.size):
+        template.bounds.flat[U64(cell)] = 0
+    for cell in range(0, starts.size, 16):
+        prefetch(starts, cell)
+        prefetch(ends, cell)
     for column in range(len(template.filled)):
         template.filled[column] = 0
     for index in template.order[1 : 1 + template.order[0]]:
@@ -89,7 +97,9 @@ def read_tile(
             _take_slowly(data, step, tile, U64(lowest_bit(slow)), firsts)
             slow &= slow - U64(1)
         if step.kind != END:
-            unusual |= _set_cells(step, firsts, template.filled, starts, ends)
+            unusual |= _set_cells(step, firsts, template.filled, template.bounds)
+    transpose(template.bounds[0], starts, len(template.filled), lines)
+    transpose(template.bounds[1], ends, len(template.filled), lines)
     for i in range(lines):
         outcomes[i] = states[i] == FINISHED
     return matches(outcomes, 0, (1,)) & low_bits(lines), unusual
@@ -157,18 +167,21 @@ def _take_slowly(data: Array, step: Any, tile: Tile, i: int, firsts: Array) -> N
 
 
 @inline
-def _set_cells(step: Any, firsts: Array, filled: Array, starts: Array, ends: Array) -> U64:
+def _set_cells(step: Any, firsts: Array, filled: Array, bounds: Array) -> U64:
     """As `place_values` does for plain values. Returns a mask of the lines whose value is not one."""
     lines = step.lines & ~matches(firsts, 0, (N,)) if step.column < 0 or step.flags else step.lines
     if step.column < 0 or step.flags & GATHERED:
         return lines
-    column, own_starts, own_ends = U64(step.column), scratch(TILE, np.int32), scratch(TILE, np.int32)
+    column = U64(step.column)
     unusual, filled[column] = step.escaped | filled[column] & lines, filled[column] | lines
+    own_starts, own_ends = scratch(TILE, np.int32), scratch(TILE, np.int32)
     for i in range(TILE):
         own_starts[i], own_ends[i] = cell_of(firsts[i], step.starts[i], step.ends[i])
-    while lines:
-        line, lines = U64(lowest_bit(lines)), lines & (lines - U64(1))
-        starts[line, column], ends[line, column] = own_starts[line], own_ends[line]
+    starts, ends = bounds[0, column], bounds[1, column]
+    for first in range(0, TILE, GROUP):  # a line's later value lies further on
+        taken = repeated(lines >> U64(first)) >> lane_numbers() & 1 == 1
+        store_group(starts, first, max(load_group(starts, first), load_group(own_starts, first) & taken))
+        store_group(ends, first, max(load_group(ends, first), load_group(own_ends, first) & taken))
     return unusual
 
 
@@ -188,7 +201,7 @@ def values_of(template: Template, line: int, values: Array) -> int:
 @kernel
 def add_steps(data: Array, at: int, end: int, values: Array, template: Template) -> None:
     """Make the template fit a line that `walk_object` has read, as far as there is room."""
-    (steps, order, _), state, place = template, START, 1
+    steps, order, state, place = template.steps, template.order, START, 1
     for count in range(len(values) + 1):
         start = end if count == len(values) else I64(values[count].start)
         kind = END if count == len(values) else LIST if byte_at(data, start) == BRACKET else SCALAR
