@@ -68,6 +68,18 @@ def matches(typing: Any, data: Any, at: Any, wanted: Any) -> Typed:
 
 
 @intrinsic
+def digit_bytes(typing: Any, data: Any, at: Any) -> Typed:
+    """A mask of 64 bits, with bit i set where `data[at + i]` is a digit."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(I8, 64)
+        values = builder.sub(_load(context, builder, signature, args, vector, 64), vector(ord("0")))
+        return _as_mask(builder, builder.icmp_unsigned("<", values, vector(10)))
+
+    return types.uint64(data, types.int64), write
+
+
+@intrinsic
 def differences(typing: Any, data: Any, one: Any, other: Any) -> Typed:
     """A mask of 64 bits, with bit i set where `data[one + i]` isn't `data[other + i]`."""
 

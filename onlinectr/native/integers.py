@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from onlinectr.native.bytes import I32, I64, pointer_to
+from onlinectr.native.jit import inline
 from onlinectr.native.vectors import shuffle
 
 GROUP = 16  # lanes: with AVX2 they take two registers, whose instructions overlap
@@ -141,6 +142,12 @@ def lanes_set(_: Any, lanes: Any) -> Any:
     return types.uint64(MANY), emit
 
 
+@inline
+def lanes_of(mask: int) -> Integers:
+    """Ones in each lane whose bit is set in a mask."""
+    return repeated(mask) >> lane_numbers() & 1 == 1
+
+
 @intrinsic
 def load_group(_: Any, array: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -180,7 +187,8 @@ def store_words(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     """Write eight bytes for each lane, one lane after another: four from `low` and then four from `high`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        both = shuffle(builder, *arguments[2:], (lane + half for lane in range(GROUP) for half in (0, GROUP)))
+        order = (lane + half for lane in range(GROUP) for half in (0, GROUP))
+        both = shuffle(builder, arguments[2], arguments[3], order)
         builder.store(both, pointer_to(context, builder, data, arguments, both.type, 8 * GROUP), align=1)
 
     return types.void(data, types.intp, MANY, MANY), emit

@@ -19,13 +19,12 @@ from onlinectr.logs.formats.jsonvalues import (
     QUOTE,
     ZERO,
     E,
-    non_digits,
     skip_flat_list,
     skip_scalar,
 )
 from onlinectr.logs.formats.jsonwalk import ESCAPED, GATHERED, N, cell_of
-from onlinectr.native.bytes import byte_at, differences, lowest_bit, matches, scratch, word_at
-from onlinectr.native.integers import GROUP, lane_numbers, load_group, repeated, store_group
+from onlinectr.native.bytes import byte_at, differences, digit_bytes, lowest_bit, matches, scratch, word_at
+from onlinectr.native.integers import GROUP, Integers, choose, lanes_of, lanes_set, load_group, store_group
 from onlinectr.native.jit import I64, U32, U64, inline, kernel
 from onlinectr.native.scanning import is_same, low_bits
 from onlinectr.native.transposing import transpose
@@ -33,16 +32,16 @@ from onlinectr.native.vectors import prefetch
 
 TILE = 64  # lines, one for each bit of a mask
 SCALAR, LIST, END = range(3)  # what follows a step's text
-START, FINISHED = U64(0), U64(1)  # states
-MISSED, READ, SLOW = range(3)  # what became of a line at a step
+START, FINISHED = -1, -2  # states. Any other is the index of the first step that led to it.
 LONGEST = 56  # a step with so long a text is taken line by line
 NULL = U32(as_word(b"null"))
 
-# The step's text is at `start` in the block. `lines` and `escaped` are masks of the last tile.
+# The step's text is at `start` in the block. `lines` and `escaped` are masks of the last tile, and `state` is the
+# walk's own name for the state `after`.
 STEP = np.dtype(
     [
-        *((name, "u8") for name in ("before", "after", "lines", "escaped")),
-        *((name, "i4") for name in ("start", "size", "kind", "column", "flags", "key", "quoted")),
+        *((name, "u8") for name in ("state", "lines", "escaped")),
+        *((name, "i4") for name in ("before", "after", "start", "size", "kind", "column", "flags", "key", "quoted")),
         *((name, "i4", TILE) for name in ("starts", "ends")),  # of each line's value
     ],
     align=True,
@@ -71,11 +70,11 @@ def read_tile(
 
     Returns masks of the lines that fit the template, and of those whose cells `place_values` must still set.
     """
-    tile = positions, limits, states = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U64)
-    outcomes, firsts, lines, unusual = scratch(TILE, np.uint8), scratch(TILE, np.uint8), len(rows), U64(0)
+    tile = positions, limits, states = scratch(TILE, np.int32), scratch(TILE, np.int32), scratch(TILE, np.int32)
+    firsts, lines, unusual = scratch(TILE, np.int32), len(rows), U64(0)
     for i in range(TILE):
         positions[i], limits[i], states[i] = (
-            (rows[i].start, rows[i].end, START) if i < lines else (np.int32(0), np.int32(0), FINISHED)
+            (I64(rows[i].start), I64(rows[i].end), START) if i < lines else (0, 0, FINISHED)
         )
     for cell in range(template.bounds.size):
         template.bounds.flat[U64(cell)] = 0
@@ -85,14 +84,11 @@ def read_tile(
     for column in range(len(template.filled)):
         template.filled[column] = 0
     for index in template.order[1 : 1 + template.order[0]]:
-        step, waiting = template.steps[index], False
+        step = template.steps[index]
         step.lines = step.escaped = 0
-        for i in range(TILE):
-            waiting |= states[i] == step.before
-        if not waiting:
+        if not _lines_with(states, step.before):
             continue
-        _try_step(data, step, tile, lines, escapes, outcomes, firsts)
-        step.lines, slow = matches(outcomes, 0, (READ,)), matches(outcomes, 0, (SLOW,))
+        step.lines, slow = _try_step(data, step, tile, lines, escapes, firsts)
         while slow:
             _take_slowly(data, step, tile, U64(lowest_bit(slow)), firsts)
             slow &= slow - U64(1)
@@ -100,54 +96,67 @@ def read_tile(
             unusual |= _set_cells(step, firsts, template.filled, template.bounds)
     transpose(template.bounds[0], starts, len(template.filled), lines)
     transpose(template.bounds[1], ends, len(template.filled), lines)
-    for i in range(lines):
-        outcomes[i] = states[i] == FINISHED
-    return matches(outcomes, 0, (1,)) & low_bits(lines), unusual
+    return _lines_with(states, FINISHED) & low_bits(lines), unusual
 
 
 @inline
-def _try_step(data: Array, step: Any, tile: Tile, lines: int, escapes: U64, outcomes: Array, firsts: Array) -> None:
-    """Take a step on the lines where it ends at a null, or at a short string or an integer, whichever it last met."""
+def _lines_with(values: Array, wanted: int) -> U64:
+    lines = U64(0)
+    for first in range(0, TILE, GROUP):
+        lines |= lanes_set(load_group(values, first) ^ wanted) << U64(first)
+    return ~lines
+
+
+@inline
+def _try_step(data: Array, step: Any, tile: Tile, lines: int, escapes: U64, firsts: Array) -> tuple[U64, U64]:
+    """Take a step on the lines where it ends at a null, or at a short string or an integer, whichever it last met.
+
+    Returns masks of those lines, and of the others that the step's text fits.
+    """
     (positions, limits, states), text, size = tile, I64(step.start), min(I64(step.size), LONGEST)
-    different, words, more, sizes = scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U64), scratch(TILE, U32)
-    if step.quoted:
-        for i in range(lines):
-            at = I64(positions[i])
-            different[i], more[i] = differences(data, at, text), matches(data, at, (QUOTE,))
-            words[i] = word_at(data, at + size)
-        for i in range(TILE):
-            closers = more[i] >> U64(size + 1)
-            string = (words[i] & U64(0xFF) == QUOTE) & (closers != 0) & (escapes >> U64(i) & U64(1) == 0)
-            sizes[i] = lowest_bit(closers) + 2 if string else 0
-    else:
-        for i in range(lines):
-            at = I64(positions[i])
-            different[i], words[i], more[i] = (
-                differences(data, at, text),
-                word_at(data, at + size),
-                word_at(data, at + size + 8),
-            )
-        for i in range(TILE):
-            sizes[i] = _integer_size(words[i], more[i])
-    before, after, compared, starts, ends = step.before, step.after, low_bits(size), step.starts, step.ends
-    scalar, last = (step.kind == SCALAR) & (size < LONGEST), (step.kind == END) & (size < LONGEST)
-    for i in range(TILE):
-        start, length = U32(positions[i] + U32(size)), U32(4) if U32(words[i]) == NULL else sizes[i]
-        end, fits = start if last else U32(start + length), (states[i] == before) & (different[i] & compared == 0)
-        read = fits & (scalar & (length != 0) & (end <= limits[i]) | last & (end == limits[i]))
-        outcomes[i], firsts[i], starts[i], ends[i] = READ if read else SLOW if fits else MISSED, words[i], start, end
-        positions[i], states[i] = end if read else positions[i], after if read else states[i]
+    agreed, heads, spans, followers = scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32), scratch(TILE, U32)
+    quoted, skipped = step.quoted, U64(size + 1)
+    for i in range(lines):  # a span is what follows a value's first byte, up to a quote or to what is no digit
+        at = I64(positions[i])
+        agreed[i], heads[i] = lowest_bit(differences(data, at, text)), word_at(data, at + size)
+        if quoted:
+            spans[i] = lowest_bit(matches(data, at, (QUOTE,)) >> skipped)
+        else:
+            spans[i] = span = lowest_bit(~digit_bytes(data, at) >> skipped)
+            followers[i] = byte_at(data, at + size + 1 + span)
+    taken = slow = U64(0)
+    for first in range(0, lines, GROUP):
+        position, limit, state = load_group(positions, first), load_group(limits, first), load_group(states, first)
+        head, span, start = load_group(heads, first), load_group(spans, first), position + size
+        if step.kind == END:
+            end, whole = start, start == limit
+        else:
+            if quoted:
+                length, whole = span + 2, (head & 0xFF == QUOTE) & ~lanes_of(escapes >> U64(first))
+            else:
+                length, whole = span + 1, _is_integer(head, span, load_group(followers, first))
+            end = start + choose(head == NULL, 4, length)
+            whole = ((head == NULL) | whole & ~(span == 64)) & ~(end > limit)
+        fits = (state == step.before) & (load_group(agreed, first) > size - 1)
+        read = fits & whole & -I64((step.kind != LIST) & (size < LONGEST))
+        store_group(firsts, first, head & 0xFF)
+        store_group(step.starts, first, start)
+        store_group(step.ends, first, end)
+        store_group(positions, first, choose(read, end, position))
+        store_group(states, first, choose(read, step.after, state))
+        taken |= lanes_set(read) << U64(first)
+        slow |= lanes_set(fits & ~read) << U64(first)
+    return taken, slow
 
 
 @inline
-def _integer_size(low: U64, high: U64) -> U64:
-    """The size of the integer that two words start with, or 0 if they don't hold a whole one. It is branch-free."""
-    first, second, others = low & U64(0xFF), low >> U64(8) & U64(0xFF), non_digits(low) & ~U64(0xFF)
-    bits = U64(lowest_bit(others if others else non_digits(high))) & ~U64(7)
-    size, follower = (bits >> U64(3)) + (U64(0) if others else U64(8)), (low if others else high) >> (bits & U64(63))
-    whole = (bits < 64) & (follower & U64(0xFF) != POINT) & (follower & U64(0xFF) | U64(LOWER) != E)
-    signed = (first == MINUS) & (size > 1) & (second != ZERO)
-    return size if whole & (signed | (first - U64(ZERO + 1) < 9) | (first == ZERO) & (size == 1)) else U64(0)
+def _is_integer(head: Integers, digits: Integers, follower: Integers) -> Integers:
+    """Given a value's first bytes, the number of digits after the very first, and the byte after those."""
+    first, second = head & 0xFF, head >> 8 & 0xFF
+    negative = (first == MINUS) & (digits > 0) & ~(second == ZERO)
+    positive = (first > ZERO) & ~(first > ZERO + 9)
+    zero = (first == ZERO) & (digits == 0)
+    return (negative | positive | zero) & ~((follower == POINT) | (follower | LOWER == E))
 
 
 @inline
@@ -169,7 +178,7 @@ def _take_slowly(data: Array, step: Any, tile: Tile, i: int, firsts: Array) -> N
 @inline
 def _set_cells(step: Any, firsts: Array, filled: Array, bounds: Array) -> U64:
     """As `place_values` does for plain values. Returns a mask of the lines whose value is not one."""
-    lines = step.lines & ~matches(firsts, 0, (N,)) if step.column < 0 or step.flags else step.lines
+    lines = step.lines & ~_lines_with(firsts, N) if step.column < 0 or step.flags else step.lines
     if step.column < 0 or step.flags & GATHERED:
         return lines
     column = U64(step.column)
@@ -179,7 +188,7 @@ def _set_cells(step: Any, firsts: Array, filled: Array, bounds: Array) -> U64:
         own_starts[i], own_ends[i] = cell_of(firsts[i], step.starts[i], step.ends[i])
     starts, ends = bounds[0, column], bounds[1, column]
     for first in range(0, TILE, GROUP):  # a line's later value lies further on
-        taken = repeated(lines >> U64(first)) >> lane_numbers() & 1 == 1
+        taken = lanes_of(lines >> U64(first))
         store_group(starts, first, max(load_group(starts, first), load_group(own_starts, first) & taken))
         store_group(ends, first, max(load_group(ends, first), load_group(own_ends, first) & taken))
     return unusual
@@ -222,7 +231,9 @@ def add_steps(data: Array, at: int, end: int, values: Array, template: Template)
             step.before, step.after, step.lines = state, FINISHED, 0
             if kind != END:
                 value = values[count]
-                step.after, step.column, step.key = value.state, value.column, value.key
-                step.flags = value.flags & ~ESCAPED
+                step.state, step.column, step.key = value.state, value.column, value.key
+                step.flags, step.after = value.flags & ~ESCAPED, 0
+                while steps[step.after].kind == END or steps[step.after].state != value.state:
+                    step.after += 1
         if kind != END:
-            at, state, place = I64(values[count].end), values[count].state, place + 1
+            at, state, place = I64(values[count].end), I64(step.after), place + 1
