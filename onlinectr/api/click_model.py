@@ -220,9 +220,22 @@ class ClickModel:
         5001
         """
         if self._warm_up:
-            return float(self._learn([dicts_log([row])])[0])
+            log = dicts_log([row])
+            probability = uninterrupted(lambda: self._warm_up_on(row, log))
+            return float(self._learn([log])[0]) if probability is None else probability
         with self._lock:
             return self._trainable().learn_one(row)
+
+    def _warm_up_on(self, row: Row, log: Log) -> float | None:
+        """Give a usual row to both the model and the buffer, the quick way. None if that can't be done."""
+        with self._lock:
+            warm_up = self._warm_up
+            if not (warm_up and self._online) or warm_up.needs_guess(warm_up.rows + 1):
+                return None
+            _, probability = self._online.learn_if_usual(row)
+            if probability is not None:
+                self._warm_up = warm_up.with_row(log)
+            return probability
 
     def _learn(self, logs: list[Log]) -> NDArray[np.float64]:
         with self._lock:

@@ -1,7 +1,7 @@
 """Online learning from rows in memory."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -70,22 +70,26 @@ class OnlineModel(Predictor):
 
     def learn_one(self, row: Row) -> float:
         """A row that is bad, has new keys or is otherwise unusual is read as a log."""
+        shape, probability = self.learn_if_usual(row, self.learned_shapes)
+        if probability is None:
+            batches = self.read([dicts_log([row])])
+            probability = self.learn(batches)[0].item()
+            self.learned_shapes.add(shape)
+        return probability
+
+    def learn_if_usual(self, row: Row, shapes: Shapes | None = None) -> tuple[int, float | None]:
+        """The shape of the row's keys, and its prediction if it was learned. A usual row has one of any `shapes`."""
         learner = self.learner
         if learner is None or learner.prepared.schema is not self.model.schema:
             learner = self.learner = RowLearner(self.loop, SOURCE)
         shape = 0
         try:
             shape = learner.prepared.read_row(as_request(row))
-            known = shape in self.learned_shapes or self.learned_shapes.is_full()
+            known = shapes is None or shape in shapes or shapes.is_full()
             usual = known and learner.is_usual(self.non_clicks.usual)
         except (TypeError, DataError, RowTooLong):
             usual = False
-        probability = learner.learn() if usual else None
-        if probability is None:
-            batches = self.read([dicts_log([row])])
-            probability = self.learn(batches)[0].item()
-            self.learned_shapes.add(shape)
-        return probability
+        return shape, learner.learn() if usual else None
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,13 @@ class WarmUpBuffer:
     def over(self) -> bool:
         return self.rows >= SAMPLE_ROWS
 
+    def needs_guess(self, rows: int) -> bool:
+        """Whether it is time for another, with so many rows."""
+        return rows >= min(2 * self.guessed_from, SAMPLE_ROWS)
+
+    def with_row(self, log: Log) -> "WarmUpBuffer":
+        return replace(self, logs=tuple(joined([*self.logs, log])), rows=self.rows + 1)
+
     def read(self, online: OnlineModel | None, logs: list[Log]) -> tuple["WarmUpBuffer", OnlineModel, list[Batch]]:
         """A buffer that has the new rows too, the model that is to learn them, and the rows. Nothing is changed."""
         config, guessed_from = self.config, self.guessed_from
@@ -114,7 +125,7 @@ class WarmUpBuffer:
         except DataError:
             batches = []
         rows = self.rows + sum(map(len, batches))
-        if not online or not batches or rows >= min(2 * guessed_from, SAMPLE_ROWS):
+        if not online or not batches or self.needs_guess(rows):
             online, config = self.guess(online, logs)
             batches = online.read(logs, warn=False)
             guessed_from = rows = self.rows + sum(map(len, batches))
