@@ -50,13 +50,13 @@ def helpers(process_id: int) -> ThreadPoolExecutor:
 
 
 def each(function: Callable[[T], R], items: Sequence[T], at_once: bool = True) -> list[R]:
-    """The function of each item. This thread does the first, and then any that no other thread has begun."""
-    if not at_once or usable_cores() == 1:
+    """The function of each item. Other threads start from the last, and this one does all that they haven't begun."""
+    if not at_once or len(items) < 2 or usable_cores() == 1:
         return [function(item) for item in items]
-    futures = [helpers(os.getpid()).submit(function, item) for item in items[1:]]
+    futures = [helpers(os.getpid()).submit(function, item) for item in reversed(items[1:])]
     try:
         results = [function(items[0])]
-        for item, future in zip(items[1:], futures, strict=True):
+        for item, future in zip(items[1:], reversed(futures), strict=True):
             results.append(function(item) if future.cancel() else future.result())
         return results
     finally:

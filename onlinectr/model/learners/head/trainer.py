@@ -30,6 +30,7 @@ from onlinectr.model.learners.maths import LIMIT
 from onlinectr.model.learners.members import Outputs
 from onlinectr.native.jit import kernel
 from onlinectr.native.replay import Run, call
+from onlinectr.support.cores import each
 from onlinectr.support.records import as_numbers
 
 RECENCY = 0.2  # a row counts by this power of its position, as a share of the log
@@ -81,7 +82,8 @@ class Trainer:
 
     def score_sample(self) -> None:
         """Give the epoch's sampled rows their inputs from the snapshot."""
-        for start in range(self.sample.scored, len(self.sample), CHUNK):
+
+        def inputs_from(start: int) -> Array:
             rows = slice(start, start + CHUNK)
             facts = self.sample.facts[rows]
             facts["age"] = self.snapshot.ages(facts["time"], facts["learned_at"])
@@ -89,7 +91,10 @@ class Trainer:
             examples.prior_logits[:] = self.snapshot.prior_logit
             examples.timing.ages[:] = facts["age"]
             outputs = self.snapshot.members.score(examples, call, call, learn=False, inputs=True)
-            self.sample.add_inputs(design_matrix(outputs, slice(None)))
+            return design_matrix(outputs, slice(None))
+
+        for inputs in each(inputs_from, range(self.sample.scored, len(self.sample), CHUNK)):
+            self.sample.add_inputs(inputs)
 
     def end_epoch(self, slots: Array | slice, rows: int, longest_epoch: float) -> bool:
         """`slots` have changed in the epoch, and the log has so many `rows`. Returns whether recordings are stale."""
