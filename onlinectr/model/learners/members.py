@@ -105,7 +105,7 @@ class Members:
         """Each learner's logits from before it has seen the row.
 
         The core goes first, since the others learn at the level that it finds. Their logits are then moved to the
-        level that it forecasts. `later` takes all the calls but the core's.
+        level that it forecasts. `later` takes all the calls but those of the core and the base.
 
         The spare learner takes one row in `stride`, and its logit is NaN for the others.
         """
@@ -122,7 +122,8 @@ class Members:
             if name not in predictions:
                 priors = predictions[self.base].logits[:, 0] if name in self.stacked else for_head.live_priors
                 own = rows[name]._replace(prior_logits=priors)
-                predictions[name] = learner.learn(own, later) if learn else learner.predict(own, later)
+                stage = run if name == self.base else later
+                predictions[name] = learner.learn(own, stage) if learn else learner.predict(own, stage)
 
         logits = np.empty((examples.rows, self.width), np.float32)
         for name, prediction in predictions.items():
