@@ -22,6 +22,7 @@ import onlinectr
 from bench.harness import log, table
 
 SINGLES = 20_000  # different rows, so that the tables' slots aren't all in the cache
+FITTED = 11_000  # rows
 REPEATS = 3
 
 
@@ -45,12 +46,27 @@ def microseconds_each(call: Callable[[Any], object], items: Sequence[Any]) -> fl
     return (time.perf_counter() - began) / len(items) * 1e6
 
 
+def new_wabbit() -> vowpalwabbit.Workspace:
+    return vowpalwabbit.Workspace("--ftrl --loss_function logistic --link logistic -b 22", quiet=True)
+
+
+def after_a_fit(learners: Sequence[str | None]) -> list[float]:
+    """The microseconds to learn each of the rows that follow: for Vowpal Wabbit, and then for each learner."""
+    rows = FITTED + 5 * SINGLES
+    frame, lines, wabbit = read(rows), log(rows, form="vw").read_text().splitlines(), new_wabbit()
+    dicts = frame[FITTED:].to_dict("records")
+    microseconds_each(wabbit.learn, lines[:FITTED])
+    models = (onlinectr.fit(frame[:FITTED], learner=learner) for learner in learners)
+    own = [microseconds_each(model.learn_one, dicts) for model in models]
+    return [microseconds_each(wabbit.learn, lines[FITTED:]), *own]
+
+
 def one_by_one(rows: int) -> None:
     """Each model learns the whole log row by row, from nothing, and then scores its last rows.
 
     The models take turns with Vowpal Wabbit, which is given finished lines, so that all meet the same machine.
     """
-    wabbit = vowpalwabbit.Workspace("--ftrl --loss_function logistic --link logistic -b 22", quiet=True)
+    wabbit = new_wabbit()
     learners = {"default": None, "ftrl": "ftrl", "all": "all"}
     warm_up = read(1000)
     for learner in learners.values():  # loads the kernels
@@ -74,6 +90,7 @@ def one_by_one(rows: int) -> None:
         f"learn_one, all {rows:,} rows": np.mean(learning, 0),
         f"learn_one, first {5 * SINGLES:,}": np.mean(learning[:5], 0),
     }
+    figures[f"learn_one, {5 * SINGLES:,} after a fit of {FITTED:,}"] = after_a_fit(list(learners.values()))
     results = [
         [name, f"{theirs:.1f}", *(f"{one:.1f}, {theirs / one:.1f}x" for one in own)]
         for name, (theirs, *own) in figures.items()
