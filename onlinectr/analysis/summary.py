@@ -35,6 +35,8 @@ def add_metrics(summary: Summary, part: str, card: Scorecard, base_rate: float) 
 def add_shares(summary: Summary, model: Model) -> None:
     for name, share in model.ensemble.shares().items():
         summary["learners"][name]["weight"] = share
+    for name, stride in model.ensemble.strides().items():
+        summary["learners"][name]["stride"] = stride
     if model.ensemble.head:
         summary["found_crosses"] = [field.title for field in model.features.fields[model.features.stated :]]
 

@@ -76,6 +76,7 @@ def scores(summary: Summary, part: str) -> Iterator[str]:
         yield from table(tables.scores(summary, part))
         yield from filter(None, [comparing.ranking(summary, part)])
         yield from wrapped(tables.unfinished_note(summary[part]))
+        yield from wrapped(tables.sampling_note(summary) if part == "progressive" else "")
 
 
 def backtest(summary: Summary) -> Iterator[str]:

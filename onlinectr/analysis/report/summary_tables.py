@@ -99,6 +99,14 @@ def scores(summary: Entry, part: str) -> Table:
     return table
 
 
+def sampling_note(summary: Entry) -> str:
+    return " ".join(
+        f"{name} adds too little in this log, so it now learns from only one row in {own['stride']}."
+        for name, own in summary["learners"].items()
+        if "stride" in own
+    )
+
+
 def value_name(value: str) -> str:
     return shortened(value) or "(missing)"
 

@@ -38,7 +38,8 @@ class Ensemble:
 
     def strides(self) -> dict[str, int]:
         """For a learner that `learn` runs on a sample, how many rows each stands for."""
-        return {SPARE: self.trainer.spare_stride()} if self.trainer and not self.repeating else {}
+        stride = self.trainer.spare_stride() if self.trainer and not self.repeating else 1
+        return {SPARE: stride} if stride > 1 else {}
 
     def predict(self, examples: Examples, run: Run = call) -> Scores:
         outputs, logits = self.lasting_logits(examples, run, run, learn=False)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import onlinectr
+from onlinectr.analysis.report.summary_tables import sampling_note
 from onlinectr.analysis.report.timeline import Timeline
 from onlinectr.model.learners.head import schedule, spare_learner
 from onlinectr.model.restoring import restored
@@ -68,3 +69,4 @@ def test_single_rows_do_not_change_the_sample(monkeypatch):
     learners = singly._online.loop.summary()["learners"]
     assert learners == together._online.loop.summary()["learners"]
     assert learners["ftrl"]["weight"] == 0
+    assert "one row in 16" in sampling_note({"learners": learners})
