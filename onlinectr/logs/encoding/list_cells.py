@@ -47,9 +47,18 @@ def lists_in(cells: Cells, columns: Array, errors: Array, run: Run, room: int) -
     items = run(split_lists, columns, cells.data, cells.starts, cells.ends, bounds, out, errors)
     if columns["syntax"].any():
         items = run(merge_repeats, columns["syntax"] != PLAIN_LIST, out)
-    for array in () if items is None else out[1:]:
-        array.resize(items, refcheck=False)  # frees the rest for the next batch, which would otherwise get fresh pages
-    return Lists(*out)
+    return shrunk(out, items)
+
+
+def shrunk(arrays: tuple[Array, ...], items: int | None) -> Lists:
+    """Lists from their arrays, which nothing else may view. A recording has no count of items, and keeps its room.
+
+    The rest of the room is freed for the next batch, which would otherwise be given fresh pages.
+    """
+    if items is not None:
+        for array in arrays[1:]:
+            array.resize(items, refcheck=False)
+    return Lists(*arrays)
 
 
 @kernel

@@ -11,11 +11,14 @@ import numpy as np
 
 from onlinectr.batch import Array, Cells, Lists
 from onlinectr.logs.encoding.encoder import cell_bounds, same_text
+from onlinectr.logs.encoding.list_cells import shrunk
 from onlinectr.logs.encoding.values import POINT, trim
 from onlinectr.logs.hashing import hash_of, hash_text, seed_of
 from onlinectr.native.bytes import PADDING, lowest_bit, matches, scratch
+from onlinectr.native.integers import GROUP, lanes_set, load_group
 from onlinectr.native.jit import U32, U64, inline, kernel
 from onlinectr.native.replay import Run
+from onlinectr.native.scanning import OVERSHOOT, fill
 from onlinectr.native.vectors import prefetch
 
 MAX_BYTES = 512  # of a cell that are split
@@ -47,11 +50,11 @@ def with_tokens(lists: Lists | None, cells: Cells, hashes: Array, columns: Array
     """Each row's list items, followed by its tokens. `columns` has a TEXT for each of `Schema.text`."""
     rows = len(hashes)
     lists = lists or Lists.empty(rows)
-    out = Lists.unfilled(rows, len(lists.hashes) + rows * len(columns) * MAX_TOKENS).arrays()
+    out = Lists.unfilled(rows, len(lists.hashes) + rows * len(columns) * MAX_TOKENS + OVERSHOOT).arrays()
     cache = np.empty((len(columns), min(CACHE_SLOTS, 1 << rows.bit_length()), 5), np.int64)
     run(cache.fill, -1)
     items = run(split_text, columns, (cells.data, cells.starts, cells.ends), hashes, lists.arrays(), cache, out)
-    return Lists(out[0], *(array[:items] for array in out[1:]))
+    return shrunk(out, items)
 
 
 @kernel
@@ -78,8 +81,8 @@ def split_text(
             else:
                 items = _hash_tokens(data, start, end, column.seed, column.stop, hashes, items)
             entry[0], entry[1], entry[2], entry[3], entry[4] = key, start, end, first, items
-            for at in range(first, items):
-                owners[U64(at)], values[U64(at)] = column.owner, 1
+            fill(owners, first, items, column.owner)
+            fill(values, first, items, 1.0)
         firsts[row + 1] = items
     return items
 
@@ -113,8 +116,8 @@ def _hash_tokens(data: Array, start: int, end: int, seed: U32, stop: Array, hash
                 run = lowest_bit(matches(buffer, last, (0, JOINT)))
                 last += run
             token, dropped = hash_text(buffer, first, last, seed), buffer[U64(last)] == JOINT
-            for index in range(MAX_STOP_WORDS):
-                dropped |= token == stop[index]
+            for group in range(0, MAX_STOP_WORDS, GROUP):
+                dropped |= lanes_set(load_group(stop, group) == token) != 0
             hashes[U64(items)] = token
             items += not dropped
     return items
