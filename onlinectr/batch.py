@@ -82,6 +82,11 @@ class Lists:
         return cls(starts, *map(np.concatenate, zip(*(part._items(slice(None)) for part in parts), strict=True)))
 
     def __getitem__(self, rows: RowSelection) -> "Lists":
+        """Always a copy."""
+        if isinstance(rows, slice) and rows.step is None:
+            first, stop, _ = rows.indices(len(self.starts) - 1)
+            starts = self.starts[first : max(first, stop) + 1]
+            return Lists(starts - starts[0], *(array.copy() for array in self._items(slice(starts[0], starts[-1]))))
         firsts, sizes = self.starts[:-1][rows], np.diff(self.starts)[rows]
         starts = np.concatenate(([0], np.cumsum(sizes)))
         items = np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
