@@ -70,6 +70,7 @@ class Request:
         self.rows = np.zeros(1 + MAX_CANDIDATES + 1, ROW)
         states = np.zeros(1, STATE)
         self.state = StateFields.from_buffer(states)
+        self.starts = self.state.starts  # ctypes would make it at each use
         self.arrays = self.data, self.values, self.rows, states
         own_keys = key_table([(key, number, 0) for key, number in KEY_NUMBERS.items()], hash_key)
         self.walk = bound(walk_request, *self.arrays, keys, own_keys)
@@ -96,12 +97,12 @@ class Request:
 
     @property
     def has_candidates(self) -> bool:
-        return bool(self.state.starts[CANDIDATES])
+        return bool(self.starts[CANDIDATES])
 
     def option(self, key: str) -> Any:
         """The checked value of `models`, `explore` or `seed`, or None."""
         number = KEY_NUMBERS[key]
-        start = self.state.starts[number]
+        start = self.starts[number]
         if not start:
             return None
         value = self.text[start : self.state.ends[number]]

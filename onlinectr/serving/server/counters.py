@@ -42,9 +42,13 @@ class RequestCounts(WorkerCounts):
     def __init__(self, workers: int) -> None:
         super().__init__(workers, REQUEST_COUNTS)
 
+    def count_as(self, worker: int | None) -> None:
+        super().count_as(worker)
+        self.statuses, self.buckets = self.own.statuses, self.own.buckets  # ctypes would make them at each use
+
     def add(self, status: int, seconds: float) -> None:
-        self.own.statuses[STATUSES.index(status)] += 1
-        self.own.buckets[bisect.bisect_left(BOUNDS, seconds)] += 1
+        self.statuses[STATUSES.index(status)] += 1
+        self.buckets[bisect.bisect_left(BOUNDS, seconds)] += 1
         self.own.seconds += seconds
 
     def __iter__(self) -> Iterator[Metric]:
@@ -66,7 +70,7 @@ class ModelCounts(WorkerCounts):
 
     def add_scores(self, probabilities: Array) -> None:
         self.own.rows += len(probabilities)
-        self.own.predicted += float(np.add.reduce(probabilities))
+        self.own.predicted += sum(probabilities.data)  # numpy would take longer to begin
 
     def add_load(self) -> None:
         self.own.loaded += 1

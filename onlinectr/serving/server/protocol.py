@@ -91,6 +91,13 @@ class LimitedProtocol(HttpToolsProtocol):
         if not self.upgrading:
             super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        """uvicorn would set a timer for the idle connection, which has its deadline already."""
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+
 
 def timeout_response() -> bytes:
     body = orjson.dumps({"error": f"the request took longer to arrive than the limit of {REQUEST_SECONDS} seconds"})
