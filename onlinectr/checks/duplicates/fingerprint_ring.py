@@ -14,7 +14,7 @@ from onlinectr.support.saved import fixed_name
 
 SEGMENT = 1 << 18  # rows that are saved together
 SMALL_INDEXES = 2**11, 2**16, 2**20  # the rows that they hold: an index grows in few steps, as each is built anew
-SLOTS_PER_ROW = 1.5
+SLOTS_PER_ROW = 1.85  # with fewer, many buckets overflow, and each then costs a second cache line
 
 
 class FingerprintRing:
