@@ -42,10 +42,10 @@ class History:
         in_order = rising(np.concatenate([windows.times for windows in parts.values()]))
         curves, before = {}, 0
         for part, windows in parts.items():
-            totals = zip(windows.clicks, windows.weights, strict=True)
+            totals = zip(windows.clicks.flat, windows.weights.flat, strict=True)
             constant = [(constant_loss(base_rate, clicks, weight) or np.nan) * weight for clicks, weight in totals]
             edges = windows.times.astype("datetime64[s]") if in_order else before + windows.edges
-            curves[part] = Curve(edges, windows.losses / np.array(constant)[:, None])
+            curves[part] = Curve(edges, windows.losses / np.reshape(constant, windows.losses.shape))
             before += windows.edges[-1]
         return Losses(self.names, curves, next(iter(parts.values())).edges)
 
@@ -91,7 +91,8 @@ class BaselineHistory:
             return None
         windows = self.timeline.windows(round(window_count(self.tally.rows, self.tally.rate) / 2))
         edges = windows.times.astype("datetime64[s]") if rising(windows.times) else windows.edges
-        return Differences(edges, windows.losses[:, 0] / np.where(windows.weights, windows.losses[:, 1], np.nan) - 1)
+        own, baseline = windows.losses.T
+        return Differences(edges, own / np.where(windows.weights[:, 1], baseline, np.nan) - 1)
 
 
 def window_count(rows: int, rate: float) -> float:

@@ -17,8 +17,8 @@ EMPTY = 0, 0, 0, 1
 class Windows(NamedTuple):
     edges: Array  # [windows + 1]: how many rows lie before each edge
     times: Array  # [windows + 1]: the time of the row at each edge
-    weights: Array  # [windows]
-    clicks: Array  # [windows]
+    weights: Array  # [windows, series]: of the rows that each series has scored
+    clicks: Array  # [windows, series]
     losses: Array  # [windows, series]: sums, not means
 
 
@@ -83,6 +83,4 @@ class Timeline:
         sums = self.merged(firsts)
         edges = np.append(firsts * self.width, self.rows)
         times = np.append(self.times[firsts], self.latest)
-        weights = sums["weight"][:, 0]
-        scales = weights[:, None] / np.where(sums["weight"], sums["weight"], np.nan)  # above 1 for a sample
-        return Windows(edges, times, weights, sums["clicks"][:, 0], sums["loss"] * scales)
+        return Windows(edges, times, sums["weight"], sums["clicks"], sums["loss"])

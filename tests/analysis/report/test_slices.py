@@ -151,7 +151,7 @@ def test_the_timeline_sums_each_window_whatever_the_batches():
     edges, times, weights, _, sums = found[0]
     assert (len(edges), edges[-1], times[:-1].tolist()) == (11, 20_011, edges[:-1].tolist())
     assert sums[:, 0] == pytest.approx(np.add.reduceat(losses, edges[:-1]))
-    assert sums[:, 1] == pytest.approx(weights * math.log(2))
+    assert sums[:, 1] == pytest.approx(weights[:, 1] * math.log(2))
 
 
 def test_a_column_that_is_both_can_be_sliced_either_way(cli):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import onlinectr
+from onlinectr.analysis.report.series import History
 from onlinectr.analysis.report.summary_tables import sampling_note
-from onlinectr.analysis.report.timeline import Timeline
 from onlinectr.model.learners.head import schedule, spare_learner
 from onlinectr.model.restoring import restored
 from tests.model.learners.made import Model, plain
@@ -29,10 +29,15 @@ def test_a_spare_ftrl_has_no_share_and_is_measured_on_its_sample():
     whole, members = model.progressive.metrics(model.base_rate)
     assert members["ftrl"]["clicks"] == pytest.approx(whole["clicks"], rel=0.1)
     assert whole["ne"] < members["ftrl"]["ne"] < 1
-    timeline = Timeline(3)
-    timeline.add(rows, scores.probabilities, scores.members)
-    losses = timeline.windows(2).losses
-    assert losses[:, 1] == pytest.approx(losses[:, 0], rel=0.1)
+
+
+def test_its_curve_is_against_the_constant_on_its_own_sample():
+    model, rows = Model(), plain(400_000, bias=-4)
+    history = History(model.ensemble.names, timed=False)
+    history.add("progressive", rows, model.learn(rows))
+    whole, ftrl, _ = history.losses(model.base_rate).curves["progressive"].ratios.T
+    assert model.ensemble.strides()
+    assert np.std(ftrl - whole) < 0.08  # it is twice that against the constant on all rows
 
 
 @pytest.mark.parametrize("options", [{"learner": "ftrl,adpredictor"}, {"alpha": 0.05}, {"half_life": "5000"}])
