@@ -36,10 +36,12 @@ def bin_of(p: np.float32) -> np.uint64:
 @kernel
 def add_rows(bins: Array, sums: Array, probabilities: Array, labels: Array, weights: Array, stride: int) -> None:
     loss, squares, product = sums[LOSS], sums[SQUARES], sums[PRODUCT]
+    scored = 0
     for row in range(len(labels)):
         p, y, c = np.float64(probabilities[row]), np.float64(labels[row]), np.float64(weights[row]) * stride
         if math.isnan(p):
             continue
+        scored += 1
         prefetch(bins, bins.shape[1] * I64(bin_of(probabilities[min(row + AHEAD, len(labels) - 1)])))
         at = bin_of(probabilities[row])
         bins[at, WEIGHT] += c
@@ -48,7 +50,7 @@ def add_rows(bins: Array, sums: Array, probabilities: Array, labels: Array, weig
         squares += c * (p * (p - 2 * y) + y)
         loss, product = added_loss(loss, product, p, y, c)
     sums[LOSS], sums[SQUARES], sums[PRODUCT] = loss, squares, product
-    sums[ROWS] += len(labels)
+    sums[ROWS] += scored
 
 
 @kernel

@@ -100,11 +100,14 @@ def scores(summary: Entry, part: str) -> Table:
 
 
 def sampling_note(summary: Entry) -> str:
-    return " ".join(
-        f"{name} adds too little in this log, so it now learns from only one row in {own['stride']}."
-        for name, own in summary["learners"].items()
-        if "stride" in own
-    )
+    sentences = []
+    for name, own in summary["learners"].items():
+        if "stride" in own:
+            sentences.append(f"{name} adds too little in this log, so it now learns from one row in {own['stride']}.")
+        if own["progressive"] and own["progressive"]["rows"] < summary["progressive"]["rows"]:
+            rows = counted(own["progressive"]["rows"], "row")
+            sentences.append(f"The progressive metrics of {name} are estimates, from {rows}.")
+    return " ".join(sentences)
 
 
 def value_name(value: str) -> str:

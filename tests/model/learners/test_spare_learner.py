@@ -6,6 +6,7 @@ from onlinectr.analysis.report.series import History
 from onlinectr.analysis.report.summary_tables import sampling_note
 from onlinectr.model.learners.head import schedule, spare_learner
 from onlinectr.model.restoring import restored
+from onlinectr.training.runs.inspector import describe
 from tests.model.learners.made import Model, plain
 
 LONG = 3000
@@ -71,7 +72,14 @@ def test_single_rows_do_not_change_the_sample(monkeypatch):
     rows = [{"a": f"v{a}", "b": f"v{b}", "click": int(label)} for (a, b, _, _), label in pairs]
     singly, together = onlinectr.fit(rows[:2000], bits=12), onlinectr.fit(rows[:2000], bits=12)
     assert list(map(singly.learn_one, rows[2000:])) == together.learn(rows[2000:]).tolist()
-    learners = singly._online.loop.summary()["learners"]
-    assert learners == together._online.loop.summary()["learners"]
-    assert learners["ftrl"]["weight"] == 0
-    assert "one row in 16" in sampling_note({"learners": learners})
+    summary = singly._online.loop.summary()
+    assert summary["learners"] == together._online.loop.summary()["learners"]
+    assert summary["learners"]["ftrl"]["weight"] == 0
+    assert "one row in 16" in sampling_note(summary)
+
+
+def test_its_metrics_are_called_estimates_without_the_training_state():
+    model = Model()
+    scored = np.isfinite(model.learn(plain(20_000)).members[0]).sum()
+    loaded = restored(model.layout, model.schema, model.options, model.arrays())
+    assert f"ftrl are estimates, from {scored:,} rows" in sampling_note(describe(loaded))
