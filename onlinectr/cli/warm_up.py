@@ -16,9 +16,11 @@ import orjson
 from onlinectr.api.click_model import fit
 from onlinectr.model import store
 from onlinectr.model.features.pipeline import Origin
+from onlinectr.model.learners.head.spare_learner import STRIDE
 from onlinectr.model.learners.members import LEARNERS
 from onlinectr.model.model import Model
 from onlinectr.model.source_rates import SourceRates
+from onlinectr.native.replay import call
 from onlinectr.options.config import Config
 from onlinectr.serving.scoring.prepared import PreparedModel
 from onlinectr.serving.server.scorers import load_scorer
@@ -70,6 +72,7 @@ def run_everything(run: Callable[[str], None]) -> None:
         fit_arrow(rows)
     as_migrated()
     with_a_source()
+    with_a_spare_learner()
 
 
 def as_migrated() -> None:
@@ -86,6 +89,13 @@ def with_a_source() -> None:
     model.source_rates = SourceRates.of(model.schema, [(0, 0)])
     PreparedModel(model, "").warm()
     record_learning(model)
+
+
+def with_a_spare_learner() -> None:
+    """Only on a long log does a learner run on a sample."""
+    model = store.load("default.model")
+    examples = model.features.apply(PreparedModel(model, "").context.batch)
+    model.ensemble.members.score(examples, call, call, learn=True, stride=STRIDE)
 
 
 def record_learning(model: Model) -> None:

@@ -55,7 +55,7 @@ def shared_folder() -> Path:
     return folder
 
 
-class Entry(NamedTuple):
+class CachedKernel(NamedTuple):
     """A compiled kernel. numba would parse its bitcode just to list the symbols, which takes most of a load's time."""
 
     name: str
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
     details: list[Any]  # the rest of numba's `CompileResult`
 
     @classmethod
-    def of(cls, compiled: Any) -> "Entry":
+    def of(cls, compiled: Any) -> "CachedKernel":
         # Left out are the annotated source, which is slow to write, and the last part: the Python environments of
         # numba's own functions, which kernels don't use and which are slow to import.
         (name, _, (machine_code, bitcode)), *details, _ = compiled._replace(type_annotation=None)._reduce()
@@ -98,7 +98,7 @@ class KernelCache(NullCache):
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = serialize.dumps(Entry.of(compiled))
+        payload = serialize.dumps(CachedKernel.of(compiled))
         with contextlib.suppress(*NO_CACHE):
             path = own_folder() / self.name(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)
