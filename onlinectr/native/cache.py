@@ -15,10 +15,9 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
-from llvmlite import binding
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
 from platformdirs import user_cache_path
@@ -55,32 +54,6 @@ def shared_folder() -> Path:
     return folder
 
 
-class CachedKernel(NamedTuple):
-    """A compiled kernel. numba would parse its bitcode just to list the symbols, which takes most of a load's time."""
-
-    name: str
-    machine_code: bytes
-    symbols: list[str]  # that the machine code defines
-    bitcode: bytes  # for a kernel that calls this one, when that is compiled
-    details: list[Any]  # the rest of numba's `CompileResult`
-
-    @classmethod
-    def of(cls, compiled: Any) -> "CachedKernel":
-        # Left out are the annotated source, which is slow to write, and the last part: the Python environments of
-        # numba's own functions, which kernels don't use and which are slow to import.
-        (name, _, (machine_code, bitcode)), *details, _ = compiled._replace(type_annotation=None)._reduce()
-        module = compiled.library._get_module_for_linking()
-        symbols = [one.name for one in (*module.functions, *module.global_variables) if not one.is_declaration]
-        return cls(name, machine_code, symbols, bitcode, details)
-
-    def rebuild(self, context: Any) -> Any:
-        context.codegen()._engine._defined_symbols.update(self.symbols)
-        library = self.name, "object", (self.machine_code, binding.parse_assembly("").as_bitcode())
-        compiled = compiler.CompileResult._rebuild(context, library, *self.details, ())
-        compiled.library._get_module_for_linking = functools.cache(lambda: binding.parse_bitcode(self.bitcode))
-        return compiled
-
-
 class KernelCache(NullCache):
     """The compiled versions of one function. numba calls `load_overload` and `save_overload`."""
 
@@ -93,12 +66,14 @@ class KernelCache(NullCache):
                 entry = (folder() / self.name(signature, context.codegen())).read_bytes()
                 checksum, payload = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
                 if checksum == hashlib.sha256(payload).digest():
-                    return pickle.loads(payload).rebuild(context)
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
         log.info("compiling code that this run needs and the cache lacks")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = serialize.dumps(CachedKernel.of(compiled))
+        # Left out are the annotated source, which is slow to write, and the last part: the Python environments of
+        # numba's own functions, which kernels don't use and which are slow to import.
+        payload = serialize.dumps((*compiled._replace(type_annotation=None)._reduce()[:-1], ()))
         with contextlib.suppress(*NO_CACHE):
             path = own_folder() / self.name(signature, compiled.codegen)
             path.parent.mkdir(parents=True, exist_ok=True)
