@@ -40,7 +40,7 @@ class Cells:
 
     names: tuple[str, ...]  # normalised, in this log's own order
     titles: tuple[str, ...]  # the same as the log spelled them
-    data: Array  # uint8, with 64 readable bytes past the last cell
+    data: Array  # uint8, with `PADDING` readable bytes past the last cell
     starts: Array  # int32 [rows, columns]
     ends: Array  # int32 [rows, columns]
 

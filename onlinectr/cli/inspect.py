@@ -50,12 +50,14 @@ def inspect(paths: tuple[str, ...], config: Config, model_path: str, as_json: bo
     elif line:
         show_blocks(explanation(summary["explanation"]))
     else:
-        described = options(summary), columns(summary), scores(summary, "progressive"), fill(summary["table"])
+        stated = options(model.options, summary)
+        described = stated, columns(summary), scores(summary, "progressive"), fill(summary["table"])
         show_blocks(*described, *((features(summary), savings(summary["savings"])) if paths else ()))
 
 
-def options(summary: Summary) -> Iterator[str]:
-    stated = {"bits": summary["options"]["bits"]} | Learning(**summary["options"]).stated() | summary["layout"]
+def options(learning: Learning, summary: Summary) -> Iterator[str]:
+    """Those that would train such a model again."""
+    stated = {"bits": learning.bits} | learning.stated() | summary["layout"]
     if summary["positive"]:
         stated["positive"] = summary["positive"]
     if summary["negative_rate"] != 1:

@@ -22,6 +22,7 @@ DROPPED_BITS = 14
 LEAST = int(np.float32(2.0**-30).view(np.uint32)) >> DROPPED_BITS
 HALF = (int(np.float32(0.5).view(np.uint32)) >> DROPPED_BITS) - LEAST
 AHEAD = 16  # rows to prefetch by
+NO_STRIDES: Mapping[str, int] = {}
 WEIGHT, CLICKS, PREDICTED = range(3)  # the columns of the histogram
 ROWS, LOSS, SQUARES, PRODUCT = range(4)  # the running sums
 
@@ -143,7 +144,12 @@ class Scorecard:
         self.members = {name: Tally() if len(names) > 1 else self.whole for name in names}
 
     def add(
-        self, batch: Batch, probabilities: Array, members: Array, run: Run = call, strides: Mapping[str, int] = {}
+        self,
+        batch: Batch,
+        probabilities: Array,
+        members: Array,
+        run: Run = call,
+        strides: Mapping[str, int] = NO_STRIDES,
     ) -> None:
         self.whole.add(probabilities, batch.labels, batch.weights, run=run)
         if len(self.members) > 1:

@@ -57,7 +57,7 @@ class Reporter(Callback):
         content = PageContent(
             logs=[PurePath(log).name for log in self.logs],
             summary=summary | {"columns": columns(model.schema)},
-            options={"learner": model.ensemble.names, "bits": model.options.bits}
+            options={"bits": model.options.bits}
             | model.layout.stated()
             | model.options.stated()
             | {name: without_credentials(value) for name, value in self.config.options().items() if name != "report"},

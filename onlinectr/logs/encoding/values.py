@@ -76,11 +76,11 @@ def short_number(low: Integers, high: Integers, size: Integers) -> tuple[Integer
     high = high << spare | low >> (size * 8 - 32) | low << (spare - 32)
     low = low << spare
     faults = (low | (low + 0x76767676) | high | (high + 0x76767676)) & TOP_BITS
-    return _four_digits(low) * 10000 + _four_digits(high), faults | (size > 8)
+    return _from_four_digits(low) * 10000 + _from_four_digits(high), faults | (size > 8)
 
 
 @inline
-def _four_digits(digits: Integers) -> Integers:
+def _from_four_digits(digits: Integers) -> Integers:
     """Neighbouring digits are joined into pairs, and then the pairs."""
     pairs = digits * (10 << 8 | 1) >> 8 & 0x00FF00FF
     return pairs * (100 << 16 | 1) >> 16

@@ -226,8 +226,8 @@ def _write_integers(small: Array, data: Array, base: int, starts: Array, ends: A
         for power in (10, 100, 1000, 10**4, 10**5, 10**6, 10**7):
             blanks = blanks + (number > power - 1)
         minus = negative & (ZERO ^ MINUS)
-        low = _four_digits(number // 10000) ^ minus << (blanks * 8)
-        high = _four_digits(number - number // 10000 * 10000) ^ minus << (blanks * 8 - 32)
+        low = _as_four_digits(number // 10000) ^ minus << (blanks * 8)
+        high = _as_four_digits(number - number // 10000 * 10000) ^ minus << (blanks * 8 - 32)
         store_words(data, base + 8 * first, low, high)
         end = lane_numbers() * 8 + (base + 8 * first + 8)
         store_group(window(starts, first, GROUP), 0, choose(number == ABSENT, end, end - 8 + blanks))
@@ -235,7 +235,7 @@ def _write_integers(small: Array, data: Array, base: int, starts: Array, ends: A
 
 
 @inline
-def _four_digits(number: Integers) -> Integers:
+def _as_four_digits(number: Integers) -> Integers:
     """The text of a number below 10,000. It is split into two pairs of digits, and then both pairs at once."""
     hundreds = number * 5243 >> 19
     pairs = hundreds | (number - hundreds * 100) << 16

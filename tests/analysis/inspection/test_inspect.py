@@ -145,3 +145,10 @@ def test_the_part_that_is_no_sum_is_shown_among_many_columns(cli, learner):
     cli("fit", "wide.csv", "--learner", learner, "--bits", 12, "--auto-crosses", 0, "--model", "m")
     out = cli("inspect", "--model", "m", "wide.csv", "--explain", 2).out
     assert out.splitlines()[-2].startswith("  (fm)")
+
+
+@pytest.mark.parametrize("learner", [(), ("--learner", "all")])
+def test_the_options_shown_are_those_that_the_model_was_trained_with(cli, sample, learner):
+    cli("fit", sample, "--model", "m", "--bits", 12, *learner)
+    first_line = cli("inspect", "--model", "m").out.splitlines()[0]
+    assert first_line.split() == ["options", "--bits", "12", *learner]
