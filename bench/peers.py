@@ -6,7 +6,7 @@ written beforehand and off the clock. Needs the `bench` extra.
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import click
@@ -16,6 +16,7 @@ from tests.simulators.simulation import Simulation
 
 ALPHA, BETA, L1, L2 = 0.1, 1.0, 1.0, 1.0
 AGREEMENT = 0.0005
+WARM_UP_ROWS = 5000
 
 DATATABLE = f"""
 import sys
@@ -68,22 +69,42 @@ class Tool(NamedTuple):
     most: int = sys.maxsize  # rows
 
 
+FTRL = Tool("onlinectr --learner ftrl", our_ftrl, our_loss)
+DEFAULT = Tool("onlinectr, default", lambda rows: onlinectr("fit", log(rows), "--json"), our_loss)
 TOOLS = (
     Tool("Vowpal Wabbit --ftrl", wabbit_ftrl, wabbit_loss),
-    Tool("onlinectr --learner ftrl", our_ftrl, our_loss),
-    Tool("onlinectr, default", lambda rows: onlinectr("fit", log(rows), "--json"), our_loss),
+    FTRL,
+    DEFAULT,
+    Tool("onlinectr --learner all", lambda rows: onlinectr("fit", log(rows), "--json", "--learner", "all"), our_loss),
     Tool("datatable Ftrl", lambda rows: [sys.executable, "-c", DATATABLE, log(rows)], None, 8_000_000),
     Tool("River FTRL", lambda rows: [sys.executable, "-c", RIVER, log(rows)], lambda run: float(run.stdout), 200_000),
 )
 
 
+def from_another_install(tool: Tool, program: str) -> Tool:
+    return tool._replace(name=f"{tool.name} ({program})", command=lambda rows: [program, *tool.command(rows)[1:]])
+
+
+def median_runs(tools: Sequence[Tool], rows: int, repeats: int) -> list[Run]:
+    """The tools take turns, so that a slow spell of the machine falls on them all."""
+    runs: list[list[Run]] = [[] for _ in tools]
+    for _ in range(repeats):
+        for tool, own in zip(tools, runs, strict=True):
+            own.append(measure(tool.command(min(rows, tool.most)), warm_up=tool.command(WARM_UP_ROWS)))
+    return [sorted(own)[repeats // 2] for own in runs]
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--rows", type=click.IntRange(1000), default=40_000_000)
 @click.option("--repeats", type=click.IntRange(1), default=1, help="Take the median of this many runs.")
-def main(rows: int, repeats: int) -> None:
-    runs = [measure(tool.command(min(rows, tool.most)), repeats, tool.command(1000)) for tool in TOOLS]
+@click.option("--beside", metavar="PROGRAM", help="Also time this onlinectr command, such as an earlier release's.")
+def main(rows: int, repeats: int, beside: str | None) -> None:
+    tools = list(TOOLS)
+    if beside:
+        tools[1:1] = [from_another_install(tool, beside) for tool in (FTRL, DEFAULT)]
+    runs = median_runs(tools, rows, repeats)
     lines = []
-    for tool, run in zip(TOOLS, runs, strict=True):
+    for tool, run in zip(tools, runs, strict=True):
         done = min(rows, tool.most)
         speed = done / run.seconds
         loss = f"{tool.loss(run):.5f}" if tool.loss else "not given"
@@ -94,7 +115,7 @@ def main(rows: int, repeats: int) -> None:
     if any(tool.most < rows for tool in TOOLS):
         print("datatable holds the whole log in memory and River is slow, so they may get a shorter log;")
         print("losses can be compared only between logs of one length.")
-    gap = abs(our_loss(runs[1]) - wabbit_loss(runs[0]))
+    gap = abs(our_loss(runs[tools.index(FTRL)]) - wabbit_loss(runs[0]))
     print(f"FTRL's loss differs from Vowpal Wabbit's by {gap:.6f}; {AGREEMENT} is allowed.")
     sys.exit(gap > AGREEMENT)
 
