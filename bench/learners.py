@@ -35,7 +35,7 @@ CASES = {
         ("fit --learner fm", WABBIT),
         ("fit --learner ffm", WABBIT, 1.25),
         ("fit --learner deepfm", WABBIT),
-        ("fit --learner all", WABBIT, 1 / 3),
+        ("fit --learner all", WABBIT, 1),
         ("fit --learner knn", WABBIT, None, 50),
         ("fit --learner ftrl --cross all", PAIRS, 4, 5),
         ("tune --learner ftrl --crosses 0", FTRL, 1 / 5),
