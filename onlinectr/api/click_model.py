@@ -20,10 +20,11 @@ from numpy.typing import NDArray
 from onlinectr.analysis.summary import columns, model_summary
 from onlinectr.api import display
 from onlinectr.api.data import Data, Frame, Path, Row, dicts_log, is_frame, logs_of
+from onlinectr.api.keywords import config_for_run, config_of
 from onlinectr.api.online_model import OnlineModel, WarmUpBuffer
 from onlinectr.batch import Array
 from onlinectr.errors import ModelError, UsageError
-from onlinectr.logs.outputs.files import check_paths, create
+from onlinectr.logs.outputs.files import create
 from onlinectr.logs.reading.batch_reader import BatchReader
 from onlinectr.logs.reading.memory import checked
 from onlinectr.logs.sources.logs import Log
@@ -32,8 +33,7 @@ from onlinectr.model.export.exporting import check_export, format_for, write_exp
 from onlinectr.model.learners.members import chosen
 from onlinectr.model.model import Model
 from onlinectr.model.steps import Summary
-from onlinectr.options.config import EVAL, FIT, INSPECT, TUNE, Config, Sections, check_names, names_in
-from onlinectr.options.following import Following, GivenLogs
+from onlinectr.options.config import EVAL, FIT, INSPECT, TUNE, Config, check_names, names_in
 from onlinectr.options.learning import Learning
 from onlinectr.options.reading import Layout, Roles
 from onlinectr.serving.scoring.exploring import Exploration, explored
@@ -70,7 +70,7 @@ def tune(data: Data, /, **options: Any) -> Summary:
     from onlinectr.training.tuning import tuner as tuning
 
     logs, files = logs_of(data)
-    return _plain(tuning.tune(logs, _for_run(options, TUNE, logs, files), lambda _: None))
+    return _plain(tuning.tune(logs, config_for_run(options, TUNE, logs, files), lambda _: None))
 
 
 def load(path: Path, *, watch: bool = False) -> "ClickModel":
@@ -124,7 +124,7 @@ class ClickModel:
     _state_problem: str | None = None  # why a loaded model lacks its training state
 
     def __init__(self, **options: Any) -> None:
-        config = _config(options, names_in(KEPT))
+        config = config_of(options, names_in(KEPT))
         chosen(config.learning)
         self.summary: Summary | None = None  # of the `fit` that made it, as --json prints it
         self._online: OnlineModel | None = None
@@ -141,7 +141,7 @@ class ClickModel:
 
     @classmethod
     def _fit(cls, logs: Sequence[Log], files: bool, options: Mapping[str, Any]) -> Self:
-        return cls._of(*fitting.fit(logs, _for_run(options, FIT, logs, files), lambda _: None))
+        return cls._of(*fitting.fit(logs, config_for_run(options, FIT, logs, files), lambda _: None))
 
     def predict(self, data: Data, /) -> NDArray[np.float64]:
         """The probability of a click for each row, in order.
@@ -261,7 +261,7 @@ class ClickModel:
         6000
         """
         logs, files = logs_of(data)
-        config = _for_run(options, EVAL, logs, files)
+        config = config_for_run(options, EVAL, logs, files)
         online = self._trained()
         with self._lock:
             saved = online.loop.unclaimed | online.loop.columns.save()
@@ -282,7 +282,7 @@ class ClickModel:
             summary = inspecting.describe(model)
         if data is not None:
             logs, files = logs_of(data)
-            config = _for_run(options, INSPECT, logs, files)
+            config = config_for_run(options, INSPECT, logs, files)
             summary |= inspecting.examine(model, logs, config, lambda _: None, self._lock)
         return _plain(summary)
 
@@ -298,7 +298,7 @@ class ClickModel:
         if len(logs) != 1 or (files and line is None):
             raise UsageError("explain takes one row, or one file or frame and the row's line")
         check_names(options, names_in([Layout]))
-        config = _for_run(options | {"explain": 1 if line is None else line}, INSPECT, logs, files)
+        config = config_for_run(options | {"explain": 1 if line is None else line}, INSPECT, logs, files)
         summary = inspecting.explain(self._trained().model, logs[0], config.inspecting.explain or 1, config, self._lock)
         return _plain(summary["explanation"])
 
@@ -416,36 +416,6 @@ class ClickModel:
         self._warm_up = None
         self._watched = WatchedModel(path, _warmed, current)
         self._watched.watch()
-
-
-def _config(options: Mapping[str, Any], known: Sequence[str]) -> Config:
-    check_names(options, known)
-    return Config.parse({name: _simple(value) for name, value in options.items()})
-
-
-def _simple(value: Any) -> Any:
-    """A path as text, and an array or an Index of names as a list."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _outcome_log(name: str, data: Data | None) -> str | None:
-    """A join's second log may be any data that the first can be."""
-    if data is None or isinstance(data, str | os.PathLike):
-        return None if data is None else os.fspath(data)
-    given = GivenLogs(f"<{name}>")
-    given.logs, _ = logs_of(data)
-    return given
-
-
-def _for_run(options: Mapping[str, Any], sections: Sections, logs: Sequence[Log], files: bool) -> Config:
-    """Rows in memory are strict by default, since the caller can fix them."""
-    joined = {name: _outcome_log(name, options[name]) for name in ("clicks", "conversions") if name in options}
-    known = [name for name in names_in(*sections.values()) if name not in names_in([Following])]
-    config = _config({**options, **joined}, known)
-    check_paths([*(one.name for one in logs if files), *filter(None, joined.values())], config.outputs())
-    return config.updated(**{"strict": not (files or config.bad_rows.rejects)} | config.options())
 
 
 def _plain(summary: Summary) -> Summary:
